@@ -1,0 +1,1 @@
+"""The table of deployments, and the local service that serves it."""

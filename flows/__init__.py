@@ -1,0 +1,1 @@
+"""Gemba's Prefect flows, one a file."""

@@ -1,0 +1,1 @@
+"""What Gemba's flows drive, with a subpackage for each noun."""

@@ -1,0 +1,1 @@
+"""Agent profiles, their providers, and what each can do."""

@@ -1,0 +1,1 @@
+"""Codex, run by Gemba's own driver."""

@@ -1,0 +1,1 @@
+"""Work items: the model, the graph and the stores."""

@@ -1,0 +1,1 @@
+"""Exact snapshots of worktrees, and the way back to them."""

@@ -1,0 +1,9 @@
+from gemba_tasks.audit import trail
+from gemba_tasks.cli import context, output
+
+
+def audit() -> None:
+    entries = trail(context.project())
+    columns = ("at", "who", "action", "asked", "resolved", "outcome")
+    rows = ([entry[column] for column in columns] for entry in entries)
+    output.show(entries, lambda: output.table(columns, rows) if entries else "Nothing yet.")

@@ -1,0 +1,80 @@
+"""The entry point: global options, then one command, with one handler for its errors."""
+
+import os
+import sys
+from pathlib import Path
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from gemba_tasks.cli import output
+from gemba_tasks.cli.context import options
+from gemba_tasks.cli.table import COMMANDS
+from gemba_tasks.errors import UsageError, explain
+
+_EVERY_COMMAND = """Every command takes -C PATH (work on that project) and --json.
+Exit status: 0 done, 1 failed, 2 usage, 3 refused with nothing changed."""
+
+
+def build_app() -> App:
+    app = App(
+        name="gemba",
+        help="Give beads to coding agents, see what they do, and take back anything they did.",
+        help_epilogue=_EVERY_COMMAND,
+        help_format="plaintext",
+        help_formatter="plain",
+        version=_version,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for position, (heading, commands) in enumerate(COMMANDS.items()):
+        group = Group(heading, sort_key=position)
+        for order, (name, (target, summary)) in enumerate(commands.items()):
+            app.command(
+                f"gemba_tasks.cli.{target}", name=name, help=summary, group=group, sort_key=order
+            )
+    return app
+
+
+def main() -> int:
+    """Run one command. It may return an exit status."""
+    try:
+        words = _take_global_options(sys.argv[1:])
+        try:
+            status = build_app()(words, exit_on_error=False, print_error=False)
+        except CycloptsError as error:
+            command = " ".join(["gemba", *(error.command_chain or ())])
+            raise UsageError("usage", str(error), f"See:  {command} --help") from error
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as error:
+        if os.environ.get("GEMBA_DEBUG"):
+            raise
+        failure = explain(error)
+        output.show_error(failure)
+        return failure.exit_status
+    return status if isinstance(status, int) else 0
+
+
+def _take_global_options(words: list[str]) -> list[str]:
+    end = words.index("--") if "--" in words else len(words)
+    options.json = "--json" in words[:end]
+    kept = []
+    remaining = iter(words[:end])
+    for word in remaining:
+        if word == "-C":
+            if (path := next(remaining, None)) is None:
+                raise UsageError("usage", "-C needs a path.", "For example:  gemba -C app status")
+            options.folder /= Path(path).expanduser()
+        elif word != "--json":
+            kept.append(word)
+    return kept + words[end:]
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("gemba-flows")

@@ -1,0 +1,51 @@
+"""Everything that commands print. Text passes through `printable`, so it cannot drive a terminal."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from gemba_tasks.cli.context import options
+from gemba_tasks.errors import GembaError
+from gemba_tasks.text import one_line, printable
+
+
+def show(data: object, text: str | Callable[[], str]) -> None:
+    """Print a command's one result: `data` under `--json`, otherwise `text`."""
+    if options.json:
+        print(json.dumps(data, default=str))
+    elif words := printable(text() if callable(text) else text):
+        print(words, flush=True)
+
+
+def note(message: str) -> None:
+    """Progress and asides. They go to stderr, so stdout stays the result."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def show_error(error: GembaError) -> None:
+    if options.json:
+        print(json.dumps({"error": error.as_json()}))
+    else:
+        note(f"gemba: {error}")
+
+
+def interactive() -> bool:
+    return not options.json and sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], width: int = 70) -> str:
+    """Aligned columns. Each cell becomes one line of at most `width` characters."""
+    cells = [[one_line("-" if cell is None else str(cell), width) for cell in row] for row in rows]
+    lines = [[header.upper() for header in headers], *cells]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def facts(pairs: Mapping[str, object]) -> str:
+    """A name and its value on each line. Empty values are left out."""
+    width = max(map(len, pairs)) + 2
+    return "\n".join(
+        name.ljust(width) + str(value).replace("\n", "\n" + " " * width)
+        for name, value in pairs.items()
+        if value not in (None, "")
+    )

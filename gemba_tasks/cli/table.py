@@ -1,0 +1,58 @@
+"""Every command, by help heading: where its code is, and its line in `gemba --help`.
+
+Modules are imported only when their command runs. A target is a function, or a cyclopts `App`
+for a command with subcommands.
+"""
+
+COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
+    "Start": {
+        "demo": ("demo:demo", "See Gemba work on a sample project. Needs no key or network."),
+        "init": ("setup:init", "Find the installed agents and write a short configuration."),
+        "doctor": ("setup:doctor", "Check this machine and project, and print the fixes."),
+        "agents": ("agents:agents", "Show what each agent can observe and do."),
+        "completion": ("completion:completion", "Print a shell completion script."),
+    },
+    "Work": {
+        "beads": ("beads:app", "List, show and add beads."),
+        "dispatch": ("dispatch:dispatch", "Give a bead, or a whole epic, to agents."),
+        "auto": ("auto:app", "Dispatch beads as they become ready."),
+    },
+    "Watch": {
+        "status": ("status:status", "List live sessions and open escalations."),
+        "show": ("status:show", "Show one session."),
+        "peek": ("terminal:peek", "Print a session's recent output."),
+        "attach": ("terminal:attach", "Enter a session's terminal."),
+        "open": ("terminal:open_worktree", "Open a session's worktree."),
+        "cockpit": ("cockpit.command:cockpit", "Watch and steer all sessions in one view."),
+        "ui": ("service:ui", "Open the Prefect UI."),
+    },
+    "Turn controls": {
+        "send": ("turns:send", "Send an agent another turn."),
+        "interrupt": ("turns:interrupt", "Stop the current turn and keep the session."),
+        "thread": ("turns:thread", "Show a session's turns."),
+        "escalations": ("escalations:escalations", "List what is waiting for you."),
+        "respond": ("escalations:respond", "Answer an escalation."),
+    },
+    "Lifecycle": {
+        "pause": ("lifecycle:pause", "Freeze an agent."),
+        "resume": ("lifecycle:resume", "Let a paused agent go on."),
+        "recycle": ("lifecycle:recycle", "Start a fresh agent in the same worktree."),
+        "end": ("lifecycle:end", "End a session and give its bead back."),
+        "clean": ("lifecycle:clean", "Remove finished worktrees whose work is safe elsewhere."),
+    },
+    "Take back": {
+        "checkpoint": ("checkpoints:app", "Take, list, compare, export and verify checkpoints."),
+        "rollback": ("rollback:rollback", "Plan a restore, or confirm one."),
+        "audit": ("audit:audit", "Show who restored, answered or published what."),
+    },
+    "Review": {
+        "evidence": ("evidence:evidence", "Show the proof of a bead's work."),
+        "readiness": ("readiness:readiness", "Check source control, Beads and analysis."),
+        "publish": ("readiness:publish", "Push a bead's branch and open its pull request."),
+        "walk": ("walk:walk", "Review the last day's work, item by item."),
+    },
+    "Service": {
+        "serve": ("service:serve", "Run the Prefect server and the executor."),
+        "stop": ("service:stop", "Stop the service. Agents keep working."),
+    },
+}

@@ -1,0 +1,1 @@
+"""Running all the beads of an epic."""

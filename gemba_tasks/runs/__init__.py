@@ -1,0 +1,1 @@
+"""What code inside a Prefect run needs from Prefect."""

@@ -1,0 +1,1 @@
+"""Git, worktrees, readiness and forges."""

@@ -1,0 +1,1 @@
+"""The client side of the service. Nothing here imports Prefect."""

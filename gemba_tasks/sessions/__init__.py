@@ -1,0 +1,1 @@
+"""One agent's work on one bead."""

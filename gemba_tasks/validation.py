@@ -1,0 +1,51 @@
+"""Turning pydantic's errors into lines that name the key and the fix."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+
+class Table(BaseModel):
+    """A TOML table. Keys may be in any letter case, with dashes or underscores."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _plain_keys(cls, table: Any) -> Any:
+        return plain_keys(table) if isinstance(table, dict) else table
+
+
+def plain_keys(table: dict[str, Any]) -> dict[str, Any]:
+    plain = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    if len(plain) < len(table):
+        raise ValueError(f"a key is given twice, in two spellings, among {', '.join(table)}")
+    return plain
+
+
+def problems(error: ValidationError, model: type[BaseModel]) -> list[str]:
+    lines = []
+    for problem in error.errors():
+        key = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            known = _keys_at(model, problem["loc"][:-1])
+            close = difflib.get_close_matches(str(problem["loc"][-1]), known, 1)
+            advice = f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"
+            lines.append(f"{key}: unknown key; {advice}")
+        elif problem["type"] == "missing":
+            lines.append(f"{key}: missing; add it")
+        else:
+            message = problem["msg"].removeprefix("Value error, ")
+            lines.append(f"{key}: {message}" if key else message)
+    return lines
+
+
+def _keys_at(model: type[BaseModel], location: Iterable[int | str]) -> list[str]:
+    for step in location:
+        if isinstance(step, str) and step in model.model_fields:
+            kind = model.model_fields[step].annotation
+            tables = (each for each in (kind, *get_args(kind)) if hasattr(each, "model_fields"))
+            model = next(tables, None) or model
+    return list(model.model_fields)

@@ -1,0 +1,62 @@
+"""Every test runs in a cleared environment, with a home and a `GEMBA_HOME` of the run's own."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import tools
+from tests.support.repo import Repo
+
+SANDBOX = Path(tempfile.mkdtemp(prefix="gemba-")).resolve()
+
+
+def pytest_sessionstart(session):
+    if session.config.pluginmanager.has_plugin("dsession"):
+        return  # The xdist controller runs no test, and its workers must see the real variables.
+    (SANDBOX / "home").mkdir()
+    (SANDBOX / "home/.gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
+    programs = [sys.executable, shutil.which("git"), shutil.which("tmux") or "/usr/bin/tmux"]
+    folders = [*(os.path.dirname(program) for program in programs), "/usr/bin", "/bin"]
+    kept = {name: value for name, value in os.environ.items() if name.startswith("PYTEST_")}
+    os.environ.clear()
+    os.environ.update(
+        kept,
+        PATH=os.pathsep.join(dict.fromkeys(folders)),
+        HOME=str(SANDBOX / "home"),
+        GEMBA_HOME=str(SANDBOX / "state"),
+        LANG="C.UTF-8",
+        TERM="xterm-256color",
+        USER="tester",
+        DO_NOT_TRACK="1",
+        PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    )
+
+
+def pytest_unconfigure():
+    shutil.rmtree(SANDBOX, ignore_errors=True)
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """A repository with one commit on `main`."""
+    return Repo.create(tmp_path / "app")
+
+
+@pytest.fixture(scope="session")
+def shared_service():
+    from tests.support.service import Service
+
+    tools.require("tmux")
+    with Service(SANDBOX / "state") as running:
+        yield running
+
+
+@pytest.fixture
+def service(shared_service):
+    """The run's one real service. Sessions that the test leaves alive are ended after it."""
+    yield shared_service
+    shared_service.end_all_work()

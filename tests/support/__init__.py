@@ -1,0 +1,1 @@
+"""Real parts for tests: repositories, the CLI, servers and tools."""
