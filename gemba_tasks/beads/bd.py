@@ -1,0 +1,176 @@
+"""The store for projects whose beads the real `bd` owns. Text goes in `--name=value` or on stdin."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gemba_tasks import caller
+from gemba_tasks.beads.graph import Graph, claim_obstacle
+from gemba_tasks.beads.lines import read_lines
+from gemba_tasks.beads.model import Draft
+from gemba_tasks.beads.stores import BeadStore, changed_since
+from gemba_tasks.errors import GembaError, PassingFault, Refused
+from gemba_tasks.project import Project
+from gemba_tasks.text import count, one_line
+
+TIMEOUT_SECONDS = 120
+# A database server can change with no trace in `.beads`.
+RECHECK_SECONDS = 5
+_PASSING = re.compile(
+    r"\block(ed)?\b|deadlock|\bbusy\b|unreachable|connection (refused|reset)|circuit breaker"
+    r"|(bad|invalid|lost) connection|broken pipe|timeout|timed out|serialization|try again",
+    re.IGNORECASE,
+)
+
+
+class BdStore(BeadStore):
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.folder = project.root / ".beads"
+
+    def load(self) -> Graph:
+        with self._turn():
+            return self._load()
+
+    def stamp(self) -> object:
+        touched = []
+        for path in (self.folder / "last-touched", self.folder / "issues.jsonl", self._written):
+            with suppress(FileNotFoundError):
+                touched.append(path.stat().st_mtime_ns)
+        return *touched, time.monotonic() // RECHECK_SECONDS
+
+    def create(self, draft: Draft) -> str:
+        options = [f"--title={draft.title}", f"--type={draft.issue_type}"]
+        options += [f"--priority={draft.priority}", "--silent"]
+        options += [f"--labels={_csv(label)}" for label in draft.labels]
+        options += [f"--deps={_csv(f'blocks:{blocker}')}" for blocker in draft.blockers]
+        options += [f"--parent={draft.parent}"] if draft.parent else []
+        options += ["--body-file=-"] if draft.description else []
+        with self._turn():
+            return self._write("create", *options, stdin=draft.description).split()[-1].decode()
+
+    def claim(self, bead_id: str, actor: str) -> None:
+        with self._turn():
+            bead = self._load().get(bead_id)
+            if obstacle := claim_obstacle(bead, actor):
+                raise obstacle
+            if bead.assignee:
+                self._set_state(bead_id, "in_progress", actor)
+                return
+            try:
+                self._write("update", "--claim", f"--actor={actor}", "--", bead_id)
+            except GembaError as error:
+                raise (claim_obstacle(self._load().get(bead_id), actor) or error) from None
+
+    def release(self, bead_id: str, actor: str) -> None:
+        with self._turn():
+            bead = self._load().beads.get(bead_id)
+            if bead and bead.assignee == actor:
+                self._set_state(bead_id, "open", "")
+
+    def close(self, bead_id: str, reason: str) -> None:
+        with self._turn():
+            if self._load().get(bead_id).status != "closed":
+                # Without --force, a blocker added while the agent worked would undo its work.
+                self._write("close", "--force", f"--reason={reason}", "--", bead_id)
+
+    def reopen(self, bead_id: str, actor: str | None = None) -> None:
+        with self._turn():
+            self._load().get(bead_id)  # bd would take an unknown id for the start of another.
+            self._set_state(bead_id, "in_progress" if actor else "open", actor or "")
+
+    def comment(self, bead_id: str, text: str) -> None:
+        with self._turn(), self._file(text) as path:
+            self._write("comments", "add", "--author=gemba", f"--file={path}", "--", bead_id)
+
+    def snapshot(self) -> bytes:
+        with self._turn():
+            return self._run("export")
+
+    def restore_states(self, snapshot: bytes) -> None:
+        with self._turn():
+            changed = changed_since(self._load(), snapshot)
+            if gone := [json.dumps(then.fields) + "\n" for now, then in changed if now is None]:
+                with self._file("".join(gone)) as path:
+                    self._write("import", path)
+            for now, then in changed:
+                if now:
+                    self._set_state(then.id, then.status, then.assignee)
+
+    def health(self) -> tuple[bool, str, str]:
+        try:
+            return True, f"{count(len(self.load().beads), 'bead')} in bd", ""
+        except GembaError as error:
+            return False, error.message, error.fix
+
+    def _load(self) -> Graph:
+        return read_lines(self._run("export"), "bd export").graph
+
+    def _set_state(self, bead_id: str, status: str, assignee: str) -> None:
+        self._write("update", f"--status={status}", f"--assignee={assignee}", "--", bead_id)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """bd's embedded database takes one process at a time."""
+        from filelock import FileLock
+
+        with FileLock(self.project.state / "beads.lock").acquire(poll_interval=0.005):
+            yield
+
+    @contextmanager
+    def _file(self, text: str) -> Iterator[str]:
+        with tempfile.NamedTemporaryFile(dir=self.project.state, suffix=".jsonl") as file:
+            file.write(text.encode(errors="replace"))
+            file.flush()
+            yield file.name
+
+    @property
+    def _written(self) -> Path:
+        return self.project.state / "beads.written"
+
+    def _write(self, *args: str, stdin: str = "") -> bytes:
+        try:
+            return self._run(*args, stdin=stdin)
+        finally:
+            self._written.touch()
+
+    def _run(self, *args: str, stdin: str = "") -> bytes:
+        program = caller.which("bd")
+        if program is None:
+            raise Refused(
+                "bd_missing",
+                f"bd owns the beads in {self.folder}, and it is not on PATH.",
+                "Install Beads:  https://github.com/steveyegge/beads",
+            )
+        variables = caller.environment() | {"BEADS_DIR": os.fspath(self.folder), "NO_COLOR": "1"}
+        for name in ("BEADS_DB", "BD_DB", "BD_JSON", "BD_JSON_ENVELOPE"):
+            variables.pop(name, None)
+        fix = f"Check the database:  cd {self.project.root} && bd doctor"
+        try:
+            done = subprocess.run(
+                [program, *(arg.replace("\0", "") for arg in args)],
+                cwd=self.project.root,
+                env=variables,
+                input=stdin.encode(errors="replace"),
+                capture_output=True,
+                timeout=TIMEOUT_SECONDS,
+            )
+        except subprocess.TimeoutExpired as error:
+            message = f"bd {args[0]} gave no answer in {TIMEOUT_SECONDS} s."
+            raise PassingFault("bd_timeout", message, fix) from error
+        if done.returncode:
+            cause = one_line((done.stderr or done.stdout).decode(errors="replace"), 500)
+            kind = PassingFault if done.returncode < 0 or _PASSING.search(cause) else GembaError
+            raise kind("bd_failed", f"bd {args[0]} failed: {cause}", fix)
+        return done.stdout
+
+
+def _csv(value: str) -> str:
+    """bd reads a list option as one row of CSV."""
+    return '"' + value.replace('"', '""') + '"'

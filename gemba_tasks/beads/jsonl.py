@@ -1,0 +1,208 @@
+"""The embedded store: `.beads/issues.jsonl`. A write changes only the lines that it must."""
+
+import json
+import random
+import re
+import stat
+import string
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from gemba_tasks.beads.graph import Graph, claim_obstacle
+from gemba_tasks.beads.lines import Lines, read_lines, updated_at
+from gemba_tasks.beads.model import Bead, Draft
+from gemba_tasks.beads.stores import BeadStore, changed_since
+from gemba_tasks.errors import GembaError, Refused
+from gemba_tasks.files import write_atomically
+from gemba_tasks.project import Project
+from gemba_tasks.text import count
+
+MAX_BYTES = 1024**3
+_STATE = ("status", "assignee", "closed_at", "close_reason")
+
+
+class JsonlStore(BeadStore):
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.path = project.root / ".beads" / "issues.jsonl"
+
+    def load(self) -> Graph:
+        return self._lines().graph
+
+    def stamp(self) -> object:
+        try:
+            found = self.path.stat()
+        except FileNotFoundError:
+            return None
+        return found.st_ino, found.st_size, found.st_ctime_ns
+
+    def create(self, draft: Draft) -> str:
+        with self._editing() as edit:
+            bead_id = _new_id(edit.lines, draft.parent, self.project.name)
+            edges = [(draft.parent, "parent-child"), *((each, "blocks") for each in draft.blockers)]
+            fields = {
+                "id": bead_id,
+                "title": draft.title,
+                "description": draft.description or None,
+                "status": "open",
+                "priority": draft.priority,
+                "issue_type": draft.issue_type,
+                "created_at": _timestamp(),
+                "updated_at": _timestamp(),
+                "labels": draft.labels or None,
+                "dependencies": [
+                    {"issue_id": bead_id, "depends_on_id": target, "type": kind}
+                    for target, kind in edges
+                    if target
+                ]
+                or None,
+            }
+            edit.append({name: value for name, value in fields.items() if value is not None})
+        return bead_id
+
+    def claim(self, bead_id: str, actor: str) -> None:
+        with self._editing() as edit:
+            bead = edit.get(bead_id)
+            if obstacle := claim_obstacle(bead, actor):
+                raise obstacle
+            edit.update(bead, status="in_progress", assignee=actor)
+
+    def release(self, bead_id: str, actor: str) -> None:
+        with self._editing() as edit:
+            bead = edit.lines.graph.beads.get(bead_id)
+            if bead and bead.assignee == actor:
+                edit.reopen(bead, None)
+
+    def close(self, bead_id: str, reason: str) -> None:
+        with self._editing() as edit:
+            if (bead := edit.get(bead_id)).status != "closed":
+                edit.update(bead, status="closed", closed_at=_timestamp(), close_reason=reason)
+
+    def reopen(self, bead_id: str, actor: str | None = None) -> None:
+        with self._editing() as edit:
+            edit.reopen(edit.get(bead_id), actor)
+
+    def comment(self, bead_id: str, text: str) -> None:
+        with self._editing() as edit:
+            bead = edit.get(bead_id)
+            earlier = bead.fields.get("comments") or []
+            earlier = earlier if isinstance(earlier, list) else [earlier]
+            new = {"issue_id": bead_id, "author": "gemba", "text": text, "created_at": _timestamp()}
+            edit.update(bead, comments=[*earlier, new])
+
+    def snapshot(self) -> bytes:
+        try:
+            if self.path.stat().st_size > MAX_BYTES:
+                fix = "Move old, closed beads to another file."
+                raise Refused("file_too_large", f"{self.path} is larger than 1 GiB.", fix)
+            return self.path.read_bytes()
+        except FileNotFoundError:
+            return b""
+
+    def restore_states(self, snapshot: bytes) -> None:
+        with self._editing() as edit:
+            for now, then in changed_since(edit.lines.graph, snapshot):
+                if now:
+                    edit.update(now, **{name: then.fields.get(name) for name in _STATE})
+                elif tombstone := edit.lines.beads.get(then.id):
+                    edit.update(tombstone, **(dict.fromkeys(tombstone.fields) | then.fields))
+                else:
+                    edit.append(then.fields)
+
+    def health(self) -> tuple[bool, str, str]:
+        if not self.path.exists():
+            return False, "this project has no beads", 'Add one:  gemba beads add "TITLE"'
+        try:
+            return True, f"{count(len(self.load().beads), 'bead')} in .beads/issues.jsonl", ""
+        except GembaError as error:
+            return False, error.message, error.fix
+
+    def _lines(self) -> Lines:
+        return read_lines(self.snapshot(), str(self.path))
+
+    @contextmanager
+    def _editing(self) -> Iterator["_Edit"]:
+        from filelock import FileLock
+
+        with FileLock(self.project.state / "beads.lock").acquire(poll_interval=0.005):
+            edit = _Edit(self._lines())
+            yield edit
+            if edit.raw != edit.lines.raw:
+                target = self.path.resolve()  # A link stays a link.
+                target.parent.mkdir(exist_ok=True)
+                mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o644
+                data = edit.lines.bom + b"".join(edit.raw)
+                write_atomically(target, data, mode=mode, sync=True)
+
+
+class _Edit:
+    def __init__(self, lines: Lines) -> None:
+        self.lines = lines
+        self.raw = list(lines.raw)
+
+    def get(self, bead_id: str) -> Bead:
+        return self.lines.graph.get(bead_id)
+
+    def reopen(self, bead: Bead, actor: str | None) -> None:
+        status = "in_progress" if actor else "open"
+        self.update(bead, status=status, assignee=actor, closed_at=None, close_reason=None)
+
+    def update(self, bead: Bead, **changes: Any) -> None:
+        """Set fields of one bead. None removes a field."""
+        if all(bead.fields.get(name) == value for name, value in changes.items()):
+            return
+        # Later than any other line for this bead, whatever the clock says.
+        changes["updated_at"] = _timestamp(max(time.time(), _last_update(bead) + 0.001))
+        fields = {
+            name: value
+            for name, value in (bead.fields | changes).items()
+            if value is not None or name not in changes
+        }
+        index = self.lines.position[bead.id]
+        self.raw[index] = _encode(fields) + _ending(self.raw[index])
+
+    def append(self, fields: dict[str, Any]) -> None:
+        ending = _ending(self.raw[0] if self.raw else b"") or b"\n"
+        if self.raw and not _ending(self.raw[-1]):
+            self.raw[-1] += ending
+        self.raw.append(_encode(fields) + ending)
+
+
+def _last_update(bead: Bead) -> float:
+    try:
+        return updated_at(bead)
+    except ValueError:
+        return 0.0
+
+
+def _ending(line: bytes) -> bytes:
+    return line[len(line.rstrip(b"\r\n")) :]
+
+
+def _encode(fields: dict[str, Any]) -> bytes:
+    # Half a surrogate pair, which JSON allows and UTF-8 does not, goes back as its JSON escape.
+    text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")
+
+
+def _timestamp(moment: float | None = None) -> str:
+    return datetime.fromtimestamp(moment or time.time(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def _new_id(lines: Lines, parent: str | None, project_name: str) -> str:
+    """Ids as bd makes them: numbered under a parent, otherwise random, so branches can merge."""
+    if parent:
+        suffixes = (each.removeprefix(f"{parent}.") for each in lines.beads if "." in each)
+        return f"{parent}.{max(map(int, filter(str.isdecimal, suffixes)), default=0) + 1}"
+    prefixes = Counter(each.rpartition("-")[0] for each in lines.beads if "-" in each)
+    own = "-".join(re.findall("[a-z0-9]+", project_name.lower())) or "bead"
+    prefix = prefixes.most_common(1)[0][0] if prefixes else own
+    length = max(4, len(str(len(lines.beads))) + 1)
+    while True:
+        suffix = "".join(random.choices(string.ascii_lowercase + string.digits, k=length))
+        if f"{prefix}-{suffix}" not in lines.beads:
+            return f"{prefix}-{suffix}"

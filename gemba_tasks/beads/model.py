@@ -1,0 +1,185 @@
+"""A bead: one work item, under Beads' own field names."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+CONTAINER_TYPES = frozenset({"epic", "milestone", "convoy"})
+# Beads' own machinery, which `bd ready` never lists.
+PLUMBING_TYPES = frozenset({"merge-request", "gate", "molecule", "message", "agent", "role", "rig"})
+DEFAULT_PRIORITY = 2
+
+
+class Edge(NamedTuple):
+    target: str
+    kind: str
+    metadata: object = None
+
+
+class Bead:
+    """A record, read once and never changed. A field that makes no sense is a `ValueError`."""
+
+    __slots__ = ("defer_until", "edges", "fields", "id", "issue_type", "priority", "status")
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.fields = fields
+        self.id = _id(fields.get("id"), "id")
+        self.status = _word(fields.get("status") or "open", "_")
+        self.issue_type = _word(fields.get("issue_type") or "task", "-")
+        self.priority = read_priority(fields.get("priority"))
+        self.defer_until = _deferral(fields.get("defer_until"))
+        self.edges = _edges(fields.get("dependencies") or [])
+
+    def __repr__(self) -> str:
+        return f"Bead({self.id!r}, {self.status})"
+
+    @property
+    def title(self) -> str:
+        return self._text("title")
+
+    @property
+    def description(self) -> str:
+        return self._text("description")
+
+    @property
+    def design(self) -> str:
+        return self._text("design")
+
+    @property
+    def acceptance_criteria(self) -> str:
+        return self._text("acceptance_criteria")
+
+    @property
+    def notes(self) -> str:
+        return self._text("notes")
+
+    @property
+    def assignee(self) -> str:
+        return self._text("assignee").strip()
+
+    @property
+    def labels(self) -> list[str]:
+        labels = self.fields.get("labels") or []
+        listed = labels if isinstance(labels, list) else str(labels).split(",")
+        return [str(label).strip() for label in listed]
+
+    @property
+    def agent(self) -> str | None:
+        """The agent that a label `agent:<name>` asks for."""
+        pairs = (label.partition(":") for label in self.labels)
+        return next((name.strip() for key, _, name in pairs if key.lower() == "agent"), None)
+
+    @property
+    def is_container(self) -> bool:
+        return self.issue_type in CONTAINER_TYPES
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether `bd ready` would list it, were it open and unblocked."""
+        return not (
+            self.issue_type in PLUMBING_TYPES or self._flag("ephemeral") or self._flag("pinned")
+        )
+
+    @property
+    def is_for_agents(self) -> bool:
+        return self.is_listed and not self.is_container and self.issue_type != "decision"
+
+    @property
+    def is_active(self) -> bool:
+        """Whether it still holds back what depends on it."""
+        return self.status not in ("closed", "pinned")
+
+    def as_json(self) -> dict[str, Any]:
+        read = ("id", "title", "status", "priority", "issue_type")
+        return self.fields | {name: getattr(self, name) for name in read}
+
+    def _text(self, name: str) -> str:
+        value = self.fields.get(name)
+        if isinstance(value, list):
+            return "\n".join(map(str, value))
+        return "" if value is None else str(value)
+
+    def _flag(self, name: str) -> bool:
+        return name in self.fields and self._text(name).lower() in ("true", "1", "yes")
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A bead that has no id yet."""
+
+    title: str
+    description: str = ""
+    issue_type: str = "task"
+    priority: int = DEFAULT_PRIORITY
+    parent: str | None = None
+    blockers: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+
+
+def read_priority(value: object) -> int:
+    if type(value) is int:
+        return value
+    if value in (None, ""):
+        return DEFAULT_PRIORITY
+    digits = str(value).strip().lower().removeprefix("p").removesuffix(".0")
+    if not digits.isdecimal():
+        raise ValueError(f"priority is {value!r}; use 0 (highest) to 4")
+    return int(digits)
+
+
+def read_moment(value: object, field: str) -> float:
+    """Seconds since the epoch. A time with no offset is local time."""
+    text = str(value).strip()
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        from dateutil.parser import parse
+
+    year_first = text[:4].isdecimal()
+    try:
+        readings = {parse(text, dayfirst=first and not year_first) for first in (False, True)}
+    except (ValueError, OverflowError):
+        readings = set()
+    if len(readings) != 1:
+        cause = "could be day-first or month-first" if readings else "is not a date"
+        raise ValueError(f"{field} {value!r} {cause}; write it like 2030-01-31T09:00:00Z")
+    return readings.pop().timestamp()
+
+
+def plain_fields(record: dict[str, Any]) -> dict[str, Any]:
+    """Field names in lower case, as bd reads them."""
+    names = "".join(record)
+    if names.islower() and " " not in names:
+        return record
+    return {_word(name, "_"): value for name, value in record.items()}
+
+
+def _deferral(value: object) -> float:
+    return read_moment(value, "defer_until") if value else 0.0
+
+
+def _word(value: object, joiner: str) -> str:
+    word = str(value).strip().lower()
+    return word.replace(" ", joiner).replace("-", joiner).replace("_", joiner)
+
+
+def _id(value: object, field: str) -> str:
+    if type(value) not in (str, int) or not (text := str(value).strip()):
+        raise ValueError(f'"{field}" is missing, or is not text')
+    return text
+
+
+def _edges(dependencies: object) -> list[Edge]:
+    if not isinstance(dependencies, list):
+        raise ValueError('"dependencies" is not a list')
+    edges = []
+    for dependency in dependencies:
+        if not isinstance(dependency, dict):
+            raise ValueError(
+                f'dependency {dependency!r} should be like {{"depends_on_id": "app-1", '
+                '"type": "blocks"}'
+            )
+        edge = plain_fields(dependency)
+        target = _id(edge.get("depends_on_id"), "depends_on_id")
+        edges.append(Edge(target, _word(edge.get("type") or "blocks", "-"), edge.get("metadata")))
+    return edges
