@@ -1,4 +1,4 @@
-"""The store for projects whose beads the real `bd` owns. Text goes in `--name=value` or on stdin."""
+"""The store for beads that the real `bd` owns. Text goes in `--name=value`, a file or stdin."""
 
 import json
 import os
@@ -49,7 +49,7 @@ class BdStore(BeadStore):
         options = [f"--title={draft.title}", f"--type={draft.issue_type}"]
         options += [f"--priority={draft.priority}", "--silent"]
         options += [f"--labels={_csv(label)}" for label in draft.labels]
-        options += [f"--deps={_csv(f'blocks:{blocker}')}" for blocker in draft.blockers]
+        options += [f"--deps={_csv(blocker)}" for blocker in draft.blockers]
         options += [f"--parent={draft.parent}"] if draft.parent else []
         options += ["--body-file=-"] if draft.description else []
         with self._turn():
@@ -91,7 +91,7 @@ class BdStore(BeadStore):
 
     def snapshot(self) -> bytes:
         with self._turn():
-            return self._run("export")
+            return self._export()
 
     def restore_states(self, snapshot: bytes) -> None:
         with self._turn():
@@ -110,7 +110,10 @@ class BdStore(BeadStore):
             return False, error.message, error.fix
 
     def _load(self) -> Graph:
-        return read_lines(self._run("export"), "bd export").graph
+        return read_lines(self._export(), "bd export").graph
+
+    def _export(self) -> bytes:
+        return self._run("export", "--all")  # A plain export omits gates, which can block.
 
     def _set_state(self, bead_id: str, status: str, assignee: str) -> None:
         self._write("update", f"--status={status}", f"--assignee={assignee}", "--", bead_id)
