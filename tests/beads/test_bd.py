@@ -44,16 +44,22 @@ def ids(beads):
 
 
 def test_ready_agrees_with_the_real_bd(bd_repo, tmp_path):
-    lines = "".join(json.dumps(bead) + "\n" for bead in generated_beads(seed=1, size=300))
+    beads = list(generated_beads(seed=1, size=300))
     plain = Repo.create(tmp_path / "plain")
-    plain.write({".beads/issues.jsonl": lines})
+    plain.write({".beads/issues.jsonl": "".join(json.dumps(bead) + "\n" for bead in beads)})
     bd_repo.bd("config", "set", "types.custom", "gate,molecule,message")
     bd_repo.bd("import", str(plain.path / ".beads/issues.jsonl"))
 
     expected = ids(bd_repo.bd_json("ready", "-n", "0"))
-    assert len(expected) > 30
-    assert ids(bd_repo.gemba("beads", "ready")) == expected
-    assert ids(plain.gemba("beads", "ready")) == expected
+    ready = ids(bd_repo.gemba("beads", "ready"))
+    assert len(ready) > 30
+    assert ready == ids(plain.gemba("beads", "ready"))
+    assert ready <= expected
+    # This bd overlooks a blocked grandparent. Later ones do not, and nor does Gemba.
+    graph = open_store(plain.project).load()
+    blocked = ids(bd_repo.bd_json("blocked"))
+    for bead_id in expected - ready:
+        assert blocked & {bead.id for bead in graph.ancestors(bead_id)}
 
 
 def test_bd_is_asked_and_its_export_is_left_alone(bd_repo):
