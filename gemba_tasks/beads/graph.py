@@ -95,8 +95,17 @@ class Graph:
             and self.deferred_until(bead) <= time.time()
         )
 
+    def is_free(self, bead: Bead) -> bool:
+        """Whether an agent could take the bead, its blockers aside."""
+        return (
+            bead.status == "open"
+            and bead.is_for_agents
+            and not bead.assignee
+            and self.deferred_until(bead) <= time.time()
+        )
+
     def is_dispatchable(self, bead: Bead) -> bool:
-        return self.is_ready(bead) and bead.is_for_agents and not bead.assignee
+        return bead.id not in self.blocked and self.is_free(bead)
 
     def ready(self) -> list[Bead]:
         """What `bd ready` lists, highest priority first."""
@@ -137,6 +146,11 @@ class Graph:
             f"{bead.id} is blocked by {names}{more}.",
             f"Finish that first:  gemba dispatch {waiting[0].id}",
         )
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        """Each bead's place in the store, which settles ties."""
+        return {bead_id: index for index, bead_id in enumerate(self.beads)}
 
     @cached_property
     def _in_any_case(self) -> dict[str, Bead]:
