@@ -1,0 +1,152 @@
+"""The checks of a checkout that need no network. They change nothing."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gemba_tasks.clock import duration, iso
+from gemba_tasks.errors import GembaError
+from gemba_tasks.project import Project
+from gemba_tasks.scm import standing
+from gemba_tasks.scm.analysis import Analysis, analysis_status
+from gemba_tasks.scm.problems import Problem, git_command
+from gemba_tasks.scm.status import Status, read_status
+from gemba_tasks.text import count, one_line
+
+
+@dataclass
+class LocalHealth:
+    """None stands for what is unknown or does not apply. `fault` says why git could not tell."""
+
+    worktree: Path
+    status: Status
+    base: str | None = None
+    unpushed: int | None = None
+    fetched_at: float | None = None
+    conflicts: list[str] | None = None
+    analysis: Analysis = "unavailable"
+    fault: Problem | None = None
+
+    @property
+    def clean(self) -> bool | None:
+        return None if self.fault else not any(self.status.changes.values())
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [self.fault] if self.fault else list(self._problems())
+
+    def as_json(self) -> dict[str, Any]:
+        status = self.status
+        counts = {kind: len(paths) for kind, paths in status.changes.items()}
+        return {
+            "worktree": str(self.worktree),
+            "clean": self.clean,
+            "changes": None if self.fault else counts,
+            "operation": status.operation,
+            "head": status.head,
+            "branch": status.branch,
+            "upstream": status.upstream,
+            "ahead": status.ahead,
+            "behind": status.behind,
+            "unpushed": self.unpushed,
+            "fetched_at": iso(self.fetched_at) if self.fetched_at else None,
+            "base": self.base,
+            "merges_cleanly": None if self.conflicts is None else not self.conflicts,
+            "conflicts": self.conflicts,
+            "analysis": self.analysis,
+            "problems": [problem.as_json() for problem in self.problems],
+            "summary": self.summary(),
+        }
+
+    def summary(self) -> str:
+        if self.fault:
+            return one_line(f"unknown: {self.fault.message}", 200)
+        status = self.status
+        parts = [status.branch or "detached HEAD", self.describe_changes()]
+        if status.operation:
+            parts.append(f"{status.operation} in progress")
+        if status.upstream:
+            parts.append(self.describe_upstream())
+        if self.unpushed:
+            parts.append(f"{self.unpushed:,} unpushed")
+        if self.base:
+            parts.append(self.describe_merge())
+        return one_line("; ".join(parts), 300)
+
+    def describe_changes(self) -> str:
+        counts = [f"{len(paths):,} {kind}" for kind, paths in self.status.changes.items() if paths]
+        return f"dirty: {', '.join(counts)}" if counts else "clean"
+
+    def describe_upstream(self) -> str:
+        status = self.status
+        if status.ahead is None:
+            return f"{status.upstream} is gone" if status.upstream else "no upstream"
+        return f"{status.ahead} ahead, {status.behind} behind {status.upstream} ({self.age()})"
+
+    def describe_merge(self) -> str:
+        if self.conflicts is None:
+            return f"unknown whether it merges into {self.base}"
+        if self.conflicts:
+            return f"conflicts with {self.base} in {count(len(self.conflicts), 'file')}"
+        return f"merges cleanly into {self.base}"
+
+    def age(self) -> str:
+        if self.fetched_at is None:
+            return "time of last fetch unknown"
+        return f"as of {duration(time.time() - self.fetched_at)} ago"
+
+    def _problems(self) -> Iterator[Problem]:
+        status, here = self.status, self.worktree
+        if operation := status.operation:
+            ways = ["reset"] if operation == "bisect" else ["--continue", "--abort"]
+            fix = "\n".join(git_command(here, operation, way) for way in ways)
+            yield Problem("operation_in_progress", f"a {operation} is in progress.", fix)
+        elif not status.branch:
+            fix = git_command(here, "switch", "-c", "NAME")
+            yield Problem("detached", "HEAD is on no branch.", fix)
+        if not self.clean:
+            fix = f"{git_command(here, 'add', '-A')} && {git_command(here, 'commit')}"
+            yield Problem("dirty", f"the worktree is {self.describe_changes()}.", fix)
+        if not status.head:
+            fix = git_command(here, "commit", "--allow-empty", "-m", "Start")
+            yield Problem("no_commits", "the branch has no commit yet.", fix)
+        elif status.upstream and status.ahead is None:
+            fix = git_command(here, "branch", "--unset-upstream")
+            yield Problem("upstream_gone", f"{self.describe_upstream()}.", fix)
+        if status.behind:
+            fix = git_command(here, "pull", "--no-rebase" if status.ahead else "--ff-only")
+            yield Problem("behind", f"the branch is {self.describe_upstream()}.", fix)
+        if self.base and self.conflicts:
+            message = f"it {self.describe_merge()}: {one_line(', '.join(self.conflicts), 200)}."
+            yield Problem("conflicts", message, git_command(here, "merge", self.base))
+        elif self.base and self.conflicts is None:
+            message = (
+                f"it is {self.describe_merge()}. "
+                "The base must exist and share history with it, and git must be 2.38 or later."
+            )
+            fix = git_command(here, "merge-base", self.base, "HEAD")
+            yield Problem("merge_unknown", message, fix)
+        if self.analysis in ("stale", "unavailable"):
+            fix = f"cd {shlex.quote(str(here))} && gitnexus analyze"
+            yield Problem("analysis", f"the source analysis is {self.analysis}.", fix)
+
+
+def local_health(project: Project, worktree: Path, base: str | None = None) -> LocalHealth:
+    """Check the main checkout or a worktree, and with `base`, whether it would merge into that.
+
+    A checkout that cannot be read is a result, with `clean` None, and not an exception.
+    """
+    try:
+        status = read_status(project, worktree)
+        health = LocalHealth(worktree, status, base if base != status.branch else None)
+        health.analysis = analysis_status(worktree, status)
+        health.fetched_at = standing.fetched_at(project, status.upstream)
+        health.unpushed = standing.unpushed(project, status.head) if status.head else 0
+    except GembaError as error:
+        return LocalHealth(worktree, Status(), fault=Problem.of(error))
+    if health.base and status.head:
+        health.conflicts = standing.merge_conflicts(project, health.base, status.head)
+    return health

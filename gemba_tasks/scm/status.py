@@ -1,0 +1,175 @@
+"""What is uncommitted in a checkout, found without trusting anything that is in it.
+
+A container may have written the checkout. So git is given the repository's own record of the
+worktree in place of its `.git` file, and is never started inside a nested repository, whose
+configuration can name programs to run.
+"""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gemba_tasks.errors import Refused
+from gemba_tasks.project import Project
+from gemba_tasks.scm.git import git, run_git, try_git
+from gemba_tasks.scm.problems import git_command
+
+MAX_NESTING = 8
+_OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "BISECT_LOG": "bisect",
+}
+# How many fields come before the path in each kind of line of `status --porcelain=v2`.
+_FIELDS = {"1": 8, "u": 10, "?": 1}
+
+
+@dataclass
+class Status:
+    head: str | None = None
+    branch: str | None = None
+    upstream: str | None = None
+    ahead: int | None = None
+    behind: int | None = None
+    operation: str | None = None
+    staged: list[str] = field(default_factory=list)
+    modified: list[str] = field(default_factory=list)
+    untracked: list[str] = field(default_factory=list)
+    conflicted: list[str] = field(default_factory=list)
+
+    @property
+    def changes(self) -> dict[str, list[str]]:
+        kinds = ("staged", "modified", "untracked", "conflicted")
+        return {kind: getattr(self, kind) for kind in kinds}
+
+
+def common_folder(project: Project) -> Path:
+    usual = project.root / ".git"
+    if usual.is_dir():
+        return usual
+    return Path(git(project.root, "rev-parse", "--path-format=absolute", "--git-common-dir"))
+
+
+def linked_worktrees(project: Project) -> dict[Path, Path]:
+    """Each linked worktree, with the folder in which the repository keeps its HEAD and index."""
+    found = {}
+    for pointer in sorted(common_folder(project).glob("worktrees/*/gitdir")):
+        marker = pointer.parent / os.fsdecode(pointer.read_bytes().removesuffix(b"\n"))
+        found[marker.parent.resolve()] = pointer.parent
+    return found
+
+
+def branch_in(git_folder: Path) -> str | None:
+    """The branch that a worktree has checked out, or is rebasing."""
+    for name in ("rebase-merge/head-name", "rebase-apply/head-name", "HEAD"):
+        if (git_folder / name).is_file():
+            ref = os.fsdecode((git_folder / name).read_bytes()).strip().removeprefix("ref: ")
+            return ref.removeprefix("refs/heads/") if ref.startswith("refs/heads/") else None
+    return None
+
+
+def read_status(project: Project, worktree: Path) -> Status:
+    git_folder = _git_folder(project, worktree)
+    printed = run_git(
+        worktree,
+        *_pinned(git_folder, worktree),
+        *("status", "--porcelain=v2", "-z", "--branch", "--ahead-behind", "--no-renames"),
+        *("--untracked-files=all", "--ignore-submodules=dirty"),
+    )
+    status = Status()
+    for line in filter(None, os.fsdecode(printed.stdout).split("\0")):
+        (_read_header if line[0] == "#" else _read_change)(status, line)
+    dirty = _dirty_submodules(git_folder, worktree, {}, MAX_NESTING)
+    status.modified += [path for path in dirty if path not in status.modified]
+    status.operation = next(
+        (name for marker, name in _OPERATIONS.items() if (git_folder / marker).exists()), None
+    )
+    status.branch = status.branch or branch_in(git_folder)
+    return status
+
+
+def _git_folder(project: Project, worktree: Path) -> Path:
+    if worktree == project.root:
+        return common_folder(project)
+    if not worktree.is_dir():
+        raise Refused(
+            "worktree_gone",
+            f"the worktree {worktree} is gone.",
+            git_command(project.root, "worktree", "prune"),
+        )
+    if folder := linked_worktrees(project).get(worktree.resolve()):
+        return folder
+    raise Refused(
+        "not_a_worktree",
+        f"{worktree} is not one of the repository's worktrees.",
+        git_command(project.root, "worktree", "repair", str(worktree)),
+    )
+
+
+def _pinned(git_folder: Path, files: Path) -> tuple[str, str]:
+    return f"--git-dir={git_folder}", f"--work-tree={files}"
+
+
+def _read_header(status: Status, line: str) -> None:
+    match line.split(" ")[1:]:
+        case ["branch.oid", commit] if commit != "(initial)":
+            status.head = commit
+        case ["branch.head", name] if name != "(detached)":
+            status.branch = name
+        case ["branch.upstream", name]:
+            status.upstream = name
+        case ["branch.ab", ahead, behind]:
+            status.ahead, status.behind = int(ahead), -int(behind)
+
+
+def _read_change(status: Status, line: str) -> None:
+    path = line.split(" ", _FIELDS[line[0]])[-1]
+    if line[0] == "?":
+        status.untracked.append(path)
+    elif line[0] == "u":
+        status.conflicted.append(path)
+    else:
+        if line[2] != ".":
+            status.staged.append(path)
+        if line[3] != ".":
+            status.modified.append(path)
+
+
+def _dirty_submodules(git_folder: Path, files: Path, env: dict[str, str], depth: int) -> list[str]:
+    """Submodules with changes. Each is read by its index, under the project's configuration."""
+    if not (files / ".gitmodules").is_file():
+        return []
+    if not depth:
+        raise Refused(
+            "submodules_too_deep",
+            f"submodules nest more than {MAX_NESTING} deep at {files}.",
+            git_command(files, "submodule", "deinit", "--all"),
+        )
+    listed = run_git(files, *_pinned(git_folder, files), "ls-files", "--stage", "-z", env=env)
+    entries = (os.fsdecode(e) for e in listed.stdout.split(b"\0") if e.startswith(b"160000"))
+    links = {path: facts.split()[1] for facts, path in (e.split("\t", 1) for e in entries)}
+    return [
+        path
+        for path, commit in links.items()
+        if (files / path / ".git").exists() and _differs(git_folder, files / path, commit, depth)
+    ]
+
+
+def _differs(git_folder: Path, files: Path, commit: str, depth: int) -> bool:
+    nested = try_git(git_folder, "rev-parse", "--resolve-git-dir", files / ".git")
+    if nested is None or not Path(nested, "index").is_file():
+        return True
+    env = {"GIT_INDEX_FILE": f"{nested}/index", "GIT_OBJECT_DIRECTORY": f"{nested}/objects"}
+    excludes = [f"--exclude-from={p}" for p in [Path(nested, "info/exclude")] if p.is_file()]
+    for question in (
+        ("diff-index", "--cached", "--name-only", "--ignore-submodules=dirty", commit),
+        ("ls-files", "--modified", "--others", "--exclude-standard", *excludes),
+    ):
+        answer = run_git(files, *_pinned(git_folder, files), *question, env=env, ok=None)
+        if answer.stdout or answer.returncode:
+            return True
+    return bool(_dirty_submodules(git_folder, files, env, depth - 1))
