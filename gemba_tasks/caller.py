@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+# Marks every process of a session, so that ending it finds those that left its process tree.
+PROCESS_MARK = "GEMBA_PROCESS_MARK"
 _PASSWORDS = {
     "GEMBA_PREFECT__AUTH",
     "PREFECT_API_AUTH_STRING",
@@ -36,7 +38,7 @@ _adopted: ContextVar[Mapping[str, str]] = ContextVar("caller", default=os.enviro
 
 def environment() -> dict[str, str]:
     """The caller's variables, fit to hand to any program."""
-    withheld = _PASSWORDS | _GIT_LOCATIONS
+    withheld = _PASSWORDS | _GIT_LOCATIONS | {PROCESS_MARK}
     return {name: value for name, value in _adopted.get().items() if name not in withheld}
 
 

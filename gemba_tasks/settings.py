@@ -50,7 +50,7 @@ class Prefect(Table):
 class Host(Table):
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")] | None = None
     """This host's name on a shared Prefect server. Default: its network name."""
-    max_sessions: PositiveInt = 8
+    max_sessions: PositiveInt = 100
     """How many agents may run at once on this host."""
     projects: list[Path] = []
     """This host's clones, for beads that come from another host."""

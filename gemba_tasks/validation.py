@@ -1,7 +1,7 @@
 """Turning pydantic's errors into lines that name the key and the fix."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -25,13 +25,16 @@ def plain_keys(table: dict[str, Any]) -> dict[str, Any]:
     return plain
 
 
-def problems(error: ValidationError, model: type[BaseModel]) -> list[str]:
+def problems(
+    error: ValidationError, model: type, mistaken: Mapping[str, str] | None = None
+) -> list[str]:
+    """`model` is a pydantic model or a dataclass. `mistaken` maps wrong keys to right ones."""
     lines = []
     for problem in error.errors():
         key = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "extra_forbidden":
+        if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             known = _keys_at(model, problem["loc"][:-1])
-            close = difflib.get_close_matches(str(problem["loc"][-1]), known, 1)
+            close = difflib.get_close_matches((mistaken or {}).get(key, key).split(".")[-1], known)
             advice = f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"
             lines.append(f"{key}: unknown key; {advice}")
         elif problem["type"] == "missing":
@@ -42,10 +45,8 @@ def problems(error: ValidationError, model: type[BaseModel]) -> list[str]:
     return lines
 
 
-def _keys_at(model: type[BaseModel], location: Iterable[int | str]) -> list[str]:
+def _keys_at(model: type, location: Iterable[int | str]) -> list[str]:
     for step in location:
-        if isinstance(step, str) and step in model.model_fields:
-            kind = model.model_fields[step].annotation
-            tables = (each for each in (kind, *get_args(kind)) if hasattr(each, "model_fields"))
-            model = next(tables, None) or model
-    return list(model.model_fields)
+        if kind := model.__annotations__.get(str(step)):
+            model = (get_args(kind) or [kind])[0]
+    return [key for key in model.__annotations__ if not key.startswith("_")]

@@ -1,0 +1,106 @@
+"""A session's processes on this host, including those that left its process tree."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from gemba_tasks.backends.backend import Finished
+from gemba_tasks.caller import PROCESS_MARK
+
+_GRACE_SECONDS = 3
+_MAX_OUTPUT_BYTES = 1024 * 1024
+
+
+def marked_processes(mark: str, leader: int | None) -> list[psutil.Process]:
+    """Those that carry `mark` or share `leader`'s terminal session, then all their children."""
+    found: dict[int, psutil.Process] = {}
+    children: dict[int, list[psutil.Process]] = {}
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if pid == os.getpid() or process.status() == psutil.STATUS_ZOMBIE:
+                continue
+            children.setdefault(process.ppid(), []).append(process)
+            if os.getsid(pid) == leader or process.environ().get(PROCESS_MARK) == mark:
+                found[pid] = process
+    waiting = list(found)
+    while waiting:
+        for child in children.pop(waiting.pop(), []):
+            found[child.pid] = child
+            waiting.append(child.pid)
+    return list(found.values())
+
+
+def send_signal(processes: Iterable[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def end_all(find: Callable[[], list[psutil.Process]]) -> None:
+    """Ask, wait a little, then kill until none is left."""
+    processes = find()
+    # Interactive shells ignore SIGTERM, and stopped processes see nothing until continued.
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGCONT):
+        send_signal(processes, number)
+    _await_all(processes, ())
+    for _ in range(5):
+        if not processes or not (processes := _still_running([*processes, *find()])):
+            return
+        send_signal(processes, signal.SIGKILL)
+        _await_all(processes, ())
+
+
+def stop_all(find: Callable[[], list[psutil.Process]]) -> None:
+    """Stop them until a pass finds no newcomer, since one may fork as it is stopped."""
+    stopped: set[int] = set()
+    while fresh := [process for process in find() if process.pid not in stopped]:
+        send_signal(fresh, signal.SIGSTOP)
+        _await_all(fresh, (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP))
+        stopped |= {process.pid for process in fresh}
+
+
+def run_bounded(argv: Sequence[str], cwd: Path, env: Mapping[str, str], seconds: float) -> Finished:
+    """Run a command to its end or its time limit, and end what it leaves in its group."""
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            argv,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        status = None
+        with suppress(subprocess.TimeoutExpired):
+            status = process.wait(seconds)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _MAX_OUTPUT_BYTES))
+        return Finished(status, log.read().decode(errors="replace"))
+
+
+def _still_running(
+    processes: Iterable[psutil.Process], settled: tuple[str, ...] = ()
+) -> list[psutil.Process]:
+    running = []
+    for process in processes:
+        with suppress(psutil.Error):
+            if process.is_running() and process.status() not in (psutil.STATUS_ZOMBIE, *settled):
+                running.append(process)
+    return running
+
+
+def _await_all(processes: list[psutil.Process], settled: tuple[str, ...]) -> None:
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while (processes := _still_running(processes, settled)) and time.monotonic() < deadline:
+        time.sleep(0.005)

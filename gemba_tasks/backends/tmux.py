@@ -1,0 +1,238 @@
+"""Agents on this host, each in a tmux session named by its session id.
+
+A pane runs a short script, never an interactive shell. The script waits for the agent and writes
+down its exit status, so that it survives tmux. It is also what lets an agent be frozen: tmux
+continues its own child as soon as that stops.
+"""
+
+import os
+import re
+import shlex
+import signal
+import termios
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gemba_tasks import caller
+from gemba_tasks.agents.profile import Profile
+from gemba_tasks.backends.backend import Exit, Finished, Handle, Launch
+from gemba_tasks.backends.script import agent_command, exports
+from gemba_tasks.backends.tmux_server import socket_path, tmux, tmux_binary
+from gemba_tasks.errors import PassingFault, Refused
+from gemba_tasks.files import write_atomically
+from gemba_tasks.scm.git import run_git
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.text import printable
+
+if TYPE_CHECKING:
+    import psutil
+
+_TERMINAL_VARIABLES = ("TERM", "TMUX", "TMUX_PANE", "COLUMNS", "LINES", "PWD", "OLDPWD")
+# The script holds the named pipe `alive` open. Unlike a pid, that cannot outlive it or be reused.
+_SCRIPT = """\
+exec 9<> {folder}/alive
+echo $$ > {folder}/pid
+rm -f -- "$0"
+trap : INT QUIT
+{exports}
+cd {worktree} && {command} 9>&-
+status=$?
+echo $status > {folder}/exit
+: > {spool}/wake.$$
+exit $status
+"""
+
+
+class TmuxBackend:
+    def check(self, profile: Profile, program: str) -> None:
+        tmux_binary()
+        with caller.acting_for(caller.environment() | profile.env):
+            if not caller.which(program):
+                raise Refused(
+                    "binary_missing",
+                    f'agent "{profile.name}" needs {program}, which is not on PATH.',
+                    "Install it, or set binary to its full path in .gemba/agents.toml.\n"
+                    "See which agents are installed:  gemba agents",
+                )
+
+    def prepare(self, session: Session) -> None:
+        """The host is always ready."""
+
+    def start(self, session: Session, launch: Launch) -> Handle:
+        started = (session.folder / "pid").exists()
+        panes = _panes(session) if started else [_new_pane(session, launch)]
+        attach = [tmux_binary(), "-S", str(socket_path()), "attach-session", "-t", f"={session.id}"]
+        return Handle(attach, pane_id=next(iter(panes), None))
+
+    def poll(self, session: Session) -> Exit | None:
+        if _is_alive(session):
+            return None
+        try:
+            status = int((session.folder / "exit").read_text())
+        except (FileNotFoundError, ValueError):
+            return Exit(None, "lost its tmux pane: it was killed, or the machine restarted")
+        with suppress(ValueError):
+            if status > 128:
+                return Exit(status, f"was killed by {signal.Signals(status - 128).name}")
+        return Exit(status, f"exited with status {status}")
+
+    def screen(self, session: Session, lines: int) -> str:
+        capture = ("capture-pane", "-p", "-J", "-S", f"-{lines}", "-t", _target(session))
+        text = "\n".join(line.rstrip() for line in tmux(*capture, check=False)).strip("\n")
+        return "\n".join(text.split("\n")[-lines:])
+
+    def reads_keys(self, session: Session) -> bool:
+        (name,) = tmux("display-message", "-p", "-t", _target(session), "#{pane_tty}")
+        try:
+            terminal = os.open(name, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        except OSError:
+            return False
+        try:
+            return not termios.tcgetattr(terminal)[3] & termios.ICANON
+        finally:
+            os.close(terminal)
+
+    def paste(self, session: Session, text: str) -> None:
+        data = printable(text).encode()
+        if not self.reads_keys(session):
+            # In line mode the kernel drops all past 1,024 bytes of a line; Ctrl-D hands them on.
+            data = re.sub(rb"([^\n]{1000})(?=[^\n])", b"\\1\x04", data)
+        buffer = session.folder / "paste"
+        write_atomically(buffer, data)
+        load = ("load-buffer", "-b", session.id, _literal(str(buffer)))
+        _to_pane(session, *load, ";", "paste-buffer", "-dp", "-b", session.id)
+        buffer.unlink()
+
+    def press(self, session: Session, *keys: str) -> None:
+        _to_pane(session, "send-keys", keys=keys)
+
+    def freeze(self, session: Session) -> None:
+        from gemba_tasks.backends.processes import stop_all
+
+        script = _script_pid(session)
+        stop_all(lambda: [each for each in _processes(session) if each.pid != script])
+
+    def thaw(self, session: Session) -> None:
+        from gemba_tasks.backends.processes import send_signal
+
+        # Children first, so that a shell never sees its job as stopped.
+        send_signal(reversed(_processes(session)), signal.SIGCONT)
+
+    def stop(self, session: Session) -> None:
+        from gemba_tasks.backends.processes import end_all
+
+        end_all(partial(_processes, session))
+        tmux("kill-session", "-t", f"={session.id}", check=False)
+        for name in ("launch.sh", "exit", "alive", "pid"):
+            (session.folder / name).unlink(missing_ok=True)
+
+    def run(
+        self, session: Session, argv: Sequence[str], env: dict[str, str], seconds: float
+    ) -> Finished:
+        from gemba_tasks.backends.processes import run_bounded
+
+        return run_bounded(argv, session.worktree, _variables(session, env), seconds)
+
+    def git(self, session: Session, args: Sequence[str]) -> Finished:
+        result = run_git(session.worktree, *args, ok=None)
+        output = result.stdout + (result.stderr if result.returncode else b"")
+        return Finished(result.returncode, os.fsdecode(output))
+
+    def sync_branch(self, session: Session) -> None:
+        """The agent commits straight to the project's repository."""
+
+    def release(self, session: Session) -> None:
+        """`prepare` took nothing."""
+
+    def sweep(self, live_session_ids: Callable[[], Collection[str]]) -> None:
+        if socket_path().exists() and caller.which("tmux"):
+            names = tmux("list-sessions", "-F", "#{session_name}", check=False)
+            for name in set(names) - set(live_session_ids()):
+                tmux("kill-session", "-t", f"={name}", check=False)
+
+
+def _new_pane(session: Session, launch: Launch) -> str:
+    script = session.folder / "launch.sh"
+    text = _SCRIPT.format(
+        folder=shlex.quote(str(session.folder)),
+        spool=shlex.quote(str(session.spool)),
+        worktree=shlex.quote(str(session.worktree)),
+        exports=exports(_variables(session, launch.env)),
+        command=agent_command(launch),
+    )
+    write_atomically(script, os.fsencode(text))
+    with suppress(FileExistsError):
+        os.mkfifo(session.folder / "alive", 0o600)
+    record = f"exec cat >> {shlex.quote(str(session.transcript))}"
+    # One tmux call, so that the transcript is on before the agent's first byte.
+    (pane,) = (
+        _panes(session)
+        if session.launches > 1 and _panes(session)
+        else tmux(
+            *("new-session", "-d", "-s", session.id, "-n", _literal(session.branch), "-c", "/"),
+            *("-x", "160", "-y", "48", "-P", "-F", "#{pane_id}"),
+            *("env", "-i", "TERM=screen-256color", "/bin/sh", str(script), ";"),
+            *("pipe-pane", "-t", f"={session.id}:", _literal(record).replace("%", "%%")),
+        )
+    )
+    deadline = time.monotonic() + 30
+    while not (session.folder / "pid").exists():
+        if time.monotonic() > deadline:
+            raise PassingFault("tmux_failed", "the pane did not start.", "Run:  gemba doctor")
+        time.sleep(0.002)
+    return pane
+
+
+def _variables(session: Session, extra: dict[str, str]) -> dict[str, str]:
+    inherited = session.caller_environment()
+    kept = {name: value for name, value in inherited.items() if name not in _TERMINAL_VARIABLES}
+    variables = kept | extra | {caller.PROCESS_MARK: session.id}
+    path = variables.get("PATH", os.defpath)
+    return variables | {"PATH": f"{session.kit / 'bin'}{os.pathsep}{path}"}
+
+
+def _panes(session: Session) -> list[str]:
+    return tmux("list-panes", "-s", "-t", f"={session.id}:", "-F", "#{pane_id}", check=False)[:1]
+
+
+def _target(session: Session) -> str:
+    """A restarted server reuses pane ids, so the pane must also be in this session."""
+    return f"={session.id}:.{session.pane_id}"
+
+
+def _to_pane(session: Session, *command: str, keys: Sequence[str] = ()) -> None:
+    """Undo first what an operator may have left on: copy mode, disabled or mirrored input."""
+    target = ("-t", _target(session))
+    tmux(
+        *("copy-mode", "-q", *target, ";", "select-pane", "-e", *target, ";"),
+        *("set-option", "-w", *target, "synchronize-panes", "off", ";"),
+        *(*command, *target, *keys),
+    )
+
+
+def _literal(text: str) -> str:
+    return text.replace("#", "##")
+
+
+def _is_alive(session: Session) -> bool:
+    try:
+        os.close(os.open(session.folder / "alive", os.O_WRONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True
+
+
+def _script_pid(session: Session) -> int | None:
+    with suppress(OSError, ValueError):
+        if _is_alive(session):
+            return int((session.folder / "pid").read_text())
+    return None
+
+
+def _processes(session: Session) -> list["psutil.Process"]:
+    from gemba_tasks.backends.processes import marked_processes
+
+    return marked_processes(session.id, _script_pid(session))

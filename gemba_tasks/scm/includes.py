@@ -1,0 +1,32 @@
+"""`.worktreeinclude`: files that git does not track but each worktree needs, such as `.env`."""
+
+import os
+import shutil
+from pathlib import Path
+
+from gemba_tasks.scm.git import git
+
+INCLUDE_FILE = ".worktreeinclude"
+
+
+def included_files(checkout: Path, patterns_from: Path) -> list[str]:
+    """Untracked files in `checkout` that match the file of patterns, or the one in that folder."""
+    patterns = patterns_from / INCLUDE_FILE if patterns_from.is_dir() else patterns_from
+    if not patterns.is_file():
+        return []
+    listing = git(checkout, "ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
+    return [path for path in listing.split("\0") if path and not path.endswith("/")]
+
+
+def copy_included(checkout: Path, worktree: Path) -> list[str]:
+    """Copy them in, replacing nothing, and return the paths of all that are now there."""
+    present = []
+    for name in included_files(checkout, checkout):
+        target = worktree / name
+        if not target.parent.resolve().is_relative_to(worktree.resolve()):
+            continue  # A symlink on this branch leads out of the worktree.
+        if not os.path.lexists(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(checkout / name, target, follow_symlinks=False)
+        present.append(name)
+    return present

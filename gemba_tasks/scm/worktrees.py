@@ -1,0 +1,71 @@
+"""The worktrees of beads: listing, making and removing them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gemba_tasks.locks import locked
+from gemba_tasks.project import Project
+from gemba_tasks.scm.branches import branch_tip, safe_name
+from gemba_tasks.scm.git import git, run_git
+
+
+@dataclass(frozen=True)
+class Worktree:
+    path: Path
+    head: str
+    branch: str | None
+    locked: bool
+
+
+def list_worktrees(project: Project) -> list[Worktree]:
+    """All that git knows beside the main checkout, including those whose folder is gone."""
+    return all_checkouts(project)[1:]
+
+
+def all_checkouts(project: Project) -> list[Worktree]:
+    worktrees = []
+    # Without -z, which git has only had since 2.36.
+    for block in git(project.root, "worktree", "list", "--porcelain").strip().split("\n\n"):
+        fields = dict(line.partition(" ")[::2] for line in block.splitlines())
+        branch = fields.get("branch", "").removeprefix("refs/heads/") or None
+        path = Path(fields["worktree"])
+        worktrees.append(Worktree(path, fields.get("HEAD", ""), branch, "locked" in fields))
+    return worktrees
+
+
+def is_bead_worktree(worktree: Worktree) -> bool:
+    """By its folder too, since an agent may have left its branch."""
+    return (worktree.branch or "").startswith("bead/") or worktree.path.name.startswith("bead-")
+
+
+def bead_worktrees(project: Project) -> list[Path]:
+    found = filter(is_bead_worktree, list_worktrees(project))
+    return [worktree.path for worktree in found if worktree.path.is_dir()]
+
+
+def worktree_root(project: Project, chosen: Path | None) -> Path:
+    return (project.root / (chosen or Path(f"{project.root}.worktrees")).expanduser()).resolve()
+
+
+def worktree_path(project: Project, chosen_root: Path | None, bead_id: str) -> Path:
+    return worktree_root(project, chosen_root) / f"bead-{safe_name(bead_id)}"
+
+
+def add_worktree(project: Project, path: Path, branch: str, start: str) -> None:
+    """Register it with no files yet. Git does not guard its list of worktrees against itself."""
+    with locked(project.state / "worktrees.lock"):
+        if any(worktree.path == path for worktree in list_worktrees(project)):
+            remove_worktree(project, path)
+        new = () if branch_tip(project, branch) else ("--no-track", "-b", branch)
+        git(project.root, "worktree", "add", "--no-checkout", *new, path, start if new else branch)
+
+
+def fill_worktree(path: Path) -> None:
+    # Parallel checkout is only used from a hundred files up.
+    git(path, "-c", "checkout.workers=0", "reset", "--quiet", "--hard", "--no-recurse-submodules")
+
+
+def remove_worktree(project: Project, path: Path) -> None:
+    """The caller has made sure that nothing in it is lost."""
+    with locked(project.state / "worktrees.lock"):
+        run_git(project.root, "worktree", "remove", "--force", "--force", path)

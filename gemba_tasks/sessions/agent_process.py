@@ -1,0 +1,95 @@
+"""Starting and stopping a session's agent."""
+
+import time
+from dataclasses import replace
+
+from gemba_tasks import caller
+from gemba_tasks.backends.backend import Launch
+from gemba_tasks.files import write_atomically
+from gemba_tasks.sessions import escalations, store, turns
+from gemba_tasks.sessions.events import Event
+from gemba_tasks.sessions.kit import session_variables
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.reducer import record
+from gemba_tasks.sessions.sync import sync
+from gemba_tasks.sessions.transcript import save_screen
+from gemba_tasks.text import one_line
+
+_QUIET_SECONDS = 2
+_LONGEST_START_SECONDS = 30
+
+
+def start_agent(session: Session) -> Session:
+    """Start a fresh agent on the task and any follow-up, unless one is running."""
+    with store.steering(session) as session:
+        if session.process == "running" or session.outcome:
+            return session
+        session = stop_agent(session)
+        prompt = (session.folder / "task.md").read_text()
+        if session.follow_up:
+            again = "Work on this task has begun; it is in your worktree."
+            prompt += f"\n## Since then\n\n{again}\n\n{session.follow_up}\n"
+        write_atomically(session.prompt_file, prompt.encode(), mode=0o644)
+        observed = session.traits.observes_turns
+        session = store.update(session, notes={}, phase="initializing", detail="", done=False)
+        launch = session.provider.launch(session, prompt)
+        if not observed:
+            turns.end_turn(session, "", "interrupted", time.time(), {})
+            record(
+                session, Event("turn_started", "backend", {"prompt": session.follow_up or prompt})
+            )
+        session = _start(session, launch, follow_up="")
+        if launch.typed:
+            _type_first_message(session, launch.typed)
+        return session
+
+
+def restart_agent(session: Session, launch: Launch) -> Session:
+    """For providers: replace the agent's process, as when it must reload a conversation."""
+    with store.steering(session) as session:
+        return _start(store.update(stop_agent(session), phase="initializing"), launch)
+
+
+def stop_agent(session: Session) -> Session:
+    with store.steering(session) as session:
+        if session.process == "none":
+            return session
+        session = store.update(sync(session), process="stopping")
+        save_screen(session)
+        session.backend.stop(session)
+        session.backend.sync_branch(session)
+        sync(session)
+        turns.end_turn(session, "", "interrupted", time.time(), {})
+        escalations.close_requests(session, None, "the agent was stopped")
+        return store.update(session, process="none", paused=False, degraded=None, activity="")
+
+
+def _start(session: Session, launch: Launch, **changes: str) -> Session:
+    session = store.update(session, launches=session.launches + 1)
+    with caller.acting_for(session.caller_environment()):
+        launch = replace(launch, env=session_variables(session) | launch.env)
+        handle = session.backend.start(session, launch)
+    return store.update(
+        session,
+        process="running",
+        exit_status=None,
+        command=[one_line(word, 200) for word in launch.argv],
+        **handle._asdict() | changes,
+    )
+
+
+def _type_first_message(session: Session, text: str) -> None:
+    """Wait until it reads keys or, in line mode, until its output has settled."""
+    backend = session.backend
+    started = changed = time.monotonic()
+    shown = ""
+    while backend.poll(session) is None:
+        now = time.monotonic()
+        if (screen := backend.screen(session, 50)) != shown:
+            shown, changed = screen, now
+        quiet = 0.3 if backend.reads_keys(session) else _QUIET_SECONDS
+        if now - changed > quiet or now - started > _LONGEST_START_SECONDS:
+            backend.paste(session, text.rstrip("\n"))
+            backend.press(session, "Enter")
+            return
+        time.sleep(0.05)

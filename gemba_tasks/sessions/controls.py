@@ -1,0 +1,115 @@
+"""What an operator does to a live session. None of it needs the service."""
+
+import time
+
+from gemba_tasks.agents.capabilities import require
+from gemba_tasks.agents.provider import Delivery
+from gemba_tasks.errors import Refused, UsageError
+from gemba_tasks.sessions import store, turns
+from gemba_tasks.sessions.agent_process import start_agent, stop_agent
+from gemba_tasks.sessions.events import Event
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.reducer import record
+from gemba_tasks.sessions.snapshots import checkpoint_turn
+from gemba_tasks.sessions.sync import sync
+from gemba_tasks.text import printable
+
+MAX_TURN_BYTES = 1024 * 1024
+
+
+def send(session: Session, text: str) -> Delivery:
+    text = printable(text.replace("\r\n", "\n").replace("\r", "\n")).removeprefix("\ufeff")
+    if not text.strip():
+        raise UsageError("empty_turn", "there is no text to send.", "Give TEXT, or - for stdin.")
+    if len(text.encode()) > MAX_TURN_BYTES:
+        raise Refused(
+            "turn_too_long", "a turn is at most 1 MiB.", "Put it in a file, and name that."
+        )
+    with store.steering(session) as session:
+        session = sync(session)
+        require(session, "send_turn")
+        observed = session.traits.observes_turns
+        if not observed:
+            turns.end_turn(session, "", "finished", time.time(), {})
+        # Before the agent moves, so that the last turn's checkpoint holds none of this one.
+        checkpoint_turn(session)
+        if not observed:
+            session = record(session, Event("turn_started", "backend", {"prompt": text}))
+        return session.provider.send(session, text)
+
+
+def interrupt(session: Session) -> Session:
+    """Does nothing to an agent that is between turns."""
+    with store.steering(session) as session:
+        session = sync(session)
+        require(session, "interrupt")
+        if turns.turn_is_open(session):
+            session.provider.interrupt(session)
+        return sync(session)
+
+
+def pause(session: Session) -> Session:
+    with store.steering(session) as session:
+        require(sync(session), "pause")
+        session = store.update(session, paused=True)
+        session.backend.freeze(session)
+        return session
+
+
+def resume(session: Session) -> Session:
+    with store.steering(session) as session:
+        if not session.paused:
+            raise Refused(
+                "not_paused", f"{session.bead} is not paused.", f"See:  gemba show {session.bead}"
+            )
+        session.backend.thaw(session)
+        return store.update(session, paused=False)
+
+
+def recycle(session: Session) -> Session:
+    """Replace the agent with a fresh one, which finds the worktree as it is."""
+    with store.steering(session) as session:
+        if session.outcome or session.finished or not session.launches:
+            raise Refused(
+                "unavailable",
+                f"cannot recycle {session.bead}: it is {session.state}.",
+                f"See:  gemba show {session.bead}",
+            )
+        session = stop_agent(session)
+        checkpoint_turn(session)
+        note = session.follow_up or "Look at what is there, and carry on from it."
+        return start_agent(store.update(session, follow_up=note))
+
+
+def leave_follow_up(session: Session, text: str) -> Session:
+    """Keep text for the agent until it can take it. Its claim to be done no longer stands."""
+    from gemba_tasks import ledger
+
+    with ledger.transaction(session.project):
+        waiting = store.reload(session).follow_up
+        return store.update(session, follow_up=f"{waiting}\n\n{text}".strip(), done=False)
+
+
+def can_take_follow_up(session: Session) -> bool:
+    """One that takes no turns is started again, so it must have come to a stop first."""
+    if not session.follow_up or session.paused or session.outcome:
+        return False
+    takes_turns = "send_turn" not in session.traits.lacks
+    if session.process != "running" or (takes_turns and not session.traits.observes_turns):
+        return True
+    return not turns.turn_is_open(session)
+
+
+def deliver_follow_up(session: Session) -> None:
+    with store.steering(session) as session:
+        session = sync(session)
+        if not can_take_follow_up(session):
+            return
+        if session.process == "running" and "send_turn" not in session.traits.lacks:
+            send(session, session.follow_up)
+            rest = store.reload(session).follow_up.removeprefix(session.follow_up)
+            store.update(session, follow_up=rest.strip())
+        else:
+            session = stop_agent(session)
+            checkpoint_turn(session)
+            start_agent(session)

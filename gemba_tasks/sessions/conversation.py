@@ -1,0 +1,49 @@
+"""Taking turns back from a conversation, and giving them back."""
+
+import json
+
+from gemba_tasks.agents.capabilities import capability
+from gemba_tasks.capability import Capability
+from gemba_tasks.sessions import controls, escalations, store, turns
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.sync import sync
+
+
+def can_rewind(session: Session) -> Capability:
+    return capability(sync(session), "rollback_conversation")
+
+
+def position(session: Session) -> str:
+    """A mark of where the conversation stands, for `return_to`."""
+    session = sync(session)
+    return json.dumps({"turns": [t.id for t in turns.list_turns(session)], "notes": session.notes})
+
+
+def rewind(session: Session, keep_turns: int) -> None:
+    """Drop all later turns: from the agent's memory too, where it can forget."""
+    with store.steering(session) as session:
+        kept = [turn.id for turn in turns.list_turns(session)[:keep_turns]]
+        if can_rewind(session).available:
+            session = controls.interrupt(session)
+            session.provider.rewind(session, keep_turns)
+        _settle_at(session, kept)
+
+
+def return_to(session: Session, mark: str) -> None:
+    then = json.loads(mark)
+    with store.steering(session) as session:
+        if can_rewind(session).available:
+            session = controls.interrupt(session)
+            session.provider.return_to(session, then["notes"])
+        _settle_at(session, then["turns"])
+
+
+def _settle_at(session: Session, turn_ids: list[int]) -> None:
+    session = sync(session)
+    if not session.traits.observes_turns and turns.turn_is_open(session):
+        # The agent is still at work, and its turn is how Gemba knows.
+        turn_ids = [*turn_ids, turns.list_turns(session)[-1].id]
+    turns.keep_only(session, turn_ids)
+    if not session.outcome and session.process == "running":
+        escalations.close_kinds(session, escalations.ABOUT_THE_LAST_TURN, "the turn was taken back")
+        store.update(session, done=False, follow_up="", wake_at=None, reviewed=session.signals)

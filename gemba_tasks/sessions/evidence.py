@@ -1,0 +1,83 @@
+"""The proof of a bead's work. What Gemba saw is `observed`; what an agent said is `reported`."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from gemba_tasks import ledger
+from gemba_tasks.clock import duration, iso
+from gemba_tasks.project import Project
+from gemba_tasks.sessions import store, turns
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.text import count, one_line, printable
+
+_MAX_DETAIL = 20_000
+_MAX_REPORTED = 500
+
+
+def add(
+    session: Session, kind: str, ref: str, summary: str, detail: str = "", source: str = "observed"
+) -> None:
+    """Keep one item, replacing any of the same kind and reference."""
+    source = "reported" if source == "reported" else "observed"
+    sql = "SELECT count(*) FROM evidence WHERE session = ? AND source = 'reported'"
+    if (
+        source == "reported"
+        and ledger.query(session.project, sql, session.id)[0][0] > _MAX_REPORTED
+    ):
+        return
+    ledger.query(
+        session.project,
+        "REPLACE INTO evidence (session, kind, source, ref, summary, detail, captured_at)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        *(session.id, kind, source, ref, one_line(summary, 300)),
+        *(printable(detail)[-_MAX_DETAIL:], time.time()),
+    )
+
+
+def evidence_for(project: Project, bead_id: str) -> list[dict[str, Any]]:
+    """Of all the bead's sessions, oldest first."""
+    return [item for each in store.sessions_of(project, bead_id) for item in evidence_of(each)]
+
+
+def evidence_of(session: Session) -> list[dict[str, Any]]:
+    sql = "SELECT * FROM evidence WHERE session = ? ORDER BY id"
+    items = [*map(dict, ledger.query(session.project, sql, session.id)), *_measures(session)]
+    return [
+        item | {"id": f"{session.id}.{number}", "captured_at": iso(item["captured_at"])}
+        for number, item in enumerate(items, 1)
+    ]
+
+
+def summary_of(session: Session) -> str:
+    """A few lines, for the comment on the bead."""
+    items = [item for item in evidence_of(session) if not item["ref"].startswith("checkpoint")]
+    lines = [f"- {item['summary']} ({item['source']})" for item in items[-30:]]
+    return "\n".join([f"Gemba session {session.id}: {session.agent} on {session.branch}.", *lines])
+
+
+def _measures(session: Session) -> Iterator[dict[str, Any]]:
+    listed = turns.list_turns(session)
+    checkpoints = [("before the agent started", session.start_checkpoint)]
+    checkpoints += [(f"after turn {turn.number}", turn.checkpoint) for turn in listed]
+    measures = [
+        *((f"checkpoint:{id_}", f"Checkpoint {id_}, {when}") for when, id_ in checkpoints if id_),
+        ("turns", count(len(listed), "turn")),
+        ("time", f"{duration(store.seconds_spent(session))} of agent time"),
+        (
+            "tokens",
+            f"{session.tokens_in:,} tokens in, {session.tokens_out:,} out"
+            if session.traits.reports_tokens
+            else "Tokens unknown: this agent reports none",
+        ),
+    ]
+    for ref, summary in measures:
+        yield {
+            "session": session.id,
+            "kind": "custom",
+            "source": "observed",
+            "ref": ref,
+            "summary": summary,
+            "detail": "",
+            "captured_at": session.ended_at or time.time(),
+        }

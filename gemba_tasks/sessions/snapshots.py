@@ -1,0 +1,29 @@
+"""The checkpoints that a session takes of its own worktree."""
+
+from gemba_tasks.locks import locked
+from gemba_tasks.sessions import store, turns
+from gemba_tasks.sessions.model import Session
+
+
+def checkpoint_session(session: Session, trigger: str) -> str | None:
+    """The checkpoint's id, or None if the worktree is gone."""
+    from gemba_tasks.checkpoints.capture import checkpoint_worktree
+
+    if not session.worktree.is_dir():
+        return None
+    session.backend.sync_branch(session)
+    return checkpoint_worktree(
+        session.project, session.worktree, trigger=trigger, session_id=session.id
+    ).id
+
+
+def checkpoint_start(session: Session) -> None:
+    if not store.reload(session).start_checkpoint:
+        store.update(session, start_checkpoint=checkpoint_session(session, "dispatch"))
+
+
+def checkpoint_turn(session: Session) -> None:
+    """Checkpoint the turn that has just ended, if nobody has yet."""
+    with locked(session.folder / "checkpoint.lock"):
+        if turn_id := turns.awaiting_checkpoint(session):
+            turns.set_checkpoint(session, turn_id, checkpoint_session(session, "turn"))

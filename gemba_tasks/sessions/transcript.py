@@ -1,0 +1,47 @@
+"""A session's output: its terminal while it has one, and the files that outlive it."""
+
+import os
+import shutil
+from contextlib import suppress
+
+from gemba_tasks.files import write_atomically
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.text import printable
+
+MAX_TRANSCRIPT_BYTES = 128 * 1024 * 1024
+_SAVED_LINES = 2000
+
+
+def recent_output(session: Session, lines: int) -> str:
+    text = session.backend.screen(session, lines) if session.process != "none" else ""
+    with suppress(FileNotFoundError):
+        text = text or (session.folder / "screen.txt").read_text()
+    return "\n".join(printable(text or _transcript_tail(session)).splitlines()[-lines:])
+
+
+def save_screen(session: Session) -> None:
+    """Keep the last output, for after the pane or container is gone."""
+    text = session.backend.screen(session, _SAVED_LINES) or _transcript_tail(session)
+    write_atomically(session.folder / "screen.txt", printable(text).encode())
+
+
+def transcript_size(session: Session) -> int:
+    try:
+        return session.transcript.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def rotate_transcript(session: Session) -> None:
+    """Past the limit, it replaces `transcript.old.log` and starts again. Its writer appends."""
+    if transcript_size(session) > MAX_TRANSCRIPT_BYTES:
+        shutil.copyfile(session.transcript, session.transcript.with_suffix(".old.log"))
+        os.truncate(session.transcript, 0)
+
+
+def _transcript_tail(session: Session) -> str:
+    if not (size := transcript_size(session)):
+        return ""
+    with session.transcript.open("rb") as file:
+        file.seek(max(0, size - 256 * 1024))
+        return file.read().decode(errors="replace")

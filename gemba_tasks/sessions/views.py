@@ -1,0 +1,102 @@
+"""A session as the CLI, the cockpit and Prefect's artifacts all show it."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from gemba_tasks.agents.capabilities import VERBS, capability
+from gemba_tasks.clock import duration, iso
+from gemba_tasks.sessions import store, turns
+from gemba_tasks.sessions.escalations import Escalation, open_escalations
+from gemba_tasks.sessions.model import Session
+
+
+def session_json(session: Session, waiting: Sequence[Escalation] | None = None) -> dict[str, Any]:
+    """`waiting` is the project's open escalations, for callers that show many sessions."""
+    if waiting is None:
+        waiting = open_escalations(session.project, session)
+    plain = ("id", "bead", "title", "epic", "agent", "state", "state_source", "detail", "activity")
+    placed = ("cwd", "branch", "base", "command", "pane_id", "container_id", "attach_command")
+    linked = ("exit_status", "flow_run_id", "flow_run_url")
+    return {name: getattr(session, name) for name in (*plain, *placed, *linked)} | {
+        "provider": session.profile.provider,
+        "model": session.profile.model or session.notes.get("model"),
+        "fidelity": session.traits.fidelity,
+        "backend": session.profile.backend,
+        "worktree": str(session.worktree),
+        "transcript": str(session.transcript),
+        "hooks": session.traits.hooks,
+        "mcp": session.traits.mcp,
+        "bridge": _bridge(session),
+        "degraded": session.degraded,
+        "limitations": session.traits.limitations,
+        "tokens": session.tokens_in + session.tokens_out if session.traits.reports_tokens else None,
+        "seconds": round(store.seconds_spent(session), 1),
+        "created_at": iso(session.created_at),
+        "ended_at": iso(session.ended_at) if session.ended_at else None,
+        "capabilities": {name: capability(session, name).as_json() for name in VERBS},
+        "escalations": [each.as_json() for each in waiting if each.session == session.id],
+    }
+
+
+def state_label(session: Session) -> str:
+    """A state that the agent reported is never shown as an observed one."""
+    reported = session.state == session.phase and session.state_source == "reported"
+    return f"{session.state} (reported)" if reported else session.state
+
+
+def doing(session: Session) -> str:
+    if session.degraded:
+        return f"bridge degraded: {session.degraded}"
+    return session.detail or session.activity
+
+
+def session_facts(session: Session) -> dict[str, object]:
+    """For people. Empty values are meant to be left out."""
+    view = session_json(session, ())
+    used = [duration(view["seconds"]), *([f"{view['tokens']:,} tokens"] if view["tokens"] else [])]
+    lacking = {name: able for name, able in view["capabilities"].items() if not able["available"]}
+    return {
+        "Session": session.id,
+        "Bead": f"{session.bead}  {session.title}",
+        "Epic": session.epic,
+        "State": f"{state_label(session)}  {doing(session)}".strip(),
+        "Agent": f"{session.agent} ({view['fidelity']}, provider {view['provider']})",
+        "Model": view["model"],
+        "Signals": f"hooks: {view['hooks']}, MCP: {'yes' if view['mcp'] else 'missing'}",
+        "Backend": f"{view['backend']} {session.pane_id or (session.container_id or '')[:12]}",
+        "Worktree": session.worktree,
+        "Cwd": session.cwd,
+        "Branch": f"{session.branch} (for {session.base})",
+        "Command": session.activity or shlex.join(session.command),
+        "Used": ", ".join(used),
+        "Can": ", ".join(name for name in VERBS if name not in lacking),
+        "Cannot": "\n".join(f"{name}: {able['reason']}" for name, able in lacking.items()),
+        "Attach": "attach" not in lacking and f"gemba attach {session.id}" or None,
+        "Run": session.flow_run_url,
+    }
+
+
+def thread_json(session: Session) -> list[dict[str, Any]]:
+    from gemba_tasks.checkpoints.compare import changed_files
+    from gemba_tasks.errors import GembaError
+
+    thread = []
+    for turn in turns.list_turns(session):
+        files = None
+        if turn.start_checkpoint and turn.checkpoint:
+            try:
+                changes = changed_files(session.project, turn.start_checkpoint, turn.checkpoint)
+                files = [change["path"] for change in changes]
+            except GembaError:
+                pass  # Retention has dropped one of the two.
+        shown = ("number", "prompt", "reply", "ending", "start_checkpoint", "checkpoint")
+        fields = {name: getattr(turn, name) for name in shown}
+        thread.append(fields | {"started_at": iso(turn.started_at), "files": files})
+    return thread
+
+
+def _bridge(session: Session) -> str | None:
+    if not session.traits.observes_turns:
+        return None
+    return "degraded" if session.degraded else "ok"
