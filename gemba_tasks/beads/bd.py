@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from gemba_tasks import caller
@@ -16,6 +16,7 @@ from gemba_tasks.beads.lines import read_lines
 from gemba_tasks.beads.model import Draft
 from gemba_tasks.beads.stores import BeadStore, changed_since
 from gemba_tasks.errors import GembaError, PassingFault, Refused
+from gemba_tasks.locks import locked
 from gemba_tasks.project import Project
 from gemba_tasks.text import count, one_line
 
@@ -118,13 +119,9 @@ class BdStore(BeadStore):
     def _set_state(self, bead_id: str, status: str, assignee: str) -> None:
         self._write("update", f"--status={status}", f"--assignee={assignee}", "--", bead_id)
 
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _turn(self) -> AbstractContextManager[bool]:
         """bd's embedded database takes one process at a time."""
-        from filelock import FileLock
-
-        with FileLock(self.project.state / "beads.lock").acquire(poll_interval=0.005):
-            yield
+        return locked(self.project.state / "beads.lock")
 
     @contextmanager
     def _file(self, text: str) -> Iterator[str]:

@@ -18,6 +18,7 @@ from gemba_tasks.beads.model import Bead, Draft
 from gemba_tasks.beads.stores import BeadStore, changed_since
 from gemba_tasks.errors import GembaError, Refused
 from gemba_tasks.files import write_atomically
+from gemba_tasks.locks import locked
 from gemba_tasks.project import Project
 from gemba_tasks.text import count
 
@@ -126,9 +127,7 @@ class JsonlStore(BeadStore):
 
     @contextmanager
     def _editing(self) -> Iterator["_Edit"]:
-        from filelock import FileLock
-
-        with FileLock(self.project.state / "beads.lock").acquire(poll_interval=0.005):
+        with locked(self.project.state / "beads.lock"):
             edit = _Edit(self._lines())
             yield edit
             if edit.raw != edit.lines.raw:

@@ -45,7 +45,7 @@ def holds_work_of(root: Path, commit: str, other: str) -> bool:
 
 
 def _commit(root: Path, tree: str, parents: tuple[str, ...], message: str) -> str:
-    identity = {}
+    identity: dict[str, str] = {}
     if try_git(root, "var", "GIT_COMMITTER_IDENT") is None:
         for role in ("AUTHOR", "COMMITTER"):
             identity |= {f"GIT_{role}_NAME": "Gemba", f"GIT_{role}_EMAIL": "gemba@localhost"}

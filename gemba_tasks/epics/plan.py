@@ -86,7 +86,7 @@ class Plan:
         sorter = TopologicalSorter(self._needs)
         sorter.prepare()
         queues: dict[str, list[tuple[tuple[int, int, int], Bead]]] = {}
-        rounds = []
+        rounds: list[list[Bead]] = []
         while True:
             for bead in self._startable(sorter):
                 queue = queues.setdefault(limits.agent_of(bead), [])
