@@ -13,7 +13,7 @@ from gemba_tasks.project import Project
 from gemba_tasks.scm import standing
 from gemba_tasks.scm.analysis import Analysis, analysis_status
 from gemba_tasks.scm.problems import Problem, git_command
-from gemba_tasks.scm.status import Status, read_status
+from gemba_tasks.scm.status import Status, branch_status, read_status
 from gemba_tasks.text import count, one_line
 
 
@@ -21,7 +21,7 @@ from gemba_tasks.text import count, one_line
 class LocalHealth:
     """None stands for what is unknown or does not apply. `fault` says why git could not tell."""
 
-    worktree: Path
+    worktree: Path | None
     status: Status
     base: str | None = None
     unpushed: int | None = None
@@ -29,10 +29,12 @@ class LocalHealth:
     conflicts: list[str] | None = None
     analysis: Analysis = "unavailable"
     fault: Problem | None = None
+    confirmed: bool = False
+    """The remote has just been seen to match the last fetch."""
 
     @property
     def clean(self) -> bool | None:
-        return None if self.fault else not any(self.status.changes.values())
+        return None if self.fault or not self.worktree else not any(self.status.changes.values())
 
     @property
     def problems(self) -> list[Problem]:
@@ -42,9 +44,9 @@ class LocalHealth:
         status = self.status
         counts = {kind: len(paths) for kind, paths in status.changes.items()}
         return {
-            "worktree": str(self.worktree),
+            "worktree": self.worktree and str(self.worktree),
             "clean": self.clean,
-            "changes": None if self.fault else counts,
+            "changes": None if self.clean is None else counts,
             "operation": status.operation,
             "head": status.head,
             "branch": status.branch,
@@ -78,7 +80,9 @@ class LocalHealth:
 
     def describe_changes(self) -> str:
         counts = [f"{len(paths):,} {kind}" for kind, paths in self.status.changes.items() if paths]
-        return f"dirty: {', '.join(counts)}" if counts else "clean"
+        return (
+            f"dirty: {', '.join(counts)}" if counts else "clean" if self.worktree else "no worktree"
+        )
 
     def describe_upstream(self) -> str:
         status = self.status
@@ -94,43 +98,52 @@ class LocalHealth:
         return f"merges cleanly into {self.base}"
 
     def age(self) -> str:
+        if self.confirmed:
+            return "checked now"
         if self.fetched_at is None:
             return "time of last fetch unknown"
         return f"as of {duration(time.time() - self.fetched_at)} ago"
 
+    def command(self, *words: str) -> str:
+        """A git command on this branch, for the operator to paste."""
+        if self.worktree:
+            return git_command(self.worktree, *words)
+        switch = ["git", "switch", self.status.branch or ""]
+        return f"{shlex.join(switch)} && {shlex.join(['git', *words])}"
+
     def _problems(self) -> Iterator[Problem]:
-        status, here = self.status, self.worktree
+        status = self.status
         if operation := status.operation:
             ways = ["reset"] if operation == "bisect" else ["--continue", "--abort"]
-            fix = "\n".join(git_command(here, operation, way) for way in ways)
+            fix = "\n".join(self.command(operation, way) for way in ways)
             yield Problem("operation_in_progress", f"a {operation} is in progress.", fix)
         elif not status.branch:
-            fix = git_command(here, "switch", "-c", "NAME")
+            fix = self.command("switch", "-c", "NAME")
             yield Problem("detached", "HEAD is on no branch.", fix)
-        if not self.clean:
-            fix = f"{git_command(here, 'add', '-A')} && {git_command(here, 'commit')}"
+        if self.clean is False:
+            fix = f"{self.command('add', '-A')} && {self.command('commit')}"
             yield Problem("dirty", f"the worktree is {self.describe_changes()}.", fix)
         if not status.head:
-            fix = git_command(here, "commit", "--allow-empty", "-m", "Start")
+            fix = self.command("commit", "--allow-empty", "-m", "Start")
             yield Problem("no_commits", "the branch has no commit yet.", fix)
         elif status.upstream and status.ahead is None:
-            fix = git_command(here, "branch", "--unset-upstream")
+            fix = self.command("branch", "--unset-upstream")
             yield Problem("upstream_gone", f"{self.describe_upstream()}.", fix)
         if status.behind:
-            fix = git_command(here, "pull", "--no-rebase" if status.ahead else "--ff-only")
+            fix = self.command("pull", "--no-rebase" if status.ahead else "--ff-only")
             yield Problem("behind", f"the branch is {self.describe_upstream()}.", fix)
         if self.base and self.conflicts:
             message = f"it {self.describe_merge()}: {one_line(', '.join(self.conflicts), 200)}."
-            yield Problem("conflicts", message, git_command(here, "merge", self.base))
+            yield Problem("conflicts", message, self.command("merge", self.base))
         elif self.base and self.conflicts is None:
             message = (
                 f"it is {self.describe_merge()}. "
                 "The base must exist and share history with it, and git must be 2.38 or later."
             )
-            fix = git_command(here, "merge-base", self.base, "HEAD")
+            fix = self.command("merge-base", self.base, "HEAD")
             yield Problem("merge_unknown", message, fix)
         if self.analysis in ("stale", "unavailable"):
-            fix = f"cd {shlex.quote(str(here))} && gitnexus analyze"
+            fix = f"cd {shlex.quote(str(self.worktree))} && gitnexus analyze"
             yield Problem("analysis", f"the source analysis is {self.analysis}.", fix)
 
 
@@ -140,13 +153,27 @@ def local_health(project: Project, worktree: Path, base: str | None = None) -> L
     A checkout that cannot be read is a result, with `clean` None, and not an exception.
     """
     try:
-        status = read_status(project, worktree)
-        health = LocalHealth(worktree, status, base if base != status.branch else None)
-        health.analysis = analysis_status(worktree, status)
-        health.fetched_at = standing.fetched_at(project, status.upstream)
-        health.unpushed = standing.unpushed(project, status.head) if status.head else 0
+        health = LocalHealth(worktree, read_status(project, worktree))
+        health.analysis = analysis_status(worktree, health.status)
+        return _with_standing(project, health, base)
     except GembaError as error:
         return LocalHealth(worktree, Status(), fault=Problem.of(error))
-    if health.base and status.head:
-        health.conflicts = standing.merge_conflicts(project, health.base, status.head)
+
+
+def branch_health(project: Project, branch: str, base: str | None) -> LocalHealth:
+    """The same for a branch that has no worktree."""
+    try:
+        health = LocalHealth(None, branch_status(project, branch), analysis="missing")
+        return _with_standing(project, health, base)
+    except GembaError as error:
+        return LocalHealth(None, Status(), fault=Problem.of(error))
+
+
+def _with_standing(project: Project, health: LocalHealth, base: str | None) -> LocalHealth:
+    status = health.status
+    health.fetched_at = standing.fetched_at(project, status.upstream)
+    health.unpushed = standing.unpushed(project, status.head) if status.head else 0
+    if base and base != status.branch and status.head:
+        health.base = base
+        health.conflicts = standing.merge_conflicts(project, base, status.head)
     return health

@@ -7,22 +7,10 @@ from contextlib import suppress
 
 from gemba_tasks.errors import PassingFault
 from gemba_tasks.project import Project
-from gemba_tasks.scm.git import git, run_git, try_git
+from gemba_tasks.scm.git import git, run_git
 from gemba_tasks.scm.status import common_folder
 
 MERGE_SECONDS = 10
-
-
-def divergence(project: Project, base: str, head: str) -> tuple[int, int] | None:
-    """How many commits only `base` has, and how many only `head`. None if either is missing."""
-    span = f"{base}...{head}"
-    counts = try_git(
-        project.root, "rev-list", "--left-right", "--count", "--end-of-options", span, "--"
-    )
-    if counts is None:
-        return None
-    behind, ahead = counts.split()
-    return int(behind), int(ahead)
 
 
 def merge_conflicts(project: Project, base: str, head: str) -> list[str] | None:
@@ -90,3 +78,13 @@ def fetched_at(project: Project, upstream: str | None) -> float | None:
         if mention in (folder / "FETCH_HEAD").read_bytes():
             moments.append((folder / "FETCH_HEAD").stat().st_mtime)
     return max(moments, default=None)
+
+
+def messages_beyond(project: Project, head: str, others: Iterable[str]) -> dict[str, str]:
+    """The message of each commit that none of `others` holds."""
+    from git import Repo
+
+    with Repo(project.root) as repo:
+        revisions = [head, *(f"^{other}" for other in others)]
+        commits = repo.iter_commits(["--ignore-missing", *revisions])  # type: ignore[arg-type]
+        return {commit.hexsha: str(commit.message) for commit in commits}

@@ -92,6 +92,20 @@ def read_status(project: Project, worktree: Path) -> Status:
     return status
 
 
+def branch_status(project: Project, branch: str) -> Status:
+    """As much as can be said of a branch that is in no worktree."""
+    fields = "--format=%(objectname)%00%(upstream:short)%00%(upstream:track,nobracket)"
+    listed = git(project.root, "for-each-ref", "--count=1", fields, f"refs/heads/{branch}")
+    if not listed:
+        raise Refused("branch_gone", f"the branch {branch} is gone.", "gemba checkpoint list")
+    head, upstream, track = listed.split("\0")
+    status = Status(head, branch, upstream or None)
+    if upstream and track != "gone":
+        counts = dict(part.split(" ") for part in track.split(", ") if part)
+        status.ahead, status.behind = int(counts.get("ahead", 0)), int(counts.get("behind", 0))
+    return status
+
+
 def _git_folder(project: Project, worktree: Path) -> Path:
     if worktree == project.root:
         return common_folder(project)
