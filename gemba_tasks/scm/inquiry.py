@@ -42,7 +42,7 @@ def ask_remotes(
         for remote in groups
         if remote
     }
-    found = {}
+    found: dict[str | None, RemoteHealth] = {}
     for remote, members in groups.items():
         if remote:
             health = inquiries[remote].finish([name for name in members if name], details)

@@ -8,8 +8,10 @@ from functools import cached_property
 from typing import Any
 
 from github import Auth, Github, GithubException
+from github.CheckRun import CheckRun
 from github.Commit import Commit
 from github.GithubObject import NotSet
+from github.PaginatedList import PaginatedList
 from github.PullRequest import PullRequest
 from github.Repository import Repository
 
@@ -24,6 +26,7 @@ from gemba_tasks.text import one_line
 
 API_VERSION = "2022-11-28"
 PAGE = 100
+_RUN_FIELDS = ("name", "status", "conclusion")
 _PASSED = ("success", "neutral", "skipped")
 _MERGE_STATES = {
     "clean": "clean",
@@ -59,7 +62,8 @@ class GitHub:
                     target = repo.raw_data
         names = facts["full_name"], target["full_name"], target["default_branch"]
         access = Access(self._token.source, *names, may_push=True)
-        return self._limited(access, facts, headers.get("x-oauth-scopes"))
+        scopes = headers.get("x-oauth-scopes")
+        return self._limited(access, facts, None if scopes is None else str(scopes))
 
     def recent_reviews(self, access: Access, branches: Sequence[str]) -> dict[str, Review | None]:
         with self._open(access.target) as repo:
@@ -218,7 +222,16 @@ def _decision(pull: PullRequest) -> str:
 
 def _checks(commit: Commit) -> dict[str, Any]:
     """Check runs and commit statuses are separate lists, and either can fail a commit."""
-    runs = list(commit.get_check_runs())
+    # Not `get_check_runs`, which fails on a run whose suite is null, as GitHub's may be.
+    pages = PaginatedList(
+        CheckRun,
+        commit.requester,
+        f"{commit.url}/check-runs",
+        None,
+        list_item="check_runs",
+        attributesTransformer=lambda run: {key: run[key] for key in _RUN_FIELDS},
+    )
+    runs = list(pages)
     combined = commit.get_combined_status()
     done = [run for run in runs if run.status == "completed"]
     failing = [run.name for run in done if run.conclusion not in _PASSED]
