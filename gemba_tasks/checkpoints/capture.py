@@ -1,0 +1,161 @@
+"""Taking checkpoints."""
+
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gemba_tasks.beads.stores import open_store as open_beads
+from gemba_tasks.checkpoints import packs
+from gemba_tasks.checkpoints.memory import erase_memory, memory_path
+from gemba_tasks.checkpoints.objects import Objects, open_objects
+from gemba_tasks.checkpoints.records import Checkpoint, Part, record
+from gemba_tasks.checkpoints.repos import common_folder, find_repo, linked_worktrees
+from gemba_tasks.checkpoints.scanning import holding, scan
+from gemba_tasks.checkpoints.snapshots import Snapshot
+from gemba_tasks.checkpoints.store import Store, open_store
+from gemba_tasks.checkpoints.watching import stop_watching
+from gemba_tasks.errors import GembaError, Refused, UsageError
+from gemba_tasks.project import Project
+from gemba_tasks.text import printable
+
+# Only these trust change notifications. Every other checkpoint looks at every file.
+_FREQUENT = ("turn", "dispatch")
+MAX_LABEL = 200
+
+
+def checkpoint_worktree(
+    project: Project,
+    worktree: Path,
+    *,
+    trigger: str,
+    label: str | None = None,
+    session_id: str | None = None,
+) -> Checkpoint:
+    label = _checked(label)
+    with open_objects(project) as objects:
+        parts = [capture_part(project, objects, worktree, full=trigger not in _FREQUENT)]
+        facts = {"trigger": trigger, "label": label, "session_id": session_id}
+        taken = record(project, parts, skipped_in(objects, parts), scope="worktree", **facts)
+    _tidy_soon(objects.store)
+    return taken
+
+
+def checkpoint_project(project: Project, *, trigger: str, label: str | None = None) -> Checkpoint:
+    """The main checkout, every bead worktree, and the beads."""
+    label = _checked(label)
+    with open_objects(project) as objects:
+        parts, missed = [capture_part(project, objects, project.root)], []
+        for worktree in project_worktrees(project)[1:]:
+            try:
+                parts.append(capture_part(project, objects, worktree))
+            except (GembaError, OSError):
+                if worktree.is_dir():
+                    raise
+                missed.append({"path": str(worktree), "reason": "removed while it was being read"})
+        beads, unread = capture_beads(project, objects)
+        skipped = skipped_in(objects, parts) + missed + unread
+        facts = {"trigger": trigger, "label": label, "beads": beads}
+        taken = record(project, parts, skipped, scope="project", **facts)
+    _tidy_soon(objects.store)
+    return taken
+
+
+def warm_worktree(project: Project, worktree: Path) -> None:
+    """Scan without a record, so that the first checkpoint there is a quick one."""
+    with open_objects(project) as objects:
+        capture_part(project, objects, worktree)
+
+
+def worktree_moved(project: Project, old: Path, new: Path) -> None:
+    """Carry what is known of a worktree to its new place."""
+    store, old, new = open_store(project), old.resolve(), new.resolve()
+    with (
+        store.lock("objects", shared=True),
+        holding(store, [old, new]),
+        suppress(FileNotFoundError),
+    ):
+        erase_memory(memory_path(store, new))
+        stop_watching(new)
+        memory_path(store, old).replace(memory_path(store, new))
+        stop_watching(old, moved_to=new)
+
+
+def forget_worktree(project: Project, worktree: Path) -> None:
+    """Drop a worktree's watches and what its scans remember. Its checkpoints stay."""
+    store, worktree = open_store(project), worktree.resolve()
+    with holding(store, [worktree]):
+        stop_watching(worktree)
+        erase_memory(memory_path(store, worktree))
+
+
+def project_worktrees(project: Project) -> list[Path]:
+    from gemba_tasks.scm.worktrees import bead_worktrees
+
+    others = bead_worktrees(project) if linked_worktrees(common_folder(project)) else []
+    return [project.root, *(path.resolve() for path in others if path.is_dir())]
+
+
+def capture_part(project: Project, objects: Objects, worktree: Path, *, full: bool = True) -> Part:
+    if not worktree.is_dir():
+        raise Refused(
+            "no_worktree",
+            f"{worktree} is gone, so there is nothing to save.",
+            "See its earlier checkpoints:  gemba checkpoint list",
+        )
+    repo = find_repo(project, worktree.resolve())
+    with holding(objects.store, [repo.worktree]):
+        return Part(repo.worktree, scan(project, objects, repo, full=full), *repo.head())
+
+
+def capture_beads(project: Project, objects: Objects) -> tuple[str | None, list[dict[str, str]]]:
+    """The blob of the beads' states. Unreadable beads are listed, and do not cost the files."""
+    if not (project.root / ".beads").is_dir():
+        return None, []
+    try:
+        states = open_beads(project).snapshot()
+    except GembaError as error:
+        return None, [{"path": ".beads", "reason": f"the beads' states: {error.message}"}]
+    oid = objects.add(states)
+    objects.flush()
+    return oid, []
+
+
+def skipped_in(objects: Objects, parts: Sequence[Part]) -> list[dict[str, str]]:
+    return [
+        {"path": path, "reason": reason, "worktree": str(part.worktree)}
+        for part in parts
+        for path, reason in Snapshot.load(objects, part.snapshot).skipped.items()
+    ]
+
+
+def _checked(label: str | None) -> str | None:
+    if label is None:
+        return None
+    label = label.strip()
+    plain = label.isprintable() and printable(label) == label
+    if not plain or not 0 < len(label) <= MAX_LABEL or label.lower() == "undo":
+        raise UsageError(
+            "bad_label",
+            f'a label is one line of 1 to {MAX_LABEL} characters, and not "undo".',
+            "For example:  gemba checkpoint create --label before-upgrade",
+        )
+    return label
+
+
+def _tidy_soon(store: Store) -> None:
+    """Merge packs off the caller's path, since each one slows git a little."""
+    if sum(name.startswith("own-") for name in os.listdir(store.packs)) > 2 * packs.MANY_PACKS:
+        threading.Thread(target=_tidy, args=[store], name="checkpoint packs").start()
+
+
+def _tidy(store: Store) -> None:
+    # A failure, such as a full disk, leaves the packs as they were.
+    with (
+        suppress(GembaError, OSError),
+        store.lock("objects", shared=True),
+        store.lock("merge", wait=False) as held,
+    ):
+        if held and len(packs.own_packs(store)) > packs.MANY_PACKS:
+            packs.merge_small_packs(store)

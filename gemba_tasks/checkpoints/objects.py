@@ -1,0 +1,210 @@
+"""Reading the store's objects, and adding new ones as a single synced pack."""
+
+import errno
+import hashlib
+import sqlite3
+import struct
+import subprocess
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from gemba_tasks.checkpoints.store import PrivateGit, Store, open_store
+from gemba_tasks.errors import GembaError, PassingFault
+from gemba_tasks.files import sync_path
+from gemba_tasks.project import Project
+
+CHUNK = 1024 * 1024
+_HELD_IN_MEMORY = 32 * CHUNK
+_PACK_TYPES = {"tree": 2, "blob": 3}
+
+
+class Damaged(GembaError):
+    """An object is missing, or is not what its name says."""
+
+
+class Reader:
+    """One `git cat-file`, kept running. Everything it returns is checked against its name."""
+
+    def __init__(self, git: PrivateGit, algorithm: str) -> None:
+        self._git = git
+        self._algorithm = algorithm
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def stream(self, oid: str, write: Callable[[bytes], object]) -> None:
+        process = self._process = self._process or self._git.start("cat-file", "--batch")
+        assert process.stdin and process.stdout
+        try:
+            process.stdin.write(f"{oid}\n".encode())
+            process.stdin.flush()
+            header = process.stdout.readline().split()
+            digest = hashlib.new(self._algorithm, b" ".join(header[1:]) + b"\0")
+            left = int(header[2]) if len(header) == 3 else 0
+            while left and (chunk := process.stdout.read(min(left, CHUNK))):
+                digest.update(chunk)
+                write(chunk)
+                left -= len(chunk)
+            if digest.hexdigest() != oid:
+                raise Damaged(
+                    "store_damaged",
+                    f"object {oid} is missing from the checkpoint store, or damaged.",
+                    "See which checkpoints are whole:  gemba checkpoint verify",
+                )
+            process.stdout.read(1)
+        except BaseException:
+            self.close()
+            raise
+
+    def read(self, oid: str) -> bytes:
+        chunks: list[bytes] = []
+        self.stream(oid, chunks.append)
+        return b"".join(chunks)
+
+    def close(self) -> None:
+        if self._process:
+            with suppress(BrokenPipeError), self._process as process:
+                process.kill()
+        self._process = None
+
+
+class Objects(Reader):
+    """The store for one piece of work. What is added is durable once `flush` returns."""
+
+    def __init__(self, store: Store, cleanup: ExitStack) -> None:
+        super().__init__(store.git, store.algorithm)
+        self.store = store
+        self._cleanup = cleanup
+        self._waiting: dict[str, tuple[str, bytes]] = {}
+        self._waiting_bytes = 0
+        self._packed: set[str] = set()
+        self._draft: BinaryIO | None = None
+        self._recent: dict[str, bytes] = {}
+
+    def name(self, data: bytes, kind: str = "blob") -> str:
+        return self._name_of(kind, len(data), [data])
+
+    def name_file(self, file: BinaryIO, size: int) -> str:
+        return self._name_of("blob", size, _chunks(file, size))
+
+    def read(self, oid: str) -> bytes:
+        return self._recent[oid] if oid in self._recent else super().read(oid)
+
+    def add(self, data: bytes, kind: str = "blob") -> str:
+        oid = self.name(data, kind)
+        if kind == "tree":  # Edited again before they are flushed.
+            self._recent[oid] = data
+        self._waiting[oid] = (kind, data)
+        self._waiting_bytes += len(data)
+        if self._waiting_bytes > _HELD_IN_MEMORY:
+            self._pack_waiting()
+        return oid
+
+    def add_file(self, file: BinaryIO, size: int) -> str:
+        if size <= 8 * CHUNK:
+            return self.add(file.read(size))
+        oid = self.name_file(file, size)
+        if not self.missing([oid]):
+            return oid
+        # The file may have changed since it was named, so name what is really packed.
+        start = self._pack().tell()
+        oid = self._name_of("blob", size, self._packing("blob", size, _chunks(file, size)))
+        if oid in self._packed:
+            self._pack().truncate(self._pack().seek(start))
+        self._packed.add(oid)
+        return oid
+
+    def missing(self, oids: Iterable[str]) -> list[str]:
+        asked = [oid for oid in dict.fromkeys(oids) if oid not in self._packed]
+        present = sizes_of(self.store.git, asked)
+        return [oid for oid in asked if oid not in present]
+
+    def flush(self) -> None:
+        self._pack_waiting()
+        if draft := self._draft:
+            draft.seek(0)
+            draft.write(struct.pack(">4sII", b"PACK", 2, len(self._packed)))
+            draft.seek(0)
+            checksum = hashlib.file_digest(draft, self.store.algorithm)  # type: ignore[arg-type]
+            draft.write(checksum.digest())
+            draft.close()
+            self.store.git.run("-c", "core.fsync=none", "index-pack", draft.name)
+            self.store.install_pack(Path(draft.name), f"own-{checksum.hexdigest()}")
+            self._draft, self._packed = None, set()
+        # Also when nothing is new: this may lean on a pack that another capture just moved in.
+        sync_path(self.store.packs)
+
+    def _name_of(self, kind: str, size: int, chunks: Iterable[bytes]) -> str:
+        digest = hashlib.new(self.store.algorithm, f"{kind} {size}\0".encode())
+        for chunk in chunks:
+            digest.update(chunk)
+        return digest.hexdigest()
+
+    def _pack(self) -> BinaryIO:
+        if not self._draft:
+            folder = self._cleanup.enter_context(self.store.scratch())
+            self._draft = self._cleanup.enter_context((folder / "draft.pack").open("w+b"))
+            self._draft.write(bytes(12))
+        return self._draft
+
+    def _pack_waiting(self) -> None:
+        for oid in self.missing(self._waiting):
+            kind, data = self._waiting[oid]
+            list(self._packing(kind, len(data), [data]))
+            self._packed.add(oid)
+        self._waiting, self._waiting_bytes = {}, 0
+
+    def _packing(self, kind: str, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Write one pack entry, passing its chunks on."""
+        header = [_PACK_TYPES[kind] << 4 | size & 15]
+        size >>= 4
+        while size:
+            header[-1] |= 128
+            header.append(size & 127)
+            size >>= 7
+        pack, deflate = self._pack(), zlib.compressobj(1)
+        pack.write(bytes(header))
+        for chunk in chunks:
+            pack.write(deflate.compress(chunk))
+            yield chunk
+        pack.write(deflate.flush())
+
+
+def sizes_of(git: PrivateGit, oids: Collection[str]) -> dict[str, int]:
+    """The size of each object that is there."""
+    if not oids:
+        return {}
+    asked = ("cat-file", "--buffer", "--batch-check=%(objectname) %(objectsize)")
+    words = git.run(*asked, stdin="\n".join(oids).encode()).decode().split()
+    pairs = zip(words[::2], words[1::2], strict=True)
+    return {oid: int(size) for oid, size in pairs if size != "missing"}
+
+
+@contextmanager
+def open_objects(project: Project, *, alone: bool = False) -> Iterator[Objects]:
+    """Use the store. Nothing is removed from it meanwhile, except by a user that is `alone`."""
+    try:
+        store = open_store(project)
+        with store.lock("objects", shared=not alone), ExitStack() as cleanup:
+            objects = Objects(store, cleanup)
+            cleanup.callback(objects.close)
+            yield objects
+    except (OSError, sqlite3.OperationalError) as error:
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if not full and getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_FULL:
+            raise
+        raise GembaError(
+            "disk_full",
+            f"there is no room to write in {project.state} ({error}).",
+            "Free some space and try again. Earlier checkpoints are unharmed.",
+        ) from error
+
+
+def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
+    file.seek(0)
+    while size:
+        if not (chunk := file.read(min(size, CHUNK))):
+            raise PassingFault("file_changing", "a large file shrank as it was read.", "Try again.")
+        size -= len(chunk)
+        yield chunk

@@ -1,0 +1,147 @@
+"""Where a project's checkpoints are kept: a bare git repository that only Gemba writes."""
+
+import fcntl
+import os
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gemba_tasks import caller
+from gemba_tasks.errors import Refused
+from gemba_tasks.files import sync_path, write_atomically
+from gemba_tasks.project import Project
+from gemba_tasks.scm.git import run_git, try_git
+
+FORMAT = "1"
+# Git commands on the store and on private views obey no configuration but Gemba's.
+_UNCONFIGURED = {
+    "GIT_CONFIG_COUNT": "0",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+}
+
+
+@dataclass(frozen=True)
+class PrivateGit:
+    """A git folder that Gemba made, so nothing in it can steer git."""
+
+    folder: Path
+    variables: Mapping[str, str]
+
+    @classmethod
+    def create(cls, folder: Path, algorithm: str, **variables: str) -> "PrivateGit":
+        for name in ("refs", "info", "objects/pack"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / "HEAD").write_text("ref: refs/heads/none\n")
+        # `preciousObjects` stops a `git gc` run by hand: the ledger, not refs, names the roots.
+        (folder / "config").write_text(
+            "[core]\nrepositoryformatversion = 1\nsplitIndex = false\nuntrackedCache = false\n"
+            "commitGraph = false\nmultiPackIndex = false\nprotectNTFS = false\n"
+            f"[extensions]\nobjectFormat = {algorithm}\npreciousObjects = true\n"
+            "[pack]\nwriteReverseIndex = false\n"
+        )
+        return cls(folder, variables)
+
+    def run(self, *args: str | Path, stdin: bytes = b"", **variables: str) -> bytes:
+        env = self._environment() | variables
+        cwd = Path(env.get("GIT_WORK_TREE", self.folder))
+        return run_git(cwd, *args, stdin=stdin, env=env).stdout
+
+    def start(self, *args: str) -> "subprocess.Popen[bytes]":
+        """A git command that answers questions on its stdin, one after another."""
+        return subprocess.Popen(
+            ["git", *args],
+            cwd=self.variables.get("GIT_WORK_TREE", self.folder),
+            env={"PATH": caller.environment().get("PATH", os.defpath), **self._environment()},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+
+    def _environment(self) -> dict[str, str]:
+        return {**_UNCONFIGURED, "GIT_DIR": str(self.folder), **self.variables}
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+    algorithm: str
+
+    @property
+    def git(self) -> PrivateGit:
+        return PrivateGit(self.folder, {})
+
+    @property
+    def objects(self) -> Path:
+        return self.folder / "objects"
+
+    @property
+    def packs(self) -> Path:
+        return self.objects / "pack"
+
+    def subfolder(self, name: str) -> Path:
+        (self.folder / name).mkdir(exist_ok=True)
+        return self.folder / name
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with TemporaryDirectory(dir=self.subfolder("scratch")) as folder:
+            yield Path(folder)
+
+    def lock(
+        self, name: str, *, shared: bool = False, wait: bool = True
+    ) -> AbstractContextManager[bool]:
+        return _flock(self.subfolder("locks") / name, shared=shared, wait=wait)
+
+    def install_pack(self, draft: Path, name: str) -> None:
+        """Sync `draft` and its index, then move them in. Git finds a pack by its index."""
+        for suffix in (".pack", ".idx"):
+            sync_path(draft.with_suffix(suffix))
+        for suffix in (".pack", ".idx"):
+            draft.with_suffix(suffix).replace(self.packs / f"{name}{suffix}")
+
+
+def store_folder(project: Project) -> Path:
+    return project.state / "checkpoints"
+
+
+def open_store(project: Project) -> Store:
+    folder = store_folder(project)
+    marker = folder / "format"
+    if not marker.exists():
+        with _flock(project.state / "checkpoints.lock"):
+            if not marker.exists():
+                _create(project, marker)
+    version, _, algorithm = marker.read_text().strip().partition(" ")
+    if version != FORMAT:
+        raise Refused(
+            "store_version",
+            f"{folder} has format {version}, and this Gemba reads format {FORMAT}.",
+            "Upgrade Gemba.",
+        )
+    return Store(folder, algorithm)
+
+
+def _create(project: Project, marker: Path) -> None:
+    algorithm = try_git(project.root, "rev-parse", "--show-object-format") or "sha1"
+    folder = PrivateGit.create(marker.parent, algorithm).folder
+    for path in (folder / "HEAD", folder / "config", folder / "objects", folder.parent):
+        sync_path(path)
+    write_atomically(marker, f"{FORMAT} {algorithm}\n".encode(), sync=True)
+
+
+@contextmanager
+def _flock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
+    """Yield whether the lock is held. The kernel frees it when its holder dies."""
+    with path.open("a") as file:
+        try:
+            kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+            fcntl.flock(file, kind if wait else kind | fcntl.LOCK_NB)
+            held = True
+        except BlockingIOError:
+            held = False
+        yield held
