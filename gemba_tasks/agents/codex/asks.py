@@ -1,0 +1,118 @@
+"""Codex's requests for approval or input, as questions for the operator."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from gemba_tasks.agents.codex.app_server import Json
+from gemba_tasks.agents.codex.items import plain_command
+
+_REFUSALS = {"deny": "refuse it", "modify": "refuse, with TEXT"}
+
+
+@dataclass(frozen=True)
+class Ask:
+    kind: str
+    prompt: str
+    result: Callable[[str, str], Json | None]
+    """Codex's answer for a decision and its text; None while a request has more questions."""
+    choices: list[str] = field(default_factory=list)
+    answers: dict[str, str] | None = None
+    key: str = field(default_factory=lambda: os.urandom(8).hex())
+    """Codex numbers requests from 0 at each start, so a late answer could match its ids."""
+
+    def as_event(self) -> Json:
+        shown = {"kind": self.kind, "prompt": self.prompt, "choices": self.choices}
+        return shown | {"answers": self.answers, "request": self.key}
+
+
+def asks_in(method: str, params: Json, item: Json) -> list[Ask]:
+    """Empty for a request that Gemba cannot serve. `item` is the one that it is about."""
+    match method:
+        case "item/commandExecution/requestApproval":
+            return [_permission(_command(params), params, _decision)]
+        case "item/fileChange/requestApproval":
+            return [_permission(_changes(item, params), params, _decision)]
+        case "item/permissions/requestApproval":
+            wanted = params["permissions"]
+            prompt = f"Codex wants, for this turn: {json.dumps(wanted)}"
+            return [_permission(prompt, params, lambda yes: {"permissions": wanted if yes else {}})]
+        case "mcpServer/elicitation/request":
+            return [_elicitation(params)]
+        case "item/tool/requestUserInput":
+            answers: Json = {}
+            count = len(params["questions"])
+            return [_question(each, answers, count) for each in params["questions"]]
+    return []
+
+
+def _permission(prompt: str, params: Json, result: Callable[[bool], Json]) -> Ask:
+    reason = f"\nIts reason: {params['reason']}" if params.get("reason") else ""
+    return Ask("permission_prompt", prompt + reason, lambda word, _: result(word == "approve"))
+
+
+def _decision(approved: bool) -> Json:
+    # The lasting kinds of approval would write rules into the user's Codex home.
+    return {"decision": "accept" if approved else "decline"}
+
+
+def _command(params: Json) -> str:
+    lines = []
+    if command := params.get("command"):
+        lines.append(f"Codex wants to run: {plain_command(command)}")
+    if params.get("cwd") not in (None, os.getcwd()):
+        lines.append(f"In the folder: {params['cwd']}")
+    if network := params.get("networkApprovalContext"):
+        lines.append(f"Codex wants to reach {network['host']} over {network['protocol']}.")
+    if extra := params.get("additionalPermissions"):
+        lines.append(f"With these permissions: {json.dumps(extra)}")
+    return "\n".join(lines)
+
+
+def _changes(item: Json, params: Json) -> str:
+    changes = item.get("changes", [])
+    moves = [each["kind"]["move_path"] for each in changes if each["kind"].get("move_path")]
+    paths = [*(each["path"] for each in changes), *moves, *filter(None, [params.get("grantRoot")])]
+    diffs = "\n".join(each["diff"] for each in changes)
+    return f"Codex wants to change: {', '.join(paths) or 'files'}\n{diffs}".strip()
+
+
+def _elicitation(params: Json) -> Ask:
+    """Either Codex asks whether an MCP tool may run, or the server itself wants a form filled."""
+    arguments = (params.get("_meta") or {}).get("tool_params")
+    details = [params.get("message"), params.get("url"), arguments and json.dumps(arguments)]
+    prompt = f"MCP server {params['serverName']}: " + "\n".join(filter(None, details))
+    if (params.get("requestedSchema") or {}).get("properties") or "challenge" in params:
+        return Ask(
+            "permission_prompt",
+            f"{prompt}\nGemba cannot fill in its form. Refuse it, and give the facts as TEXT.",
+            lambda *_: {"action": "decline"},
+            answers=_REFUSALS,
+        )
+    accepted: Json = {"action": "accept", "content": {}}
+    return _permission(prompt, {}, lambda yes: accepted if yes else {"action": "decline"})
+
+
+def _question(question: Json, answers: Json, count: int) -> Ask:
+    options = question.get("options") or []
+    labels = [option["label"] for option in options]
+    listed = [f"{n}. {each['label']}: {each['description']}" for n, each in enumerate(options, 1)]
+    prompt = "\n".join([question["question"], *listed])
+    result = partial(_answered, question["id"], labels, answers, count)
+    meanings = {"modify": "answer with TEXT, or an option's number", "deny": "decline to answer"}
+    usual = f"choose {labels[0]}" if labels else "say yes"
+    return Ask("question", prompt, result, labels, {"approve": f"{usual}, or TEXT", **meanings})
+
+
+def _answered(
+    name: str, labels: list[str], answers: Json, count: int, decision: str, text: str
+) -> Json | None:
+    numbered = {str(number): label for number, label in enumerate(labels, 1)}
+    if decision == "deny":
+        text = f"The operator declines to answer. {text}".strip()
+    elif text not in labels:
+        text = numbered.get(text or "1", text or "Yes")
+    answers[name] = {"answers": [text]}
+    return {"answers": answers} if len(answers) == count else None

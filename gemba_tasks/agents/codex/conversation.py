@@ -1,0 +1,206 @@
+"""One conversation with Codex: its turns, its requests and the threads that hold it."""
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from gemba_tasks.agents.codex import failures, pane, threads
+from gemba_tasks.agents.codex.app_server import AppServer, CallFailed, Json
+from gemba_tasks.agents.codex.asks import Ask, asks_in
+from gemba_tasks.agents.codex.desk import Desk
+from gemba_tasks.agents.codex.options import Options
+from gemba_tasks.agents.codex.progress import Progress
+from gemba_tasks.agents.codex.reporting import Reporter
+from gemba_tasks.agents.codex.sandbox import GitPaths
+from gemba_tasks.errors import Refused
+from gemba_tasks.text import count
+
+MAX_QUEUED_TURNS = 100
+
+
+class Conversation:
+    """Only one thread of the driver may call it."""
+
+    def __init__(
+        self, options: Options, reporter: Reporter, connect: Callable[[], AppServer]
+    ) -> None:
+        self.desk = Desk(reporter)
+        self.server = connect()
+        self._options, self._reporter, self._connect = options, reporter, connect
+        self._progress = Progress(reporter)
+        self._repository = GitPaths.of(Path.cwd())
+        self._settings: Json = {}
+        self._queue: deque[str] = deque()
+        self._thread = ""
+        self._turn = ""
+        """The turn that has been reported as started, and not as ended."""
+        self._running: dict[str, str] = {}
+        """The turn that Codex is running in each thread, those of sub-agents too."""
+        self._interrupting = False
+        self._logged_out = False
+
+    def begin(self, task: str) -> None:
+        self._queue.append(task)
+        self._open()
+        self._advance()
+
+    def send(self, text: str) -> str:
+        if len(self._queue) >= MAX_QUEUED_TURNS:
+            raise Refused(
+                "queue_full", f"{MAX_QUEUED_TURNS} turns are already queued.", "Wait, or interrupt."
+            )
+        self._queue.append(text)
+        self._advance()
+        if self._queue:
+            pane.show("- Queued", text)
+        return "queued" if self._queue else "confirmed"
+
+    def interrupt(self) -> str:
+        """Returns the turn that is ending, if there is one."""
+        self._interrupting = bool(self._turn)
+        for thread, turn in self._running.items():
+            self._stop_turn(thread, turn)
+        return self._turn
+
+    def answer(self, request: str, decision: str, text: str, *, typed: bool) -> None:
+        waiting = self.desk.find(request, decision)
+        if text and waiting.ask.kind != "question":
+            # A decision carries no words, so they go first, to be read with its outcome.
+            try:
+                self._call("turn/steer", expectedTurnId=self._turn, input=_input(text))
+            except CallFailed:
+                self._queue.append(text)
+        self.desk.answer(waiting, decision, text, typed=typed)
+        self._advance()
+
+    def go_back(self, thread: str | None, turn: str | None) -> None:
+        """Carry on in a copy of `thread` that ends with `turn`, or with neither in a new one."""
+        if self._turn or not self._thread:
+            raise Refused("agent_busy", "Codex is not between turns.", "Interrupt it, and retry.")
+        left = self._thread
+        if thread and turn:
+            self._enter("thread/fork", threadId=thread, lastTurnId=turn, excludeTurns=True)
+            self._progress.forked(self._thread, turn)
+        else:
+            self._enter("thread/start")
+        self._reporter.emit("notes", turn=turn)
+        self._stop_commands(left)
+        self.server.call("thread/unsubscribe", threadId=left)
+        pane.show("- The conversation was rolled back")
+
+    def hear(self, message: Json) -> None:
+        method, params = message["method"], message.get("params") or {}
+        own = params.get("threadId") == self._thread
+        if "id" in message:
+            self._ask(message["id"], method, params)
+        elif method == "serverRequest/resolved":
+            self.desk.withdraw(params["requestId"])
+        elif method == "turn/started":
+            self._started(params["threadId"], params["turn"]["id"])
+        elif method == "turn/completed":
+            self._running.pop(params["threadId"], None)
+            if own and params["turn"]["id"] == self._turn:
+                self._ended(params["turn"])
+            elif self._interrupting:
+                self._stop_commands(params["threadId"])
+        else:
+            self._repository.restore_folders()
+            self._progress.hear(method, params, own=own)
+
+    def _open(self) -> None:
+        self.server.initialize()
+        if threads.needs_login(self.server):
+            prompt = f"Codex is not logged in.\n{failures.LOGIN_FIX}\nThen approve this."
+            answers = {"approve": "try again, once you have logged in"}
+            login = Ask("login_required", prompt, lambda *_: {}, answers=answers)
+            self.desk.open(login, None, lambda _: self._reopen())
+            self._settings = {}
+            return
+        self._settings = threads.thread_settings(self.server, self._options, self._repository)
+        if self._thread:
+            self._enter("thread/resume", threadId=self._thread, excludeTurns=True)
+        else:
+            self._enter("thread/start")
+
+    def _reopen(self) -> None:
+        """The server reads the login only as it starts."""
+        self.server.close()
+        self.server = self._connect()
+        self._logged_out = False
+        self._running.clear()
+        self._open()
+
+    def _enter(self, method: str, **params: object) -> None:
+        self._repository.restore_folders()
+        opened = self.server.call(method, **params, **self._settings)
+        self._thread = opened["thread"]["id"]
+        self._reporter.emit("notes", thread=self._thread, model=opened["model"])
+
+    def _advance(self) -> None:
+        if self._queue and self._logged_out:
+            self._reopen()
+        if self._queue and self._settings and not self._turn:
+            text = self._queue.popleft()
+            self._repository.restore_folders()
+            self._announce(self._call("turn/start", input=_input(text))["turn"]["id"], text)
+
+    def _announce(self, turn: str, prompt: str) -> None:
+        self._turn, self._progress.reply = turn, ""
+        place = {"thread": self._thread, "turn": turn}
+        self._reporter.emit("turn_started", prompt=prompt, notes=place)
+        self._reporter.emit("notes", **place)
+        pane.show("> Turn", prompt)
+
+    def _started(self, thread: str, turn: str) -> None:
+        self._running[thread] = turn
+        if thread == self._thread and turn != self._turn:
+            self._announce(turn, "(Codex went on by itself.)")
+        if self._interrupting:  # It was asked for before this turn could be stopped.
+            self._stop_turn(thread, turn)
+
+    def _ended(self, turn: Json) -> None:
+        self.desk.deny_all()
+        ending: Json = {"ending": "finished"}
+        if turn["status"] == "interrupted" or self._interrupting:
+            self._stop_commands(self._thread)
+        if turn["status"] == "interrupted":
+            ending = {"ending": "interrupted"}
+        elif error := turn.get("error"):
+            ending = failures.ending_of(error, self._progress.rate_limits)
+            self._logged_out = failures.is_unauthorized(error)
+        self._reporter.emit("turn_ended", reply=self._progress.reply, **ending)
+        pane.show(f"= Turn ended: {ending['ending']}", ending.get("error", ""))
+        if self._interrupting and self._queue:
+            dropped = f"The interrupt dropped {count(len(self._queue), 'queued turn')}."
+            pane.show(f"! {dropped}", "\n".join(self._queue))
+            self._reporter.emit("state", state="ready", note=dropped)
+            self._queue.clear()
+        self._turn, self._interrupting = "", False
+        self._advance()
+
+    def _ask(self, request_id: int | str, method: str, params: Json) -> None:
+        item = self._progress.open_items.get(params.get("itemId", ""), {})
+        if not (asks := asks_in(method, params, item)):
+            self.server.reject(request_id, f"Gemba does not serve {method}.")
+        for ask in asks:
+            self.desk.open(ask, request_id, partial(self.server.answer, request_id))
+            if ask.kind == "question" and threads.interaction_mode() == "dangerous":
+                self.answer(ask.key, "deny", "Decide for yourself.", typed=False)
+
+    def _stop_turn(self, thread: str, turn: str) -> None:
+        with suppress(CallFailed):  # It has just ended by itself.
+            self.server.call("turn/interrupt", threadId=thread, turnId=turn)
+
+    def _stop_commands(self, thread: str) -> None:
+        """Codex leaves them running when it ends a turn."""
+        with suppress(CallFailed):  # The thread is no longer loaded.
+            self.server.call("thread/backgroundTerminals/clean", threadId=thread)
+
+    def _call(self, method: str, **params: object) -> Json:
+        return self.server.call(method, threadId=self._thread, **params)
+
+
+def _input(text: str) -> list[Json]:
+    return [{"type": "text", "text": text}]

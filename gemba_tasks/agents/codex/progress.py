@@ -1,0 +1,62 @@
+"""What Codex says as it works, turned into events and the transcript."""
+
+from gemba_tasks.agents.codex import items, pane
+from gemba_tasks.agents.codex.app_server import Json
+from gemba_tasks.agents.codex.reporting import Reporter
+from gemba_tasks.text import one_line
+
+
+class Progress:
+    def __init__(self, reporter: Reporter) -> None:
+        self.reply = ""
+        self.rate_limits: Json = {}
+        self.open_items: dict[str, Json] = {}
+        self._reporter = reporter
+        self._warned: set[str] = set()
+        self._totals: dict[str, Json | None] = {}
+        """Tokens so far, by thread and by turn."""
+
+    def hear(self, method: str, params: Json, *, own: bool) -> None:
+        """`own` is false for the threads of sub-agents."""
+        match method:
+            case "item/started":
+                self.open_items[params["item"]["id"]] = params["item"]
+                self._tool(params["item"], ended=False)
+            case "item/completed":
+                self._finish(params["item"], own=own)
+            case "thread/tokenUsage/updated":
+                self._usage(params)
+            case "account/rateLimits/updated":
+                self.rate_limits = params["rateLimits"]
+            case "error" if params["willRetry"]:
+                pane.show(f"! {params['error']['message']}")
+            case "warning" | "configWarning":
+                if (text := params.get("message") or params["summary"]) not in self._warned:
+                    self._warned.add(text)
+                    pane.show(f"! {text}")
+
+    def forked(self, thread: str, turn: str) -> None:
+        self._totals[thread] = self._totals.get(turn)
+
+    def _finish(self, item: Json, *, own: bool) -> None:
+        self.open_items.pop(item["id"], None)
+        if item["type"] in ("agentMessage", "plan"):
+            pane.show("Codex:" if own else "A sub-agent:", item["text"])
+            self.reply = item["text"] if own else self.reply
+        self._tool(item, ended=True)
+
+    def _tool(self, item: Json, *, ended: bool) -> None:
+        if not (use := items.tool_use(item, ended=ended)):
+            return
+        self._reporter.emit("tool", **use)
+        if not ended:
+            pane.show(f"* {use['name']}: {one_line(use['summary'], 2000)}")
+        elif outcome := items.outcome(item):
+            pane.show("", outcome)
+
+    def _usage(self, params: Json) -> None:
+        total, last = params["tokenUsage"]["total"], params["tokenUsage"]["last"]
+        # Codex repeats the last figures whenever its rate limits change.
+        if total != self._totals.get(params["threadId"]):
+            self._reporter.emit("usage", input=last["inputTokens"], output=last["outputTokens"])
+        self._totals[params["threadId"]] = self._totals[params["turnId"]] = total

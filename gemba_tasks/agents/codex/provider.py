@@ -1,0 +1,136 @@
+"""Codex, Managed: Gemba's driver runs in the pane, and takes commands from the inbox."""
+
+import sys
+import sysconfig
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from gemba_tasks.agents.codex import inbox, reporting
+from gemba_tasks.agents.codex.options import DRIVER, parse_options
+from gemba_tasks.agents.invoked import Invoked
+from gemba_tasks.agents.profile import Profile
+from gemba_tasks.agents.provider import Decision, Delivery, Traits
+from gemba_tasks.backends.backend import Launch
+from gemba_tasks.errors import GembaError, Refused, error_from_json
+from gemba_tasks.sessions import turns
+from gemba_tasks.sessions.escalations import Escalation
+from gemba_tasks.sessions.events import Event, last_event_id
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.spool import Report
+from gemba_tasks.sessions.sync import await_event, sync
+
+_PATIENCE_SECONDS = 60
+# The agent can write to the spool too, so the channel carries only what the driver sends.
+_EVENTS = {"asked", "notes", "settled", "state", "tool", "turn_ended", "turn_started", "usage"}
+_NO_CONTAINER = "cannot run in a container, since its driver needs Python and Gemba"
+
+
+class Codex(Invoked):
+    def traits(self, profile: Profile) -> Traits:
+        limitations = [
+            "The pane shows a transcript and takes typed lines; it is not Codex's own screen.",
+            "Codex does not always report a command that its sandbox blocks.",
+            "An interrupt also drops the turns that were queued.",
+        ]
+        return Traits(
+            "Managed",
+            hooks="driver",
+            mcp=not profile.container,
+            limitations=[f"It {_NO_CONTAINER}."] if profile.container else limitations,
+            observes_turns=True,
+            reports_tokens=True,
+        )
+
+    def program(self, profile: Profile) -> str:
+        if profile.container:
+            raise Refused(
+                "driver_in_container",
+                f'"{profile.name}" {_NO_CONTAINER}.',
+                "Remove [agent.container], to use Codex's own sandbox.\n"
+                'Or run it as an Invoked agent:  binary = "codex", args = ["exec", '
+                '"--sandbox", "danger-full-access", "{{prompt}}"]',
+            )
+        return parse_options(_arguments(profile), helpful=False).codex
+
+    def launch(self, session: Session, prompt: str) -> Launch:
+        inbox.clear(session.inbox)
+        # This installation's own driver, which need not be on the caller's PATH.
+        script = Path(sysconfig.get_path("scripts"), DRIVER)
+        driver = [str(script)] if script.exists() else ["-m", f"{__package__}.driver"]
+        return Launch([sys.executable, "-I", *driver, *_arguments(session.profile)])
+
+    def translate(self, session: Session, report: Report) -> Iterable[Event]:
+        if report.channel != reporting.CHANNEL:
+            return ()
+        body = report.json()
+        if body["version"] != reporting.VERSION or any(k not in _EVENTS for k, _ in body["events"]):
+            raise ValueError("it is not from this version of the Codex driver")
+        return [Event(kind, "driver", data) for kind, data in body["events"]]
+
+    def send(self, session: Session, text: str) -> Delivery:
+        reply = _command(session, do="send", text=text)
+        delivery: Delivery = reply["delivery"] if reply else "unconfirmed"
+        return delivery
+
+    def interrupt(self, session: Session) -> None:
+        before = last_event_id(session)
+        if _confirmed(session, do="interrupt")["turn"] and not await_event(
+            session, before, lambda event: event.kind == "turn_ended", _PATIENCE_SECONDS
+        ):
+            raise GembaError("not_interrupted", "Codex did not end its turn.", _look(session))
+
+    def answer(
+        self, session: Session, escalation: Escalation, decision: Decision, text: str
+    ) -> None:
+        _confirmed(session, do="answer", request=escalation.request, decision=decision, text=text)
+
+    def rewind(self, session: Session, keep_turns: int) -> None:
+        kept = turns.list_turns(session)[:keep_turns]
+        self.return_to(session, kept[-1].notes if kept else {})
+
+    def return_to(self, session: Session, notes: dict[str, object]) -> None:
+        _confirmed(session, do="go_back", thread=notes.get("thread"), turn=notes.get("turn"))
+
+
+def _arguments(profile: Profile) -> list[str]:
+    """A profile with `provider = "codex"` may name Codex itself as its binary."""
+    codex = [] if Path(profile.binary).name == DRIVER else [f"--codex={profile.binary}"]
+    model = [f"--model={profile.model}"] if profile.model else []
+    return [*codex, *model, *profile.args]
+
+
+def _command(session: Session, **command: object) -> dict[str, Any] | None:
+    """The driver's reply, or None if it took the command and gave none."""
+    if session.paused:
+        resume = f"Resume it:  gemba resume {session.bead}"
+        raise Refused("unavailable", f"{session.bead} is paused.", resume)
+    posted = inbox.post(session.inbox, command)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    try:
+        while (reply := inbox.collect_reply(posted)) is None:
+            if time.monotonic() > deadline or session.backend.poll(session):
+                break
+            time.sleep(0.005)
+    finally:
+        withdrawn = inbox.withdraw(posted)
+    if withdrawn:
+        message = "the Codex driver did not respond, so nothing was sent."
+        raise Refused("driver_silent", message, _look(session))
+    sync(session)
+    if reply and "error" in reply:
+        raise error_from_json(reply["error"], Refused.exit_status)
+    return reply
+
+
+def _confirmed(session: Session, **command: object) -> dict[str, Any]:
+    if (reply := _command(session, **command)) is None:
+        raise GembaError("unconfirmed", "the Codex driver did not confirm that.", _look(session))
+    return reply
+
+
+def _look(session: Session) -> str:
+    return (
+        f"See its output:  gemba peek {session.bead}\nOr replace it:   gemba recycle {session.bead}"
+    )

@@ -1,0 +1,30 @@
+"""The driver's events, on their way to the spool."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from gemba_tasks.sessions.spool import write_report
+
+CHANNEL = "codex"
+VERSION = 1
+_LONGEST_TEXT = 500_000
+
+
+class Reporter:
+    """Events of one step go in one report, so a queued turn never shows as a gap between two."""
+
+    def __init__(self, spool: Path) -> None:
+        self._spool = spool
+        self._events: list[tuple[str, dict[str, Any]]] = []
+
+    def emit(self, event: str, /, **data: Any) -> None:
+        # A report over the spool's limit would be dropped whole.
+        texts = {name: each[:_LONGEST_TEXT] for name, each in data.items() if isinstance(each, str)}
+        self._events.append((event, data | texts))
+
+    def flush(self) -> None:
+        if self._events:
+            body = json.dumps({"version": VERSION, "events": self._events}, ensure_ascii=False)
+            write_report(self._spool, CHANNEL, body.encode(errors="replace"))
+            self._events.clear()
