@@ -1,0 +1,171 @@
+"""Claude Code in its own terminal interface, observed through its hooks."""
+
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from gemba_tasks.agents.claude import hooks, keyboard, requests, transcript, watching
+from gemba_tasks.agents.claude.launch import as_text, check_arguments, first_launch, idle_launch
+from gemba_tasks.agents.claude.screen import CURSOR, look, look_until
+from gemba_tasks.agents.profile import Profile
+from gemba_tasks.agents.provider import Decision, Delivery, Traits
+from gemba_tasks.backends.backend import Launch
+from gemba_tasks.errors import GembaError, Refused
+from gemba_tasks.locks import locked
+from gemba_tasks.sessions import escalations, store, turns
+from gemba_tasks.sessions.agent_process import restart_agent, stop_agent
+from gemba_tasks.sessions.controls import leave_follow_up
+from gemba_tasks.sessions.escalations import Escalation
+from gemba_tasks.sessions.events import Event, last_event_id
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.reducer import record
+from gemba_tasks.sessions.spool import Report
+from gemba_tasks.sessions.sync import await_event, sync
+
+_START_SECONDS = 30
+_CONFIRM_TRIES = 30
+_LIMITATIONS = [
+    "No hook reports a dialog at the start or Escape in the pane; Gemba reads the screen for them.",
+    "Files that a shell command changes show in the turn's checkpoint, not as tool calls.",
+]
+_IN_A_CONTAINER = [
+    "In a container it has no MCP server; it reports with gemba-state and gemba-ask.",
+    "In a container, hooks that go silent later on are noticed only at the next send.",
+]
+
+
+class Claude:
+    def traits(self, profile: Profile) -> Traits:
+        boxed = profile.container is not None
+        reason = "keeps its conversation inside its container, where Gemba cannot shorten it"
+        return Traits(
+            "Integrated",
+            hooks="claude_code",
+            mcp=not boxed,
+            lacks={"rollback_conversation": reason} if boxed else {},
+            limitations=_LIMITATIONS + _IN_A_CONTAINER * boxed,
+            observes_turns=True,
+            reports_tokens=True,
+        )
+
+    def program(self, profile: Profile) -> str:
+        check_arguments(profile)
+        return profile.binary
+
+    def launch(self, session: Session, prompt: str) -> Launch:
+        store.update(session, notes={"first_prompt_due": True})
+        return first_launch(session, prompt)
+
+    def translate(self, session: Session, report: Report) -> Iterable[Event]:
+        return hooks.translate(session, report)
+
+    def observe(self, session: Session) -> Iterable[Event]:
+        return watching.observe(session)
+
+    def send(self, session: Session, text: str) -> Delivery:
+        session = _started(session)
+        running = turns.turn_is_open(session)
+        typeable = session.phase != "initializing" and not _has_request(session)
+        if not (typeable and keyboard.clear_the_way(session, may_escape=not running)):
+            leave_follow_up(session, text)
+            return "queued"
+        after = last_event_id(session)
+        if not keyboard.submit(session, as_text(text)):
+            return "unconfirmed"
+        for _ in range(1 if session.degraded else _CONFIRM_TRIES):
+            if heard := await_event(session, after, hooks.is_receipt, 0.5):
+                return "confirmed" if heard.kind == "turn_started" else "queued"
+            keyboard.confirm_cleaned_text(session)
+        record(session, Event("degraded", "backend", {"reason": watching.SILENT}))
+        return "unconfirmed"
+
+    def interrupt(self, session: Session) -> None:
+        turn = turns.list_turns(session)[-1]
+        no_draft = not _has_request(session) and keyboard.clear_the_way(session, may_escape=False)
+        queued = session.notes.get("queued")
+        if queued:
+            # They start as soon as the turn ends, so there is no idle screen to wait for.
+            session.backend.press(session, "Escape")
+            stopped = bool(look_until(session, lambda now: "Queued ·" not in now.above, 10))
+        else:
+            stopped = keyboard.escape_until_idle(session)
+        if not stopped:
+            raise GembaError(
+                "not_interrupted",
+                f"Claude Code did not stop at Escape in {session.bead}.",
+                f"Attach and see why:  gemba attach {session.bead}",
+            )
+        # A prompt that got no reply is put back in the box, where the next would join it.
+        if no_draft and not queued and look(session).box != CURSOR:
+            session.backend.press(session, "C-c")
+        with locked(session.folder / "sync.lock"):
+            session = sync(session)
+            latest = turns.list_turns(session)[-1]
+            if (latest.id, latest.ending) == (turn.id, None):
+                record(session, *hooks.end_turn(session, "backend", ending="interrupted"))
+
+    def answer(
+        self, session: Session, escalation: Escalation, decision: Decision, text: str
+    ) -> None:
+        request = escalation.request or ""
+        if request.startswith("dialog-"):
+            word = "Yes" if decision == "approve" else "No"
+            keyboard.choose(session, request.removeprefix("dialog-"), word)
+        elif look_until(session, lambda now: now.in_dialog, 2):
+            requests.answer(session, escalation, decision, text)
+        else:
+            record(session, Event("settled", "backend", {"request": request}))
+            raise Refused(
+                "already_answered",
+                f"{escalation.id} was answered in the pane.",
+                "List the open ones:  gemba escalations",
+            )
+
+    def rewind(self, session: Session, keep_turns: int) -> None:
+        """Resume a shortened copy of the transcript. The original stays, for the undo."""
+        kept = turns.list_turns(session)[:keep_turns]
+        session = stop_agent(session)  # Which makes it write the transcript out.
+        fork = None
+        try:
+            if kept:
+                place = kept[-1].notes
+                fork = transcript.fork_after(Path(place["transcript"]), place["prompt"])
+        except (OSError, LookupError) as error:
+            self.return_to(session, session.notes)
+            raise GembaError(
+                "no_transcript",
+                f"turn {keep_turns} of {session.bead} is not in Claude Code's transcript.",
+                f"Start the agent afresh on the files as they are:  gemba recycle {session.bead}",
+            ) from error
+        self.return_to(session, {"transcript": fork and str(fork)})
+
+    def return_to(self, session: Session, notes: dict[str, object]) -> None:
+        path = Path(str(notes.get("transcript")))
+        resume = ["--resume", path.stem] if path.is_absolute() and path.is_file() else []
+        session = stop_agent(session)
+        lasting = {
+            name: session.notes[name] for name in session.notes.keys() & {"model", "counted"}
+        }
+        session = store.update(session, notes=lasting)
+        session = _started(restart_agent(session, idle_launch(session, *resume)))
+        if session.process != "running":
+            raise GembaError(
+                "not_resumed",
+                f"Claude Code did not start again in {session.bead}.",
+                f"See why:  gemba peek {session.bead}",
+            )
+
+
+def _started(session: Session) -> Session:
+    """Wait out the start, unless a dialog holds it up."""
+    deadline = time.monotonic() + _START_SECONDS
+    while session.phase == "initializing" and session.process == "running":
+        if _has_request(session) or time.monotonic() > deadline:
+            break
+        time.sleep(0.02)
+        session = sync(session)
+    return session
+
+
+def _has_request(session: Session) -> bool:
+    return any(each.request for each in escalations.open_escalations(session.project, session))

@@ -1,0 +1,113 @@
+"""Permission requests and structured questions: how they read, and how they are answered.
+
+Each has a hook process that waits for a file of the request's own name in the inbox, so an answer
+can reach no other request.
+"""
+
+import json
+import re
+from typing import Any
+
+from gemba_tasks.agents.provider import Decision
+from gemba_tasks.errors import UsageError
+from gemba_tasks.files import write_atomically
+from gemba_tasks.sessions.escalations import Escalation
+from gemba_tasks.sessions.model import Session
+
+REQUEST_NAME = re.compile(r"\d+\.\d+")
+_QUESTION_ANSWERS = {
+    "approve": "take the first option, or TEXT",
+    "deny": "decline to answer",
+    "modify": "answer with TEXT: an option, its number or your own words",
+}
+_SHOWN_CHARACTERS = 10_000
+
+
+def describe(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The data of the `asked` event."""
+    if tool == "AskUserQuestion":
+        questions = arguments["questions"]
+        single = len(questions) == 1
+        prompt = "\n\n".join(map(_question_text, questions))
+        return {
+            "kind": "question",
+            "prompt": prompt if single else f"{prompt}\n\nAnswer with a line for each question.",
+            "answers": _QUESTION_ANSWERS,
+            "choices": _labels(questions[0]) if single else [],
+            "data": {"input": arguments},
+        }
+    # Claude Code takes a plan as approved only if it is handed back.
+    data = {"input": arguments} if tool == "ExitPlanMode" else {}
+    return {"kind": "permission_prompt", "prompt": _call_text(tool, arguments), "data": data}
+
+
+def answer(session: Session, escalation: Escalation, decision: Decision, text: str) -> None:
+    arguments = escalation.data.get("input")
+    verdict: dict[str, Any]
+    if escalation.kind == "question" and arguments and decision != "deny":
+        answers = _answers(arguments["questions"], text)
+        verdict = {"behavior": "allow", "updatedInput": arguments | {"answers": answers}}
+    elif decision == "approve":
+        verdict = {"behavior": "allow"} | ({"updatedInput": arguments} if arguments else {})
+    else:
+        verdict = {"behavior": "deny", "message": f"The operator declined. {text}".strip()}
+    output = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": verdict}}
+    write_atomically(
+        session.inbox / str(escalation.request), json.dumps(output).encode(), mode=0o644
+    )
+
+
+def release(session: Session, request: str) -> None:
+    """Let the hook go. Claude Code leaves it running when the answer is given in the pane."""
+    if not (session.inbox / request).exists():
+        (session.inbox / request).touch(0o644)
+
+
+def _call_text(tool: str, arguments: dict[str, Any]) -> str:
+    lines = [f"Allow {tool}?", *(f"{name}: {_visible(each)}" for name, each in arguments.items())]
+    text = "\n".join(lines)
+    if len(text) <= _SHOWN_CHARACTERS:
+        return text
+    return f"{text[:_SHOWN_CHARACTERS]}\n… This is only the start. Attach to read all of it."
+
+
+def _visible(value: object) -> str:
+    """What is approved must be seen whole, so control characters are spelled out, not dropped."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def _question_text(question: dict[str, Any]) -> str:
+    options = [
+        f"  {number}. {option['label']}: {option.get('description', '')}".rstrip(": ")
+        for number, option in enumerate(question.get("options", ()), 1)
+    ]
+    several = ["  Name one or more, with commas between."] if question.get("multiSelect") else []
+    return "\n".join([question["question"], *options, *several])
+
+
+def _labels(question: dict[str, Any]) -> list[str]:
+    return [option["label"] for option in question.get("options", ())]
+
+
+def _answers(questions: list[dict[str, Any]], text: str) -> dict[str, str]:
+    given = [line for line in text.splitlines() if line.strip()]
+    if len(questions) == 1 or not given:
+        given = [text] * len(questions)
+    if len(given) != len(questions):
+        raise UsageError(
+            "wrong_answer_count",
+            f"there are {len(questions)} questions, and {len(given)} of them answered.",
+            "Give one line of TEXT for each question, in order.",
+        )
+    pairs = zip(questions, given, strict=True)
+    return {question["question"]: _chosen(question, line.strip()) for question, line in pairs}
+
+
+def _chosen(question: dict[str, Any], text: str) -> str:
+    labels = _labels(question)
+    known = {str(number): label for number, label in enumerate(labels, 1)}
+    known |= {label.casefold(): label for label in labels} | {"": "".join(labels[:1])}
+    parts = text.split(",") if question.get("multiSelect") else [text]
+    picked = [known.get(part.strip().casefold(), "") for part in parts]
+    return ", ".join(picked) if all(picked) else text

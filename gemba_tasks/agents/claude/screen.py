@@ -1,0 +1,96 @@
+"""Reading Claude Code's terminal, for what no hook announces."""
+
+import hashlib
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gemba_tasks.sessions.model import Session
+
+CURSOR = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
+_LINES = 200
+_RULE = r"^─{8}.*\n"
+_INPUT_BOX = re.compile(
+    rf"{_RULE}(?P<text>[{CURSOR}!].*\n(?:(?!─{{8}}).*\n)*){_RULE}", re.MULTILINE
+)
+_SPINNER = re.compile(r"^[·✢✳✶✻✽*] .*(…|retrying|Waiting for)", re.MULTILINE | re.IGNORECASE)
+_BUSY_HINT = re.compile(r"esc to interrupt|edit queued messages")
+# A dialog gives way to the input box while that holds text, and says so.
+_DIALOG_BEHIND_BOX = re.compile(r"your message to answer|can answer in a moment")
+_CLOSES_ON_ESCAPE = re.compile(r"\besc\b|ctrl\+o to toggle", re.IGNORECASE)
+_CHOICE = re.compile(rf"^ *(?P<cursor>{CURSOR})? *(?:\d\. )?(?P<word>Yes|No)\b", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Screen:
+    text: str
+    above: str
+    """All that is above the input box."""
+    box: str | None
+    """The input box with its prompt sign, or None while something else has the keys."""
+    footer: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Screen":
+        text = text.replace("\xa0", " ") + "\n"
+        boxes = list(_INPUT_BOX.finditer(text))
+        if not boxes or "─" * 8 in text[boxes[-1].end() :]:
+            return cls(text, text, None, "")
+        box = boxes[-1]
+        return cls(text, text[: box.start()], box["text"].strip(), text[box.end() :])
+
+    @property
+    def in_dialog(self) -> bool:
+        return self.box is None or bool(_DIALOG_BEHIND_BOX.search(_last_lines(self.above, 3)))
+
+    @property
+    def looks_idle(self) -> bool:
+        """A draft hides one sign of work and streaming another, so it must also stand still."""
+        status = re.split(r"(?m)^(?=[^\s])", self.above)[-1]
+        busy = _SPINNER.match(status) or _BUSY_HINT.search(f"{self.box}{self.footer}")
+        return not (self.in_dialog or busy)
+
+    @property
+    def has_overlay(self) -> bool:
+        """Help, a menu or the transcript view, which Escape closes."""
+        return self.box is None and bool(_CLOSES_ON_ESCAPE.search(_last_lines(self.text, 2)))
+
+    @property
+    def suspended(self) -> bool:
+        return self.box is None and "`fg`" in _last_lines(self.text, 2)
+
+    @property
+    def dialog(self) -> str:
+        """The dialog's words, wherever its cursor is and however they wrap."""
+        words = re.split(_RULE, self.text, flags=re.MULTILINE)[-1].replace(CURSOR, " ")
+        return "\n".join(line.strip() for line in words.splitlines() if line.strip())
+
+    @property
+    def dialog_key(self) -> str:
+        return hashlib.sha256("".join(self.dialog.split()).encode()).hexdigest()[:16]
+
+    @property
+    def choices(self) -> dict[str, bool]:
+        """A dialog's first `Yes` and first `No` from the top, and whether each is selected."""
+        found: dict[str, bool] = {}
+        for choice in _CHOICE.finditer(re.split(_RULE, self.text, flags=re.MULTILINE)[-1]):
+            found.setdefault(choice["word"], bool(choice["cursor"]))
+        return found
+
+
+def look(session: Session) -> Screen:
+    return Screen.parse(session.backend.screen(session, _LINES))
+
+
+def look_until(session: Session, wanted: Callable[[Screen], bool], seconds: float) -> Screen | None:
+    deadline = time.monotonic() + seconds
+    while not wanted(screen := look(session)):
+        if time.monotonic() > deadline:
+            return None
+        time.sleep(0.01)
+    return screen
+
+
+def _last_lines(text: str, count: int) -> str:
+    return "\n".join([line for line in text.splitlines() if line.strip()][-count:])
