@@ -1,0 +1,109 @@
+"""Reaching the Docker engine, and saying in plain words why it failed."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
+
+from docker import APIClient
+from docker.context import ContextAPI
+from docker.errors import APIError, DockerException, ImageNotFound
+from requests import RequestException
+from urllib3.exceptions import HTTPError
+
+from gemba_tasks import caller, progress
+from gemba_tasks.errors import GembaError, PassingFault, Refused
+from gemba_tasks.text import count, one_line
+
+_NO_SUCH_IMAGE = re.compile("not found|manifest unknown|denied|unauthorized|no matching", re.I)
+
+
+def engine_address() -> str:
+    """The engine that the caller's `docker` command would use."""
+    variables = caller.environment()
+    address = variables.get("DOCKER_HOST")
+    if not address:
+        address = ContextAPI.kwargs_from_context(environment=variables).get("base_url")
+    parts = urlsplit(address or "")
+    if parts.scheme.endswith("unix") or (
+        parts.scheme == "tcp" and parts.hostname in ("localhost", "127.0.0.1", "::1")
+    ):
+        return str(address)
+    raise Refused(
+        "docker_not_local",
+        f"the Docker engine must be on this machine, to mount the worktree, and not {address}.",
+        "Set DOCKER_HOST to a local socket, as in unix:///var/run/docker.sock\n"
+        "Or choose a local context:  docker context use default",
+    )
+
+
+@contextmanager
+def connected(address: str) -> Iterator[APIClient]:
+    """A client whose failures, inside the block, become errors with a cause and a fix."""
+    try:
+        with closing(APIClient(address, timeout=120)) as api:
+            api.trust_env = False  # A proxy cannot reach an engine on this machine.
+            yield api
+    except APIError as error:
+        kind = PassingFault if error.status_code in (409, 502, 503, 504) else GembaError
+        raise kind(
+            "docker_failed",
+            f"Docker refused: {error.explanation}",
+            "Mend what Docker names, in the engine or in [agent.container], and try again.",
+        ) from error
+    except (DockerException, RequestException, HTTPError) as error:
+        if "Permission" in str(error):
+            raise Refused(
+                "docker_forbidden",
+                f"you have no permission to use the Docker engine at {address}.",
+                "Join its group and log in again:  sudo usermod -aG docker $USER",
+            ) from error
+        raise PassingFault(
+            "docker_unreachable",
+            f"no Docker engine answers at {address}.",
+            "Install and start Docker, or set DOCKER_HOST to an engine that is running.",
+        ) from error
+
+
+def ensure_image(api: APIClient, image: str) -> str:
+    """The image's id. An image that the engine lacks is pulled."""
+    try:
+        return _image_id(api, image)
+    except ImageNotFound:
+        progress.report(f"Pulling the image {image}")
+    try:
+        fault = _pull(api, image)
+    except APIError as error:
+        fault = str(error.explanation)
+    if fault:
+        kind = Refused if _NO_SUCH_IMAGE.search(fault) else PassingFault
+        raise kind(
+            "image_missing",
+            f"the image {image} is not on this machine, and pulling it failed: "
+            + one_line(fault, 400),
+            "Check `image` in [agent.container], your network and `docker login`.\n"
+            f"Or build it:  docker build -t {image} FOLDER",
+        )
+    return _image_id(api, image)
+
+
+def _image_id(api: APIClient, image: str) -> str:
+    return str(api.inspect_image(image)["Id"])  # type: ignore[no-untyped-call]
+
+
+def _pull(api: APIClient, image: str) -> str | None:
+    """Pull, and return what went wrong."""
+    received: dict[str, int] = {}
+    last_report = 0.0
+    for event in api.pull(image, stream=True, decode=True):
+        if "error" in event:
+            return str(event["error"])
+        if event.get("status") == "Downloading":
+            received[event["id"]] = event["progressDetail"].get("current", 0)
+            if time.monotonic() - last_report > 2:
+                last_report = time.monotonic()
+                amount = f"{sum(received.values()) / 1e6:,.0f} MB"
+                progress.report(f"Pulling {image}: {amount} of {count(len(received), 'layer')}")
+    progress.report(f"Pulled {image}")
+    return None

@@ -1,0 +1,69 @@
+"""A container's command, variables and secrets, as files, which `docker inspect` does not show."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from gemba_tasks import caller
+from gemba_tasks.agents.profile import Container
+from gemba_tasks.backends.docker.layout import container_home
+from gemba_tasks.backends.script import exports
+from gemba_tasks.errors import Refused
+from gemba_tasks.files import read_text, write_atomically
+from gemba_tasks.sessions.model import Session
+
+SCRIPT = "/run/gemba/launch.sh"
+
+# The first line of input says that Gemba is attached, so that no output is missed.
+_SCRIPT = """\
+read -r _
+trap : INT QUIT TERM HUP
+{exports}
+export PATH={helpers}:"$PATH" LANG="${{LANG:-C.UTF-8}}"
+{command}
+"""
+_LOOKS_SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+
+
+def find_secrets(box: Container) -> dict[str, str]:
+    """Each secret, from the caller's variable of that name or else from the user's file."""
+    from gemba_tasks.settings import user_config_path
+
+    variables = caller.environment()
+    found = {}
+    for name in box.secrets:
+        variable = re.sub(r"\W", "_", name).upper()
+        file = user_config_path().with_name("secrets") / name
+        value = variables.get(name) or variables.get(variable) or read_text(file).rstrip("\n")
+        if not value:
+            raise Refused(
+                "secret_missing",
+                f'the container needs the secret "{name}", which is not set.',
+                f"Set the variable {variable}, or save the secret in {file}",
+            )
+        found[name] = value
+    return found
+
+
+def write_launch(
+    folder: Path, session: Session, command: str, env: Mapping[str, str], box: Container | None
+) -> None:
+    """With a `box`, the variables and secrets that it names go in too."""
+    dispatcher = session.caller_environment()
+    with caller.acting_for(dispatcher):
+        secrets = find_secrets(box) if box and box.secrets else {}
+    passed = {
+        name: dispatcher[name] for name in (box.pass_env if box else ()) if name in dispatcher
+    }
+    variables = {"HOME": str(container_home(session)), "TERM": "xterm-256color", **passed, **env}
+    script = _SCRIPT.format(
+        exports=exports(variables), helpers=shlex.quote(str(session.kit / "bin")), command=command
+    )
+    (folder / "secrets").mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_atomically(folder / "launch.sh", os.fsencode(script))
+    for name, value in secrets.items():
+        write_atomically(folder / "secrets" / name, os.fsencode(value), mode=0o400)
+    keys = [value for name, value in passed.items() if _LOOKS_SECRET.search(name)]
+    write_atomically(folder / "masked", os.fsencode("\n".join([*secrets.values(), *keys])))

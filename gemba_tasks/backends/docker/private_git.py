@@ -1,0 +1,161 @@
+"""The git folder that a container gets in place of the repository's own.
+
+It borrows the repository's objects, read-only. Git on the host never runs in it.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from gemba_tasks import caller
+from gemba_tasks.backends.docker.untrusted import UntrustedFolder
+from gemba_tasks.scm.git import git, try_git
+
+GIT_FOLDER = "/run/gemba/git"
+BORROWED_OBJECTS = "/run/gemba/objects"
+OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
+
+# Only what decides how files are stored. Remotes, credentials and programs stay outside.
+_COPIED_SETTINGS = (
+    *("core.autocrlf", "core.eol", "core.filemode", "core.ignorecase", "core.symlinks"),
+    *("core.precomposeunicode", "core.sparsecheckout", "core.sparsecheckoutcone"),
+    "extensions.objectformat",
+)
+_FIXED_SETTINGS = {
+    "core.repositoryformatversion": "1",
+    "core.bare": "false",
+    "core.logallrefupdates": "true",
+    "core.splitindex": "false",
+    "core.checkstat": "minimal",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+}
+# Stands in for Git LFS or git-crypt, without which git would commit the raw content.
+_UNCHANGED_ONLY = (
+    f"if [ %f -nt {GIT_FOLDER}/config ]; then"
+    " echo %f needs a git filter that does not run in containers >&2; exit 1;"
+    " else git cat-file blob :%f; fi"
+)
+
+
+@dataclass(frozen=True)
+class PrivateGit:
+    folder: Path
+    """The host's own folder for this worktree's containers. They cannot write to it."""
+    repository: Path
+    worktree: Path
+    branch: str
+
+    @property
+    def inside(self) -> UntrustedFolder:
+        return UntrustedFolder(self.folder / "git")
+
+    @property
+    def ref(self) -> str:
+        return f"refs/heads/{self.branch}"
+
+    @cached_property
+    def shared(self) -> Path:
+        """The repository's git folder."""
+        return Path(git(self.repository, "rev-parse", "--path-format=absolute", "--git-common-dir"))
+
+    def create(self, hidden: Iterable[str] = ()) -> None:
+        """Lay the folder out, unless it is there. Refs and the index come with the first sync."""
+        self.inside.path.mkdir(parents=True, exist_ok=True)
+        if self.inside.read("HEAD"):
+            return
+        (self.folder / "gitfile").write_text(f"gitdir: {GIT_FOLDER}\n")
+        settings = settings_of(self.worktree)
+        own = Path(git(self.worktree, "rev-parse", "--absolute-git-dir"))
+        excludes = [_users_file(settings, "excludesfile", "ignore"), self.shared / "info/exclude"]
+        attributes = [_users_file(settings, "attributesfile", "attributes")]
+        files = {
+            "config": _config_text(self._settings_inside(settings)),
+            "objects/info/alternates": f"{BORROWED_OBJECTS}\n".encode(),
+            "info/exclude": _joined(excludes) + os.fsencode("".join(f"\n/{p}" for p in hidden)),
+            "info/attributes": _joined([*attributes, self.shared / "info/attributes"]),
+            "info/sparse-checkout": _joined([own / "info/sparse-checkout"]),
+            "shallow": _joined([self.shared / "shallow"]),
+        }
+        for name, content in files.items():
+            if content:
+                self.inside.write(name, content)
+        self.inside.write("HEAD", f"ref: {self.ref}\n".encode())
+
+    def further_objects(self) -> list[str]:
+        """The folders that the repository itself borrows objects from."""
+        if not (self.shared / "objects/info/alternates").exists():
+            return []
+        counts = git(self.repository, "-c", "core.quotePath=false", "count-objects", "-v")
+        return re.findall("^alternate: (/.*)$", counts, re.MULTILINE)
+
+    def packed_refs(self) -> dict[str, str]:
+        lines = os.fsdecode(self.inside.read("packed-refs")).splitlines()
+        pairs = (line.partition(" ") for line in lines)
+        return {name: value for value, _, name in pairs if OBJECT_ID.fullmatch(value)}
+
+    def refs(self) -> dict[str, str]:
+        """What each ref in the container claims to point at, a detached HEAD included."""
+        loose = (name for name in self.inside.files("refs") if not name.endswith(".lock"))
+        claims = {name: self.object_named_in(name) for name in [*loose, "HEAD"]}
+        return self.packed_refs() | {name: value for name, value in claims.items() if value}
+
+    def object_named_in(self, name: str) -> str | None:
+        found = OBJECT_ID.fullmatch(os.fsdecode(self.inside.read(name, 4096)).partition("\n")[0])
+        return found[0] if found else None
+
+    def forget_locks(self) -> None:
+        """Remove the locks of a git that was killed. Only for when no container is running."""
+        for name in ("index", "HEAD", "packed-refs", self.ref):
+            self.inside.remove(f"{name}.lock")
+
+    def _settings_inside(self, host: Mapping[str, str]) -> dict[str, str]:
+        settings = _FIXED_SETTINGS | {key: host[key] for key in _COPIED_SETTINGS if key in host}
+        for role in ("author", "committer"):
+            known = try_git(self.worktree, "var", f"GIT_{role.upper()}_IDENT")
+            name, _, rest = (known or "Gemba <gemba@localhost>").partition(" <")
+            settings |= {f"{role}.name": name, f"{role}.email": rest.partition(">")[0]}
+        settings |= {f"user.{key}": settings[f"author.{key}"] for key in ("name", "email")}
+        for name in filters_in(host):
+            if host.get(f"{name}.required", "false").lower() not in ("false", "no", "off", "0"):
+                stand_in = {"clean": _UNCHANGED_ONLY, "smudge": "cat", "required": "true"}
+                settings |= {f"{name}.{key}": value for key, value in stand_in.items()}
+        return settings
+
+
+def settings_of(checkout: Path) -> dict[str, str]:
+    entries = git(checkout, "config", "--list", "-z").split("\0")
+    return {key: value for key, _, value in (entry.partition("\n") for entry in entries)}
+
+
+def filters_in(settings: Iterable[str]) -> set[str]:
+    """Each configured filter, as `filter.NAME`."""
+    return {key.rpartition(".")[0] for key in settings if re.match(r"filter\..+\.", key)}
+
+
+def _users_file(settings: Mapping[str, str], key: str, default: str) -> Path:
+    variables = caller.environment()
+    home = variables.get("HOME", "")
+    folder = variables.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    chosen = settings.get(f"core.{key}", f"{folder}/git/{default}")
+    return Path(home, chosen[2:]) if chosen.startswith("~/") else Path(chosen)
+
+
+def _joined(paths: Iterable[Path]) -> bytes:
+    return b"\n".join(path.read_bytes() for path in paths if path.is_file())
+
+
+def _config_text(settings: Mapping[str, str]) -> bytes:
+    def quoted(text: str) -> str:
+        return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
+
+    lines = []
+    for key, value in settings.items():
+        heading, _, name = key.rpartition(".")
+        section, _, subsection = heading.partition(".")
+        heading = f"{section} {quoted(subsection)}" if subsection else section
+        lines.append(f"[{heading}]\n\t{name} = {quoted(value)}\n")
+    return os.fsencode("".join(lines))

@@ -1,0 +1,151 @@
+"""The program in a container session's pane: it joins the pane to the container's terminal.
+
+Docker's own log holds back a line until it ends, so it cannot show a prompt or a TUI. With the
+pane, peeking, typing and attaching are the same as for an agent on the host.
+"""
+
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import threading
+import time
+import tty
+from contextlib import closing, suppress
+from pathlib import Path
+
+from gemba_tasks.backends.backend import Exit
+from gemba_tasks.backends.docker.endings import ENGINE_LOST, ending_of
+from gemba_tasks.backends.docker.engine import connected
+from gemba_tasks.backends.docker.layout import Sandbox, ending_file
+from gemba_tasks.backends.docker.masking import Mask
+from gemba_tasks.errors import GembaError, PassingFault
+from gemba_tasks.files import write_atomically
+
+_RESTART_SECONDS = 120
+_HOLD_SECONDS = 0.25
+# Docker's default, Ctrl-P Ctrl-Q, would hold back each Ctrl-P.
+_ATTACH = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1, "detachKeys": "ctrl-^,ctrl-@,ctrl-]"}
+
+
+class Relay:
+    def __init__(self, sandbox: Sandbox, container: str) -> None:
+        self._sandbox = sandbox
+        self._container = container
+        self._mask = Mask((sandbox.agent_launch / "masked").read_bytes())
+        self._terminal: socket.socket | None = None
+        self._over = threading.Event()
+        names = ("logs/HEAD", "index", sandbox.git.ref)
+        self._watched = [sandbox.git.inside.path / name for name in names]
+        self._seen = _times(self._watched)
+
+    def run(self) -> Exit:
+        tty.setraw(0)
+        signal.signal(signal.SIGWINCH, lambda *_: self._resize())
+        signal.signal(signal.SIGHUP, lambda *_: self._hang_up())
+        threading.Thread(target=self._forward_keys, daemon=True).start()
+        # No daemon, since a sync that is cut short could leave one of git's locks behind.
+        threading.Thread(target=self._carry_commits).start()
+        try:
+            while True:
+                with suppress(GembaError, OSError):
+                    self._forward_output()
+                if ending := self._ending():
+                    return ending
+                time.sleep(0.02)
+        finally:
+            self._over.set()
+
+    def _forward_output(self) -> None:
+        with connected(self._sandbox.engine) as api:
+            if not api.inspect_container(self._container)["State"]["Running"]:
+                return
+            # The SDK wraps the socket in a file that can only read.
+            with closing(api.attach_socket(self._container, _ATTACH)) as stream:
+                terminal: socket.socket = stream._sock
+                terminal.settimeout(None)
+                self._resize()
+                if not self._terminal:
+                    terminal.sendall(b"\n")  # The launch script waits for this line.
+                self._terminal = terminal
+                (self._sandbox.agent_launch / "attached").touch()
+                while True:
+                    if self._mask.held and not select.select([terminal], [], [], _HOLD_SECONDS)[0]:
+                        _show(self._mask.release())
+                    if not (chunk := terminal.recv(65536)):
+                        break
+                    _show(self._mask.feed(chunk))
+                _show(self._mask.release())
+
+    def _forward_keys(self) -> None:
+        with suppress(OSError):
+            while keys := os.read(0, 65536):
+                with suppress(OSError):
+                    if self._terminal:
+                        self._terminal.sendall(keys)
+
+    def _carry_commits(self) -> None:
+        """Keep the branch current, whether or not the service is up."""
+        over = False
+        while not over:
+            over = self._over.wait(1)
+            if (now := _times(self._watched)) != self._seen and _synced(self._sandbox):
+                self._seen = now
+
+    def _ending(self) -> Exit | None:
+        deadline = time.monotonic() + _RESTART_SECONDS * self._sandbox.survives_restart
+        while (ending := ending_of(self._sandbox.engine, self._container)) == ENGINE_LOST:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(1)
+        return ending
+
+    def _resize(self) -> None:
+        with suppress(GembaError, OSError), connected(self._sandbox.engine) as api:
+            columns, rows = os.get_terminal_size(0)
+            api.resize(self._container, height=rows, width=columns)
+
+    def _hang_up(self) -> None:
+        """Nobody could see or steer the agent any more."""
+        with suppress(GembaError), connected(self._sandbox.engine) as api:
+            api.kill(self._container)
+
+
+def _show(data: bytes) -> None:
+    with suppress(OSError):  # The pane may be gone.
+        while data:
+            data = data[os.write(1, data) :]
+
+
+def _times(paths: list[Path]) -> list[int]:
+    found = []
+    for path in paths:
+        with suppress(OSError):
+            found.append(path.lstat().st_ctime_ns)
+    return found
+
+
+def _synced(sandbox: Sandbox) -> bool:
+    """False if it is worth trying again. Other faults come up in Gemba's own next sync."""
+    from gemba_tasks.backends.docker.branch_sync import sync
+
+    try:
+        sync(sandbox.git)
+    except (GembaError, OSError) as error:
+        return not isinstance(error, PassingFault)
+    return True
+
+
+def main(folder: str, container: str) -> None:
+    sandbox = Sandbox.load(Path(folder))
+    assert sandbox
+    ending = Relay(sandbox, container).run()
+    write_atomically(ending_file(sandbox.folder), json.dumps(ending).encode())
+    shutil.rmtree(sandbox.agent_launch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
