@@ -111,6 +111,7 @@ class Conversation:
 
     def _open(self) -> None:
         self.server.initialize()
+        users = threads.users_config(self.server)
         if threads.needs_login(self.server):
             prompt = f"Codex is not logged in.\n{failures.LOGIN_FIX}\nThen approve this."
             answers = {"approve": "try again, once you have logged in"}
@@ -118,7 +119,7 @@ class Conversation:
             self.desk.open(login, None, lambda _: self._reopen())
             self._settings = {}
             return
-        self._settings = threads.thread_settings(self.server, self._options, self._repository)
+        self._settings = threads.thread_settings(users, self._options, self._repository)
         if self._thread:
             self._enter("thread/resume", threadId=self._thread, excludeTurns=True)
         else:

@@ -31,13 +31,18 @@ def needs_login(server: AppServer) -> bool:
     return bool(status["requiresOpenaiAuth"] and not status.get("account"))
 
 
-def thread_settings(server: AppServer, options: Options, repository: GitPaths) -> Json:
+def users_config(server: AppServer) -> Json:
+    """Fails on a broken `config.toml`, which the server would otherwise replace with defaults."""
+    config: Json = server.call("config/read", cwd=os.getcwd())["config"]
+    return config
+
+
+def thread_settings(users: Json, options: Options, repository: GitPaths) -> Json:
     """Arguments for `thread/start`, `thread/resume` and `thread/fork`.
 
     They leave out `cwd`, so threads take the server's. Given one, Codex would write to the user's
     `config.toml` that the repository is trusted, and then run its project hooks.
     """
-    users = server.call("config/read", cwd=os.getcwd())["config"]
     for key, value in options.config:
         _assign(users, key, value)
     variables = {name: os.environ[name] for name in _PASSED}
