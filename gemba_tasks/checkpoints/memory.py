@@ -77,6 +77,11 @@ def memory_path(store: Store, worktree: Path) -> Path:
     return store.subfolder("memory") / f"{worktree_key(worktree)}.db"
 
 
+def head_start_path(store: Store) -> Path:
+    """Names a staged tree that the store holds whole, for new worktrees to compare with."""
+    return store.subfolder("memory") / "head-start"
+
+
 @contextmanager
 def open_memory(path: Path) -> Iterator[Memory]:
     with closing(sqlite3.connect(path)) as connection:

@@ -16,6 +16,7 @@ from gemba_tasks.checkpoints.ignores import Ignores
 from gemba_tasks.checkpoints.memory import (
     Memory,
     erase_memory,
+    head_start_path,
     memory_path,
     open_memory,
     worktree_key,
@@ -67,11 +68,6 @@ def size_limit(project: Project) -> int:
     except Refused:  # A wrecked configuration is one of the things that a restore mends.
         settings = Checkpoints()
     return settings.max_file_mb * 2**20
-
-
-def head_start_path(store: Store) -> Path:
-    """Names a staged tree that the store holds whole, for new worktrees to compare with."""
-    return store.subfolder("memory") / "head-start"
 
 
 class _Scan:

@@ -1,0 +1,73 @@
+"""Which projects are owed a nightly checkpoint."""
+
+import time
+from contextlib import suppress
+from datetime import datetime, timedelta
+from datetime import time as TimeOfDay
+
+from dateutil import tz
+
+from gemba_tasks.checkpoints.capture import checkpoint_project
+from gemba_tasks.checkpoints.health import last_nightly
+from gemba_tasks.checkpoints.moments import local, user_zone
+from gemba_tasks.checkpoints.records import Checkpoint
+from gemba_tasks.errors import GembaError, Refused
+from gemba_tasks.locks import locked
+from gemba_tasks.project import Project, known_projects
+from gemba_tasks.settings import Checkpoints, load_settings
+
+# A scheduled run may start a little before its time.
+_EARLY = 30
+_RETRY_SECONDS = 3600
+
+
+def nightly_time(project: Project | None = None) -> TimeOfDay | None:
+    """The project's own time, or else the user's. None if it is off."""
+    try:
+        chosen = load_settings(project).checkpoints.nightly
+    except Refused:  # A mistake in the settings must not cost a night's checkpoint.
+        return nightly_time() if project else _or_none(Checkpoints().nightly)
+    return _or_none(chosen)
+
+
+def is_owed(project: Project, now: float) -> bool:
+    """Whether its time has come since its last nightly checkpoint, however many times."""
+    if not project.root.is_dir() or not (chosen := nightly_time(project)):
+        return False
+    last = last_nightly(project)
+    since = last + _EARLY if last else (project.state / "root").stat().st_mtime
+    # A last one in the future was taken while the clock was wrong.
+    return since < _latest(chosen, now) or since > now + 86400
+
+
+def missed() -> bool:
+    """Whether to ask for a run outside the schedule. A failing project is tried once an hour."""
+    now = time.time()
+    for project in known_projects():
+        tried = project.state / "nightly-tried"
+        if not tried.exists() or abs(now - tried.stat().st_mtime) > _RETRY_SECONDS:
+            with suppress(GembaError):
+                if is_owed(project, now - _EARLY):
+                    return True
+    return False
+
+
+def take_nightly(project: Project) -> Checkpoint | None:
+    """Take the project's checkpoint if it is owed one, however many runs start together."""
+    with locked(project.state / "nightly.lock"):
+        if not is_owed(project, time.time() + _EARLY):
+            return None
+        (project.state / "nightly-tried").touch()
+        taken = checkpoint_project(project, trigger="nightly")
+        (project.state / "nightly-tried").unlink()
+    return taken
+
+
+def _latest(chosen: TimeOfDay, now: float) -> float:
+    days = (local(now).date() - timedelta(days=back) for back in range(3))
+    moments = (tz.resolve_imaginary(datetime.combine(day, chosen, user_zone())) for day in days)
+    return max(moment.timestamp() for moment in moments if moment.timestamp() <= now)
+
+
+def _or_none(chosen: TimeOfDay | str) -> TimeOfDay | None:
+    return None if isinstance(chosen, str) else chosen

@@ -1,0 +1,93 @@
+"""Thinning old checkpoints, and freeing what only they held."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from gemba_tasks import audit, ledger
+from gemba_tasks.checkpoints import packs
+from gemba_tasks.checkpoints.memory import head_start_path, remembered_snapshots
+from gemba_tasks.checkpoints.moments import local
+from gemba_tasks.checkpoints.objects import open_objects, sizes_of
+from gemba_tasks.checkpoints.plans import find_restores
+from gemba_tasks.checkpoints.records import Checkpoint, list_checkpoints
+from gemba_tasks.checkpoints.store import store_folder
+from gemba_tasks.project import Project
+from gemba_tasks.text import count
+
+DAY = 86400
+KEEP_ALL_DAYS = 2
+UNDO_DAYS = 30
+# Up to this many days old, the last checkpoint of each such period stays.
+_THINNING = ((7, "%Y-%m-%d %H%z"), (60, "%Y-%m-%d"), (365, "%G-%V"), (float("inf"), "%Y-%m"))
+
+
+def prune(project: Project, *, dry_run: bool = False, now: float | None = None) -> dict[str, Any]:
+    now = now or time.time()
+    with open_objects(project, alone=not dry_run) as objects:
+        known = list_checkpoints(project)
+        dropped = [each.id for each in expired(known, _pinned(project, now), now)]
+        if not dry_run:
+            with ledger.transaction(project):
+                _delete(project, dropped, now)
+            store = objects.store
+            head_start_path(store).unlink(missing_ok=True)
+            roots = _roots(project) | set(remembered_snapshots(store))
+            packs.keep_only(store, sizes_of(store.git, roots))
+            (store.folder / "pruned").touch()
+    return {"dropped": dropped, "kept": len(known) - len(dropped)}
+
+
+def prune_if_due(project: Project) -> None:
+    """Prune about once a day."""
+    marker, folder = store_folder(project) / "pruned", store_folder(project)
+    if time.time() - (marker if marker.exists() else folder / "format").stat().st_mtime > DAY * 0.8:
+        prune(project)
+
+
+def expired(newest_first: Sequence[Checkpoint], pinned: set[str], now: float) -> list[Checkpoint]:
+    """Each worktree's checkpoints are thinned on their own, and the project's on theirs."""
+    seen, dropped = set(), []
+    for each in newest_first:
+        days = (now - each.created_at) / DAY
+        period = next(form for limit, form in _THINNING if days <= limit)
+        slots = {
+            (each.scope, p.worktree, local(each.created_at).strftime(period)) for p in each.parts
+        }
+        if days > KEEP_ALL_DAYS and slots <= seen and not each.label and each.id not in pinned:
+            dropped.append(each)
+        seen |= slots
+    return dropped
+
+
+def _pinned(project: Project, now: float) -> set[str]:
+    rows = ledger.query(
+        project,
+        "SELECT undo_checkpoint FROM restores WHERE started_at > ? OR state = 'applying' UNION"
+        " SELECT id FROM checkpoints"
+        " WHERE session_id IN (SELECT id FROM sessions WHERE ended_at IS NULL)",
+        now - UNDO_DAYS * DAY,
+    )
+    return {row[0] for row in rows}
+
+
+def _delete(project: Project, ids: list[str], now: float) -> None:
+    for id_ in ids:
+        (number,) = ledger.query(
+            project, "DELETE FROM checkpoints WHERE id = ? RETURNING number", id_
+        )
+        ledger.query(project, "DELETE FROM checkpoint_parts WHERE checkpoint = ?", number[0])
+        ledger.query(project, "DELETE FROM restores WHERE undo_checkpoint = ?", id_)
+    ledger.query(project, "DELETE FROM restores WHERE state = 'planned' AND expires_at < ?", now)
+    if ids:
+        outcome = f"dropped {count(len(ids), 'checkpoint')}"
+        audit.record(project, "checkpoint prune", asked="retention", outcome=outcome)
+
+
+def _roots(project: Project) -> set[str]:
+    sql = "SELECT snapshot FROM checkpoint_parts UNION SELECT beads FROM checkpoints"
+    roots = [row[0] for row in ledger.query(project, sql)]
+    for restore in find_restores(project, "state IN ('planned', 'applying')"):
+        moves = restore.plan.moves
+        roots += [restore.plan.beads, *(oid for move in moves for oid in (move.now, move.target))]
+    return set(filter(None, roots))

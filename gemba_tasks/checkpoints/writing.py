@@ -1,0 +1,175 @@
+"""Changing a worktree's files. Every step can be repeated, and none follows a symlink."""
+
+import errno
+import os
+import stat
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gemba_tasks.checkpoints import disk, trees
+from gemba_tasks.checkpoints.objects import Objects
+from gemba_tasks.checkpoints.pace import Pace
+from gemba_tasks.checkpoints.trees import Difference, Entry
+
+_SYNCED_ONE_BY_ONE = 500
+
+
+def write_files(
+    objects: Objects,
+    root: Path,
+    steps: Sequence[Difference],
+    private: Collection[str],
+    tag: str,
+    *,
+    again: bool,
+) -> list[str]:
+    """Take the steps, and name the paths left alone because they hold something unexpected.
+
+    New contents are first written beside their places, so a full disk or a damaged store stops
+    the work before anything has changed. `tag` names those drafts. `again` is for steps that
+    were partly taken, or partly taken the other way.
+    """
+    writer = _Writer(objects, root, set(private), sync=len(steps) <= _SYNCED_ONE_BY_ONE)
+    drafts = {step: f".gemba-{tag}-{n}" for n, step in enumerate(steps)}
+    if again:
+        for step, draft in drafts.items():
+            writer.discard(step.path, draft)
+        placed = {step.path for step in steps if _writes_file(step) and writer.holds(step)}
+        steps = [step for step in steps if step.path not in placed]
+    drafts = {step: drafts[step] for step in steps if _writes_file(step)}
+    try:
+        for step, draft in drafts.items():
+            writer.draft(step, draft)
+        if not writer.sync:
+            os.sync()
+        for step in reversed(steps):
+            if not step.after:
+                writer.remove(step)
+        for step in steps:
+            if step in drafts:
+                writer.place(step, drafts[step])
+                del drafts[step]
+            elif step.after:
+                writer.make_folder(step.path)
+    finally:
+        for step, draft in drafts.items():
+            writer.discard(step.path, draft)
+    if not writer.sync:
+        os.sync()
+    return writer.surprises
+
+
+class _Writer:
+    def __init__(self, objects: Objects, root: Path, private: set[str], *, sync: bool) -> None:
+        self._objects, self._root, self._private = objects, root, private
+        self._drafted_beside: dict[str, str] = {}
+        self._pace = Pace("Restored")
+        self.sync = sync
+        self.surprises: list[str] = []
+
+    def draft(self, step: Difference, draft: str) -> None:
+        assert step.after
+        mode, oid = step.after
+        with disk.nearest_folder(self._root, step.path) as (folder, names):
+            self._drafted_beside[draft] = step.path.rsplit("/", len(names) - 1)[0]
+            if mode == trees.SYMLINK:
+                os.symlink(self._objects.read(oid), draft, dir_fd=folder)
+                return
+            old = disk.status(folder, names[0]) if len(names) == 1 else None
+            kept = old if old and stat.S_ISREG(old.st_mode) else None
+            wanted = self._permissions(step.path, folder, mode == trees.EXECUTABLE, kept)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with open(os.open(draft, flags, wanted, dir_fd=folder), "wb") as file:
+                if kept:
+                    with suppress(PermissionError):
+                        os.fchown(file.fileno(), kept.st_uid, kept.st_gid)
+                    os.fchmod(file.fileno(), wanted)
+                self._objects.stream(oid, file.write)
+                file.flush()
+                self._sync(file.fileno())
+        self._pace.add()
+
+    def holds(self, step: Difference) -> bool:
+        with disk.nearest_folder(self._root, step.path) as (folder, names):
+            found = disk.status(folder, names[0]) if len(names) == 1 else None
+            return found is not None and self._entry(folder, names[0], found) == step.after
+
+    def discard(self, path: str, draft: str) -> None:
+        for beside in filter(None, (path, *trees.ancestors(path))):
+            with (
+                disk.nearest_folder(self._root, beside) as (folder, _),
+                suppress(FileNotFoundError),
+            ):
+                os.unlink(draft, dir_fd=folder)
+
+    def remove(self, step: Difference) -> None:
+        with disk.nearest_folder(self._root, step.path) as (folder, names):
+            if len(names) > 1 or not (found := disk.status(folder, names[0])):
+                return
+            if step.is_folder:
+                self._remove_if_empty(folder, names[0])
+            elif self._entry(folder, names[0], found) == step.before:
+                os.unlink(names[0], dir_fd=folder)
+            elif not disk.is_folder(found):  # A folder is one that a later step has made already.
+                self.surprises.append(step.path)
+            self._sync(folder)
+
+    def make_folder(self, path: str) -> None:
+        with self._parent(f"{path}/x"):
+            pass
+
+    def place(self, step: Difference, draft: str) -> None:
+        name = step.path.rpartition("/")[2]
+        with (
+            disk.nearest_folder(self._root, self._drafted_beside[draft]) as (source, _),
+            self._parent(step.path) as folder,
+        ):
+            found = None if folder is None else disk.status(folder, name)
+            there = self._entry(folder, name, found) if found and folder is not None else None
+            if folder is not None and (not found or (there and there == step.before)):
+                os.rename(draft, name, src_dir_fd=source, dst_dir_fd=folder)
+                self._sync(folder)
+                return
+            os.unlink(draft, dir_fd=source)
+            if there != step.after:
+                self.surprises.append(step.path)
+
+    @contextmanager
+    def _parent(self, path: str) -> Iterator[int | None]:
+        """The folder for `path`, made if need be. None if something else is in the way."""
+        while True:
+            with disk.nearest_folder(self._root, path) as (folder, names):
+                if len(names) == 1 or disk.status(folder, names[0]):
+                    yield folder if len(names) == 1 else None
+                    return
+                missing = path.rsplit("/", len(names) - 1)[0]
+                os.mkdir(names[0], self._permissions(missing, folder, True, None), dir_fd=folder)
+                self._sync(folder)
+
+    def _permissions(self, path: str, folder: int, runs: bool, old: os.stat_result | None) -> int:
+        """Those of the file being replaced, or else of its folder, and private if it was."""
+        bits = (old.st_mode if old else os.fstat(folder).st_mode | 0o600) & 0o666
+        if trees.is_under(path, self._private):
+            bits &= 0o700
+        return bits | 0o100 | (bits & 0o444) >> 2 if runs else bits
+
+    def _entry(self, folder: int, name: str, found: os.stat_result) -> Entry | None:
+        if not disk.is_saveable(found.st_mode):
+            return None
+        return disk.read_entry(self._objects, folder, name, found.st_mode, save=False)
+
+    def _remove_if_empty(self, folder: int, name: str) -> None:
+        try:
+            os.rmdir(name, dir_fd=folder)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR, errno.EBUSY):
+                raise
+
+    def _sync(self, descriptor: int) -> None:
+        if self.sync:
+            os.fsync(descriptor)
+
+
+def _writes_file(step: Difference) -> bool:
+    return step.after is not None and not step.is_folder

@@ -1,0 +1,193 @@
+"""`gemba checkpoint`. Only `create` needs the service."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import App, Parameter
+
+from gemba_tasks import progress
+from gemba_tasks.cli import context, output
+from gemba_tasks.clock import duration
+from gemba_tasks.errors import Refused, UsageError
+from gemba_tasks.project import Project
+from gemba_tasks.text import count
+
+if TYPE_CHECKING:
+    from gemba_tasks.checkpoints.records import Checkpoint, Part
+
+app = App(name="checkpoint")
+WholeProject = Annotated[bool, Parameter(name="--project")]
+
+
+@app.command
+def create(
+    *, label: str | None = None, session: str | None = None, whole_project: WholeProject = False
+) -> None:
+    """Save the worktree that you are in.
+
+    Parameters
+    ----------
+    label
+        A name to restore it by. A labelled checkpoint is never pruned.
+    session
+        Save this session's worktree instead.
+    whole_project
+        Save the main checkout, every bead worktree and the beads.
+    """
+    from gemba_tasks.checkpoints.places import worktree_at
+    from gemba_tasks.service.calls import call_flow
+
+    if session and whole_project:
+        raise UsageError("usage", "choose --session or --project, not both.")
+    project = context.project()
+    place = {"project": str(project.root), "worktree": str(worktree_at(project, context.folder()))}
+    asked = {"label": label, "session": session, "whole_project": whole_project}
+    taken = call_flow("checkpoint", place | asked)
+    where = "the project" if whole_project else taken["worktrees"][0]
+    output.show(taken, "\n".join([f"Saved {where} as {taken['id']}.", *_skipped(taken)]))
+
+
+@app.command(name="list")
+def list_(*, session: str | None = None, whole_project: WholeProject = False) -> None:
+    """List the project's checkpoints, newest first.
+
+    Parameters
+    ----------
+    session
+        Only those of this session's worktree.
+    whole_project
+        Only those of the whole project.
+    """
+    from gemba_tasks.checkpoints.places import session_worktree
+    from gemba_tasks.checkpoints.records import list_checkpoints
+
+    project = context.project()
+    found = list_checkpoints(project, "scope = 'project'" if whole_project else "1")
+    if session:
+        worktree = session_worktree(project, session)
+        found = [each for each in found if each.part(worktree)]
+    headers = ("id", "taken", "age", "trigger", "of", "label")
+    text = output.table(headers, map(_row, found)) if found else "No checkpoints yet."
+    output.show([each.as_json() for each in found], text)
+
+
+@app.command
+def show(checkpoint: str, /) -> None:
+    """Show one checkpoint, by its id or label."""
+    from gemba_tasks.checkpoints.records import find_checkpoint
+
+    found = find_checkpoint(context.project(), checkpoint).as_json()
+    facts = found | {"worktrees": "\n".join(found["worktrees"]), "skipped": None}
+    facts["beads"] = "saved" if found["beads"] else None
+    output.show(found, "\n".join([output.facts(facts), *_skipped(found)]))
+
+
+@app.command
+def diff(older: str, newer: str | None = None, /, *, names: bool = False) -> None:
+    """Show what changed from one checkpoint to another, or to the files as they are now.
+
+    Parameters
+    ----------
+    names
+        List the files only.
+    """
+    from gemba_tasks.checkpoints import compare
+    from gemba_tasks.checkpoints.objects import open_objects
+    from gemba_tasks.checkpoints.records import find_checkpoint
+
+    project = context.project()
+    first = find_checkpoint(project, older)
+    part = _part(project, first, None)
+    with open_objects(project) as objects, progress.reporting_to(output.note):
+        if newer:
+            pair = compare.snapshot_pair(first, find_checkpoint(project, newer), part.worktree)
+        else:
+            from gemba_tasks.checkpoints.capture import capture_part
+
+            pair = part.snapshot, capture_part(project, objects, part.worktree).snapshot
+        changes = compare.changes_between(objects, *pair)
+        patch = None if names else compare.patch_between(objects, *pair)
+    listing = "\n".join(f"{change['action']:<7} {change['path']}" for change in changes)
+    text = (patch or listing).removesuffix("\n") or "No file differs."
+    output.show({"changes": changes, "diff": patch}, text)
+
+
+@app.command
+def export(checkpoint: str, folder: Path, /, *, worktree: Path | None = None) -> None:
+    """Write a checkpoint's files to a new folder.
+
+    Parameters
+    ----------
+    worktree
+        Which worktree of a project checkpoint. Default: the one you are in.
+    """
+    from gemba_tasks.checkpoints.export import export as write_out
+    from gemba_tasks.checkpoints.records import find_checkpoint
+
+    project = context.project()
+    found, place = find_checkpoint(project, checkpoint), _from_here(folder)
+    with progress.reporting_to(output.note):
+        files = write_out(project, _part(project, found, worktree), place)
+    result = {"id": found.id, "folder": str(place), "files": files}
+    output.show(result, f"Wrote {count(files, 'file')} to {place}.")
+
+
+@app.command
+def prune(*, dry_run: bool = False) -> None:
+    """Thin old checkpoints now, as is done each night.
+
+    Parameters
+    ----------
+    dry_run
+        Only say which would go.
+    """
+    from gemba_tasks.checkpoints import retention
+
+    with progress.reporting_to(output.note):
+        result = retention.prune(context.project(), dry_run=dry_run)
+    verb, dropped = "Would drop" if dry_run else "Dropped", result["dropped"]
+    summary = f"{verb} {count(len(dropped), 'checkpoint')}, keeping {result['kept']}."
+    output.show(result, "\n".join([*dropped, summary]))
+
+
+@app.command
+def verify() -> int:
+    """Read back everything that the checkpoints hold. Exits 1 if any is damaged."""
+    from gemba_tasks.checkpoints.verify import verify as check
+
+    with progress.reporting_to(output.note):
+        result = check(context.project())
+    lines = [f"{each['id']}: {each['problem']}" for each in result["damaged"]]
+    summary = (
+        f"Checked {count(result['checkpoints'], 'checkpoint')}: {len(lines) or 'none'} damaged."
+    )
+    advice = ["Their other files can still be restored, with --path."] if lines else []
+    output.show(result, "\n".join([*lines, summary, *advice]))
+    return 0 if result["ok"] else 1
+
+
+def _part(project: Project, checkpoint: "Checkpoint", chosen: Path | None) -> "Part":
+    from gemba_tasks.checkpoints.places import worktree_at
+
+    if not chosen:
+        return checkpoint.part(worktree_at(project, context.folder())) or checkpoint.parts[0]
+    if part := checkpoint.part(_from_here(chosen)):
+        return part
+    held = "\n".join(str(part.worktree) for part in checkpoint.parts)
+    raise Refused("other_scope", f"{checkpoint.id} does not hold {chosen}.", f"It holds:\n{held}")
+
+
+def _from_here(path: Path) -> Path:
+    return (context.folder() / path.expanduser()).resolve()
+
+
+def _row(checkpoint: "Checkpoint") -> tuple[object, ...]:
+    taken = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(checkpoint.created_at))
+    age = duration(time.time() - checkpoint.created_at)
+    of = "project" if checkpoint.scope == "project" else checkpoint.parts[0].worktree.name
+    return checkpoint.id, taken, age, checkpoint.trigger, of, checkpoint.label
+
+
+def _skipped(checkpoint: dict[str, Any]) -> list[str]:
+    return [f"Not saved: {each['path']} ({each['reason']})" for each in checkpoint["skipped"]]

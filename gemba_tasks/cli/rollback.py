@@ -1,0 +1,89 @@
+"""`gemba rollback`: show a plan, or confirm one."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from gemba_tasks.checkpoints.wording import changes_anything, describe_plan, describe_result
+from gemba_tasks.cli import context, output
+from gemba_tasks.errors import Refused, UsageError
+from gemba_tasks.project import Project
+from gemba_tasks.service.calls import call_flow
+
+
+def rollback(
+    *target: str,
+    session: str | None = None,
+    whole_project: Annotated[bool, Parameter(name="--project")] = False,
+    path: list[str] | None = None,
+    head: bool = False,
+    turns: int | None = None,
+    confirm: str | None = None,
+) -> None:
+    """Show the plan to restore a target. Nothing changes until it is confirmed.
+
+    Parameters
+    ----------
+    target
+        A checkpoint id or label, a commit, undo, or a time such as "yesterday 14:00".
+    session
+        Restore this session's worktree, not the one you are in.
+    whole_project
+        Restore the main checkout, every bead worktree and the beads' states.
+    path
+        Restore only this file or folder. May be given more than once.
+    head
+        Move the branch back too, unless that would drop a pushed commit.
+    turns
+        With --session: take back that many turns, with their files and commits.
+    confirm
+        Carry out the plan that has this nonce.
+    """
+    project = context.project()
+    if confirm is not None:
+        if target or path or head or turns is not None:
+            fix = f"Confirm it as it was planned:  gemba rollback --confirm {confirm}"
+            raise UsageError("usage", "a nonce already says what to restore.", fix)
+        return _confirm(project, confirm)
+    from gemba_tasks.checkpoints.places import session_worktree, worktree_at
+
+    here = worktree_at(project, context.folder())
+    root = session_worktree(project, session) if session and path else here
+    paths = [_from_root(each, project.root if whole_project else root) for each in path or ()]
+    plan = call_flow(
+        "rollback",
+        {"project": str(project.root), "worktree": str(here), "target": " ".join(target) or None}
+        | {"session": session, "whole_project": whole_project}
+        | {"paths": paths, "head": head, "turns": turns},
+    )
+    how = f"Nothing has changed. To restore, by {plan['expires_at'][11:16]}:"
+    how = f"\n\n{how}  gemba rollback --confirm {plan['nonce']}" if changes_anything(plan) else ""
+    output.show(plan, lambda: describe_plan(plan) + how)
+    if how and output.interactive():
+        if _ask("\nOr type restore to go on: ") != "restore":
+            raise Refused("not_confirmed", "nothing was restored.")
+        _confirm(project, plan["nonce"])
+    return None
+
+
+def _confirm(project: Project, nonce: str) -> None:
+    result = call_flow("rollback", {"project": str(project.root), "confirm": nonce})
+    output.show(result, lambda: describe_result(result))
+
+
+def _ask(question: str) -> str:
+    try:
+        return input(question).strip().lower()
+    except EOFError:
+        return ""
+
+
+def _from_root(path: str, root: Path) -> str:
+    """A path is taken from where the user stands, if that is in the worktree, or from its root."""
+    start = context.folder() if context.folder().is_relative_to(root) else root
+    full = Path(os.path.normpath(start / path))
+    # Only the way to the worktree may be a symlink; what is inside it is named as it is.
+    top = next((each for each in reversed([full, *full.parents]) if each.resolve() == root), root)
+    return str(full.relative_to(top) if full.is_relative_to(top) else full)

@@ -1,0 +1,67 @@
+"""Checkpoints and restores in this process, and a plain reading of a folder to compare with."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from gemba_tasks import ledger
+from gemba_tasks.checkpoints.capture import checkpoint_worktree
+from gemba_tasks.checkpoints.planning import plan_restore
+from gemba_tasks.checkpoints.request import Request
+from gemba_tasks.checkpoints.restore import confirm_restore
+from gemba_tasks.errors import GembaError
+
+
+def take(repo, trigger="manual", worktree=None, **options):
+    return checkpoint_worktree(repo.project, worktree or repo.path, trigger=trigger, **options)
+
+
+def plan(repo, target, **options):
+    return plan_restore(repo.project, Request(getattr(target, "id", target), **options))
+
+
+def restore(repo, target, **options):
+    """Plan and confirm, and return the plan."""
+    planned = plan(repo, target, **options)
+    assert confirm_restore(repo.project, planned["nonce"])["left_alone"] == []
+    return planned
+
+
+def actions(planned):
+    return {change["path"]: change["action"] for change in planned["changes"]}
+
+
+def left_alone(planned):
+    return {each["path"] for each in planned["untouched"]}
+
+
+def failure(function, *args, **options):
+    with pytest.raises(GembaError) as caught:
+        function(*args, **options)
+    return caught.value
+
+
+def backdate(repo, checkpoint, moment):
+    sql = "UPDATE checkpoints SET created_at = ? WHERE id = ?"
+    ledger.query(repo.project, sql, moment, checkpoint.id)
+
+
+def contents(root, skip=(".git",)):
+    """Every path, with its link target, or its executable bit and bytes."""
+    found = {}
+    for folder, subfolders, files in os.walk(root):
+        subfolders[:] = [name for name in subfolders if name not in skip]
+        for path in (Path(folder, name) for name in subfolders + files if name not in skip):
+            if path.is_symlink():
+                value = ("link", os.readlink(path))
+            elif path.is_file():
+                value = (bool(path.stat().st_mode & 0o100), path.read_bytes())
+            else:
+                value = "folder" if path.is_dir() else "special"
+            found[str(path.relative_to(root))] = value
+    return found
+
+
+def index_of(repo):
+    return repo.git("ls-files", "--stage", "-v")

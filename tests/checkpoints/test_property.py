@@ -1,0 +1,95 @@
+"""Random edits, checkpoints, restores and undos, against plain copies of the tree."""
+
+import os
+import random
+import shutil
+import time
+
+import pytest
+
+from gemba_tasks.checkpoints.export import export
+from gemba_tasks.checkpoints.retention import prune
+from gemba_tasks.checkpoints.verify import verify
+from tests.checkpoints.helpers import contents, restore, take
+
+NAMES = ["a", "b", "c d", ":(top)", "é*", "new\nline", os.fsdecode(b"\xff"), "-n"]
+BODIES = [b"", b"one\n", b"two\n", b"one\r\n", b"\0\xff"]
+EDITS = [*["write"] * 3, "sly", "chmod", "link", "folder", "delete", "move", "hard", "git"]
+SEEDS = range(int(os.environ.get("PYTEST_CHECKPOINT_SEEDS", 6)))
+
+
+def clear(path):
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def free_path(root, choose):
+    *folders, name = choose.choices(NAMES[: choose.choice([2, 8])], k=choose.randint(1, 4))
+    for folder in folders:
+        root /= folder
+        if root.is_symlink() or not root.is_dir():
+            clear(root)
+            root.mkdir()
+    clear(root / name)
+    return root / name
+
+
+def edit(repo, choose):
+    present = {repo.path / path: value for path, value in sorted(contents(repo.path).items())}
+    files = [path for path, value in present.items() if value != "folder" and value[0] != "link"]
+    some, file = choose.choice([*present] or [None]), choose.choice(files or [None])
+    kind = choose.choice(EDITS)
+    if kind == "sly" and file:
+        was = file.stat()
+        file.write_bytes(choose.randbytes(was.st_size))
+        os.utime(file, ns=(was.st_atime_ns, was.st_mtime_ns))
+    elif kind == "chmod" and file:
+        file.chmod(file.stat().st_mode ^ 0o111)
+    elif kind == "link":
+        free_path(repo.path, choose).symlink_to(choose.choice(["a", "..", "nowhere"]))
+    elif kind == "folder":
+        free_path(repo.path, choose).mkdir()
+    elif kind == "delete" and some:
+        clear(some)
+    elif kind == "move" and some:
+        aside = some.rename(repo.path.parent / "aside")
+        aside.rename(free_path(repo.path, choose))
+    elif kind == "hard" and file:
+        (repo.path.parent / "aside").hardlink_to(file)
+        (repo.path.parent / "aside").rename(free_path(repo.path, choose))
+    elif kind == "git":
+        commands = ["add -A", "add -N .", "commit -qm x", "reset -q", "gc -q --prune=now"]
+        repo.git("-c", "core.safecrlf=false", *choose.choice(commands).split(), check=False)
+    else:
+        free_path(repo.path, choose).write_bytes(choose.choice(BODIES))
+
+
+def state(repo):
+    return contents(repo.path), repo.git("-c", "core.quotePath=true", "ls-files", "--stage")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_checkpoint_restore_and_undo_is_exact(repo, tmp_path, seed):
+    choose = random.Random(seed)
+    repo.write({".git/info/attributes": "* text=auto\n"})
+    taken, before_restore = [(take(repo), state(repo))], None
+    for step in range(25):
+        for _ in range(choose.randint(0, 6)):
+            edit(repo, choose)
+        if choose.random() < 0.3:
+            time.sleep(0.04)  # Only a file older than a clock tick is trusted by its status.
+        action = choose.choices(["turn", "manual", "restore", "undo"], [10, 1, 3, 2])[0]
+        if action in ("turn", "manual"):
+            taken.append((take(repo, action), state(repo)))
+            export(repo.project, taken[-1][0].parts[0], tmp_path / f"export-{step}")
+            assert contents(tmp_path / f"export-{step}") == taken[-1][1][0]
+            continue
+        undoing = action == "undo" and before_restore
+        target, expected = ("undo", before_restore) if undoing else choose.choice(taken)
+        before_restore = state(repo)
+        restore(repo, target)
+        assert state(repo) == expected
+    prune(repo.project)
+    assert verify(repo.project)["damaged"] == []
