@@ -12,10 +12,12 @@ from gemba_tasks.agents.provider import provider_named
 from gemba_tasks.backends.backend import Launch, backend_named
 from gemba_tasks.backends.tmux_server import socket_path
 from gemba_tasks.sessions import kit, store
+from tests.support import docker_engine as engines
 from tests.support import tools
-from tests.support.docker_engine import docker_engine, docker_image  # noqa: F401
 from tests.support.repo import Repo
 from tests.support.waiting import wait_for
+
+docker_engine, docker_image = engines.docker_engine, engines.docker_image
 
 
 class Driven:

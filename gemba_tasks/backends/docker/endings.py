@@ -4,6 +4,7 @@ import signal
 import time
 from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
 from docker import APIClient
 from docker.errors import NotFound
@@ -55,6 +56,6 @@ def _ending(api: APIClient, container: str) -> Exit | None:
 
 def _events(api: APIClient, container: str) -> list[str]:
     # By the engine's clock, which in a virtual machine is not the host's.
-    now = f"{datetime.fromisoformat(api.info()['SystemTime']).timestamp():.6f}"
+    now: Any = f"{datetime.fromisoformat(api.info()['SystemTime']).timestamp():.6f}"
     past = api.events(since=1, until=now, filters={"container": container}, decode=True)
     return [event["Action"] for event in past]

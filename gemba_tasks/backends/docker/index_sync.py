@@ -6,11 +6,12 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from gemba_tasks.backends.docker.private_git import PrivateGit, filters_in, settings_of
+from gemba_tasks.backends.docker.private_git import PrivateGit
 from gemba_tasks.backends.docker.quarantine import take_objects
 from gemba_tasks.errors import PassingFault
 from gemba_tasks.files import write_atomically
 from gemba_tasks.scm.git import commit_of, run_git, try_git
+from gemba_tasks.scm.sandboxed import without_filters
 
 # For each path, `MODE ID STAGE` once, or up to three times in a conflict.
 Entries = dict[bytes, list[bytes]]
@@ -92,20 +93,15 @@ def _stage(private: PrivateGit, own: Path, changes: Entries, tip: str) -> None:
     take_objects(private, blobs, tip)
     removed = [(b"0 " + b"0" * len(tip), path) for path in changes]
     lines = b"".join(b"%s\t%s\0" % line for line in removed + added)
-    # Writing an index can read files through filters, whose programs may be in the worktree.
-    no_filters = [
-        option
-        for name in filters_in(settings_of(private.worktree))
-        for key in ("clean", "process", "required")
-        for option in ("-c", f"{name}.{key}=")
-    ]
     if (own / "index.lock").exists():
         raise PassingFault(
             "index_locked",
             f"{own / 'index.lock'} exists, so what the container staged cannot be shown.",
             "Wait for the git command that holds it. If none is running, delete that file.",
         )
-    run_git(private.worktree, *no_filters, "update-index", "-z", "--index-info", stdin=lines)
+    # Writing an index can read files through filters.
+    update = (*without_filters(own), "update-index", "-z", "--index-info")
+    run_git(private.worktree, *update, stdin=lines)
 
 
 def _hand_over(private: PrivateGit, own: Path, over: bytes) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from gemba_tasks import caller
 from gemba_tasks.backends.docker.untrusted import UntrustedFolder
 from gemba_tasks.scm.git import git, try_git
+from gemba_tasks.scm.sandboxed import filters_in, mark_sandboxed
 
 GIT_FOLDER = "/run/gemba/git"
 BORROWED_OBJECTS = "/run/gemba/objects"
@@ -68,8 +69,9 @@ class PrivateGit:
         if self.inside.read("HEAD"):
             return
         (self.folder / "gitfile").write_text(f"gitdir: {GIT_FOLDER}\n")
-        settings = settings_of(self.worktree)
+        settings = _settings_of(self.worktree)
         own = Path(git(self.worktree, "rev-parse", "--absolute-git-dir"))
+        mark_sandboxed(own)
         excludes = [_users_file(settings, "excludesfile", "ignore"), self.shared / "info/exclude"]
         attributes = [_users_file(settings, "attributesfile", "attributes")]
         files = {
@@ -126,14 +128,9 @@ class PrivateGit:
         return settings
 
 
-def settings_of(checkout: Path) -> dict[str, str]:
+def _settings_of(checkout: Path) -> dict[str, str]:
     entries = git(checkout, "config", "--list", "-z").split("\0")
     return {key: value for key, _, value in (entry.partition("\n") for entry in entries)}
-
-
-def filters_in(settings: Iterable[str]) -> set[str]:
-    """Each configured filter, as `filter.NAME`."""
-    return {key.rpartition(".")[0] for key in settings if re.match(r"filter\..+\.", key)}
 
 
 def _users_file(settings: Mapping[str, str], key: str, default: str) -> Path:
