@@ -92,10 +92,22 @@ class BeadStore(Protocol):
 
 
 def changed_since(graph: Graph, snapshot: bytes) -> list[tuple[Bead | None, Bead]]:
-    """Each bead as it is now and as it was then, where the status differs or it is gone."""
-    earlier = read_lines(snapshot, "the saved beads").graph.beads.values()
-    pairs = ((graph.beads.get(then.id), then) for then in earlier)
-    return [(now, then) for now, then in pairs if now is None or now.status != then.status]
+    """Each bead as it is now and as it was then, where the status differs or it is gone.
+
+    A session's claim lasts as long as the session, so it is neither taken away nor brought back.
+    """
+    changed = []
+    for then in read_lines(snapshot, "the saved beads").graph.beads.values():
+        now = graph.beads.get(then.id)
+        if _held_by_a_session(then):
+            then = Bead(then.fields | {"status": "open", "assignee": None})
+        if now is None or (now.status != then.status and not _held_by_a_session(now)):
+            changed.append((now, then))
+    return changed
+
+
+def _held_by_a_session(bead: Bead) -> bool:
+    return bead.status == "in_progress" and bead.assignee.startswith("gemba/")
 
 
 def open_store(project: Project) -> BeadStore:

@@ -26,7 +26,7 @@ def try_merge(root: Path, ours: str, theirs: str) -> Merge:
 
 
 def commit_merge(root: Path, merge: Merge, message: str) -> str:
-    return _commit(root, merge.tree, merge.parents, message)
+    return commit_tree(root, merge.tree, merge.parents, message)
 
 
 def tree_of(root: Path, commit: str) -> str:
@@ -40,11 +40,11 @@ def holds_work_of(root: Path, commit: str, other: str) -> bool:
     fork = try_git(root, "merge-base", commit, other)
     if fork is None:
         return False
-    squashed = _commit(root, tree_of(root, other), (fork,), "Compare")
+    squashed = commit_tree(root, tree_of(root, other), (fork,), "Compare")
     return any("+" not in git(root, "cherry", commit, each) for each in (squashed, other))
 
 
-def _commit(root: Path, tree: str, parents: tuple[str, ...], message: str) -> str:
+def commit_tree(root: Path, tree: str, parents: tuple[str, ...], message: str) -> str:
     identity: dict[str, str] = {}
     if try_git(root, "var", "GIT_COMMITTER_IDENT") is None:
         for role in ("AUTHOR", "COMMITTER"):

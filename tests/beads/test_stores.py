@@ -100,6 +100,18 @@ def test_restoring_brings_back_states_and_deletes_nothing(store):
     assert store.state_changes(snapshot) == []
 
 
+def test_restoring_neither_revives_nor_breaks_the_claim_of_a_session(store):
+    ended, live = store.add("Its session has ended"), store.add("Its session is live")
+    store.claim(ended.id, "gemba/s-1")
+    snapshot = store.snapshot()
+    store.close(ended.id, "done")
+    store.claim(live.id, "gemba/s-2")
+
+    store.restore_states(snapshot)
+    assert state(store, ended) == ("open", "")
+    assert state(store, live) == ("in_progress", "gemba/s-2")
+
+
 def test_a_bad_draft_adds_nothing(store):
     epic = store.add("Epic", issue_type="epic")
     for title, options, cause in [
