@@ -120,9 +120,15 @@ def _settings(session: Session) -> dict[str, Any]:
     if (check := load_settings(session.project).verify.command) and "*" not in check:
         allowed.append(f"Bash({check})")
     denied = ["AskUserQuestion"] if session.profile.interaction_mode == "dangerous" else []
-    settings = {"hooks": hooks(session.kit), "permissions": {"allow": allowed, "deny": denied}}
-    sandboxed = {"skipDangerousModePermissionPrompt": True} if session.profile.container else {}
-    return settings | sandboxed
+    settings: dict[str, Any] = {"hooks": hooks(session.kit)}
+    settings["permissions"] = {"allow": allowed, "deny": denied}
+    if box := session.profile.container:
+        settings["skipDangerousModePermissionPrompt"] = True
+        # A secret is a file, never a variable.
+        for name in box.secrets:
+            if name.lower().replace("-", "_") == "anthropic_api_key":
+                settings["apiKeyHelper"] = f"cat /run/secrets/{name}"
+    return settings
 
 
 def _without_settings(session: Session, args: list[str]) -> tuple[list[str], dict[str, Any]]:
