@@ -102,3 +102,21 @@ def test_an_engine_restart_is_named_never_taken_for_success_and_loses_no_commit(
             docker_engine.start()
     agent.launch("git log -1 --format=again:%s | cat")
     agent.shows("again:Before")
+
+
+def test_with_live_restore_an_agent_outlives_an_engine_restart(sandbox, docker_engine):
+    docker_engine.stop()
+    docker_engine.start(live_restore=True)
+    agent = sandbox.session()
+    agent.launch('echo up; until [ "$word" = end ]; do read -r word; echo "heard $word"; done')
+    agent.shows("up")
+    docker_engine.stop()
+    docker_engine.start(live_restore=True)
+
+    def hears_again():
+        agent.press("a", "Enter")  # Keys are lost until Gemba has attached again.
+        return "heard a" in agent.screen(50)
+
+    wait_for(hears_again, lambda: agent.screen(50))
+    agent.press("e", "n", "d", "Enter")
+    assert agent.ending().status == 0

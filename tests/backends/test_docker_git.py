@@ -20,7 +20,8 @@ def subjects(repo, revision="bead/app-1"):
 
 
 def kept(repo):
-    return sorted(repo.git("for-each-ref", "--format=%(subject)", "refs/gemba/kept").split())
+    listing = repo.git("for-each-ref", "--format=%(subject)", "refs/gemba/kept")
+    return sorted(subject.split()[0] for subject in listing.splitlines())
 
 
 def test_the_host_sees_what_is_staged_committed_amended_and_repacked(sandbox, repo):
@@ -61,7 +62,9 @@ def test_other_branches_can_be_read_and_commits_off_the_branch_are_kept_apart(sa
     )
     assert repo.git("rev-parse", "main") == main
     assert (subjects(repo), repo.git("tag"), repo.git("stash", "list")) == (["Start"], "", "")
-    assert {"on-main", "detached", "WIP"} <= set(kept(repo))
+    assert kept(repo) == ["WIP", "detached", "on-main"]
+    agent.sh(COMMIT + "commit further; git switch -q bead/app-1; git merge -q main")
+    assert kept(repo) == ["WIP", "further"]
 
 
 def test_when_both_sides_commit_the_hosts_holds_and_nothing_is_lost(sandbox, repo):
@@ -131,6 +134,8 @@ def test_the_users_ignore_rules_hold_and_filtered_files_are_never_stored_raw(
     agent = sandbox.session()
     agent.sh("echo x > .env; echo x > work; git add -A; git commit -qm work")
     assert repo.git("show", "--name-only", "--format=", "bead/app-1") == "work"
+    merged = repo.commit({"a.key": "changed\n"})
+    assert agent.sh(f"git merge -q {merged}; touch -d 2037-01-01 a.key; git status -s") == ""
     refusal = agent.sh("echo more >> a.key; touch -d 2037-01-01 a.key; git add -A", status=128)
     assert "a.key needs a git filter" in refusal
 

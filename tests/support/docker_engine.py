@@ -1,5 +1,6 @@
 """A real Docker engine: the user's where one answers, or else a private one."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -44,8 +45,8 @@ class PrivateEngine(Engine):
         self.folder = folder
         self.daemon = None
 
-    def start(self):
-        (self.folder / "daemon.json").write_text("{}")
+    def start(self, live_restore=False):
+        (self.folder / "daemon.json").write_text(json.dumps({"live-restore": live_restore}))
         dockerd = tools.require("dockerd")
         options = {
             "host": self.address,
@@ -57,8 +58,9 @@ class PrivateEngine(Engine):
             "bridge": "none",
             **dict.fromkeys(("iptables", "ip-forward", "ip-masq"), "false"),
         }
-        # In a mount namespace of its own, whatever it mounts goes when it does.
-        command = ["unshare", "--net", "--mount", "--propagation=slave", "sh", "-c"]
+        # It ends with this process, however that ends, and its mounts go with its namespace.
+        command = ["setpriv", "--pdeathsig=TERM"]
+        command += ["unshare", "--net", "--mount", "--propagation=slave", "sh", "-c"]
         command += ['"$0" ip link set lo up; exec "$@"', tools.require("busybox"), dockerd]
         command += [f"--{name}={value}" for name, value in options.items()]
         with (self.folder / "log").open("a") as log:

@@ -13,8 +13,7 @@ from gemba_tasks.backends.docker.private_git import PrivateGit
 from gemba_tasks.backends.docker.quarantine import take_objects
 from gemba_tasks.errors import GembaError
 from gemba_tasks.files import write_atomically
-from gemba_tasks.locks import locked
-from gemba_tasks.scm.git import commit_of, git, is_ancestor, try_git
+from gemba_tasks.scm.git import commit_of, git, is_ancestor, run_git, try_git
 
 KEPT_REFS = "refs/gemba/kept"
 MAX_STRAY_TIPS = 100
@@ -36,7 +35,7 @@ class Agreed(BaseModel):
 
 def sync(private: PrivateGit) -> None:
     """Make the branch and the index the same on both sides. It needs no engine."""
-    with locked(private.folder / "sync.lock"):
+    with private.locked():
         private.create()
         record = private.folder / "synced.json"
         agreed = Agreed.model_validate_json(record.read_bytes()) if record.exists() else Agreed()
@@ -70,6 +69,7 @@ def _settle_branch(
         if not host or host == base or _in_order(private, base, host, inner):
             reason = ("-m", "gemba: committed in a container")
             git(repository, "update-ref", *reason, private.ref, inner, host or "")
+            _drop_kept_within(private, inner)
             return inner
         _keep(private, inner, host)
     if not (tip := host or inner):
@@ -97,8 +97,17 @@ def _keep(private: PrivateGit, stray: str, tip: str) -> None:
     held = ("--not", "--branches", "--tags", "--remotes", f"--glob={KEPT_REFS}")
     if commit and try_git(private.repository, "rev-list", "-1", commit, *held):
         name = f"{KEPT_REFS}/{private.branch}/{commit[:12]}"
-        git(private.repository, "update-ref", name, commit)
+        _drop_kept_within(private, commit, create=name)
         progress.report(f"Kept a commit that is not on {private.branch} as {name}")
+
+
+def _drop_kept_within(private: PrivateGit, commit: str, create: str | None = None) -> None:
+    """Delete the kept refs that `commit` contains. With `create`, that ref takes their place."""
+    listing = ("for-each-ref", f"--merged={commit}", "--format=delete %(refname)")
+    steps = run_git(private.repository, *listing, f"{KEPT_REFS}/{private.branch}").stdout
+    steps += os.fsencode(f"update {create} {commit}\n") if create else b""
+    if steps:
+        run_git(private.repository, "update-ref", "--stdin", stdin=steps)
 
 
 def _show(private: PrivateGit, refs: Mapping[str, str], before: Mapping[str, str]) -> None:

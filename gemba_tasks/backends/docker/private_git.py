@@ -6,12 +6,14 @@ It borrows the repository's objects, read-only. Git on the host never runs in it
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from gemba_tasks import caller
 from gemba_tasks.backends.docker.untrusted import UntrustedFolder
+from gemba_tasks.locks import locked
 from gemba_tasks.scm.git import git, try_git
 from gemba_tasks.scm.sandboxed import filters_in, mark_sandboxed
 
@@ -34,10 +36,11 @@ _FIXED_SETTINGS = {
     "gc.auto": "0",
     "maintenance.auto": "false",
 }
-# Stands in for Git LFS or git-crypt, without which git would commit the raw content.
+# Stands in for Git LFS or git-crypt, without which git would commit the raw content. A file is
+# unchanged if it is older than the container's `.git` file, or is just what the index holds.
 _UNCHANGED_ONLY = (
-    f"if [ %f -nt {GIT_FOLDER}/config ]; then"
-    " echo %f needs a git filter that does not run in containers >&2; exit 1;"
+    'if [ %f -nt .git ] && [ "$(git hash-object --no-filters -- %f)" != "$(git rev-parse :%f)" ];'
+    " then echo %f needs a git filter that does not run in containers >&2; exit 1;"
     " else git cat-file blob :%f; fi"
 )
 
@@ -111,8 +114,13 @@ class PrivateGit:
 
     def forget_locks(self) -> None:
         """Remove the locks of a git that was killed. Only for when no container is running."""
-        for name in ("index", "HEAD", "packed-refs", self.ref):
-            self.inside.remove(f"{name}.lock")
+        with self.locked():
+            for name in ("index", "HEAD", "packed-refs", self.ref):
+                self.inside.remove(f"{name}.lock")
+
+    def locked(self) -> AbstractContextManager[bool]:
+        """Be the only one on the host to work on this folder."""
+        return locked(self.folder / "sync.lock")
 
     def _settings_inside(self, host: Mapping[str, str]) -> dict[str, str]:
         settings = _FIXED_SETTINGS | {key: host[key] for key in _COPIED_SETTINGS if key in host}
