@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from gemba_tasks.errors import Refused
+from gemba_tasks.locks import locked
 from gemba_tasks.project import Project
 
 SCHEMA_VERSION = 1
@@ -62,9 +63,7 @@ def _connect(project: Project) -> sqlite3.Connection:
 
 
 def _create(path: Path) -> None:
-    from filelock import FileLock
-
-    with FileLock(path.with_suffix(".lock")):
+    with locked(path.with_suffix(".lock")):
         if path.exists():
             return
         draft = path.with_suffix(".new")

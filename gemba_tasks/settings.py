@@ -1,6 +1,8 @@
 """Settings. Highest first: `GEMBA_*` variables, the project's file, the user's file."""
 
 import os
+import re
+import socket
 from datetime import time
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -52,12 +54,12 @@ class Host(Table):
     """This host's name on a shared Prefect server. Default: its network name."""
     max_sessions: PositiveInt = 100
     """How many agents may run at once on this host."""
-    projects: list[Path] = []
+    projects: list[Path] = Field(default_factory=list)
     """This host's clones, for beads that come from another host."""
 
 
 class GitHub(Table):
-    hosts: dict[str, str] = {}
+    hosts: dict[str, str] = Field(default_factory=dict)
     """GitHub Enterprise host names, each with its API address."""
 
 
@@ -158,6 +160,10 @@ class Settings(BaseSettings):
 def user_config_path() -> Path:
     chosen = caller.environment().get("XDG_CONFIG_HOME")
     return (Path(chosen) if chosen else platformdirs.user_config_path()) / "gemba" / "config.toml"
+
+
+def host_name() -> str:
+    return load_settings().host.name or re.sub(r"[^\w.-]", "-", socket.gethostname())
 
 
 def project_config_path(project: Project) -> Path:

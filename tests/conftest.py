@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import tools
+from tests.support.bd import bd_repo, bd_server  # noqa: F401
 from tests.support.repo import Repo
 
 SANDBOX = Path(tempfile.mkdtemp(prefix="gemba-")).resolve()

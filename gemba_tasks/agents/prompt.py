@@ -8,6 +8,7 @@ from gemba_tasks.errors import Refused
 from gemba_tasks.files import read_text
 from gemba_tasks.project import Project
 from gemba_tasks.text import printable
+from gemba_tasks.walks.store import notes_for
 
 MAX_PROMPT_BYTES = 4 * 1024 * 1024
 _GUIDANCE = ("goals", "values", "guardrails", "workspace")
@@ -27,6 +28,7 @@ def compose_prompt(
         ("Design", bead.design),
         ("Acceptance criteria", bead.acceptance_criteria),
         ("Notes", bead.notes),
+        ("What the operator said of earlier work", "\n\n".join(notes_for(project, bead.id))),
         *(
             (f"Part of {each.issue_type} {each.id}: {each.title}", each.description or each.title)
             for each in ancestors

@@ -133,8 +133,8 @@ def _with_provider(profile: Profile) -> Profile:
         provider = "shell"
     else:
         provider = "generic"
-    if provider == "claude" and profile.hooks == "none":
-        # Without hooks it is one more CLI, which takes its task as an argument.
+    if provider == "claude" and (profile.hooks == "none" or {"-p", "--print"} & {*profile.args}):
+        # Without hooks or its TUI it is one more CLI, which takes its task as an argument.
         given = any("{{" in argument for argument in profile.args)
         model = ["--model", profile.model] if profile.model else []
         args = [*model, *profile.args, *([] if given else ["--", "{{prompt}}"])]
@@ -154,7 +154,7 @@ def _faults(profile: Profile) -> Iterator[str]:
     if profile.max_parallel is not None and profile.max_parallel < 1:
         yield "max_parallel: must be 1 or more; leave it out for no limit"
     if profile.provider == "generic" and profile.preamble in ("claude_md", "codex_exec"):
-        yield f"preamble: {profile.preamble} needs its own agent; use first_message, or leave it out"
+        yield f"preamble: {profile.preamble} is for another agent; use first_message or none"
     passed = profile.container.pass_env if profile.container else []
     for name in [*profile.env, *passed]:
         if not _VARIABLE.fullmatch(name):

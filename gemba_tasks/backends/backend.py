@@ -90,7 +90,7 @@ class Backend(Protocol):
         """Run a command where the agent runs, with or without one, keeping its last 1 MiB."""
 
     def git(self, session: "Session", args: Sequence[str]) -> Finished:
-        """Run git in the worktree, without hooks. The output is stdout, then stderr if it failed."""
+        """Run git in the worktree, without hooks. Output: stdout, then stderr if it failed."""
 
     def sync_branch(self, session: "Session") -> None:
         """Make the session's branch the same for the agent and in the project's repository."""

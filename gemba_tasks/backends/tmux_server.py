@@ -8,6 +8,7 @@ from pathlib import Path
 from gemba_tasks import caller
 from gemba_tasks.errors import PassingFault, Refused
 from gemba_tasks.home import state_folder
+from gemba_tasks.locks import locked
 
 # macOS allows 104 bytes for the path of a socket.
 _MAX_SOCKET_PATH = 100
@@ -30,9 +31,7 @@ def socket_path() -> Path:
     # A short, private folder whose name is kept under GEMBA_HOME, so every caller finds it.
     link = state_folder() / "tmux"
     if not link.is_dir():
-        from filelock import FileLock
-
-        with FileLock(link.with_suffix(".lock")):
+        with locked(link.with_suffix(".lock")):
             if not link.is_dir():
                 name = hashlib.sha256(os.fsencode(path)).hexdigest()[:8]
                 link.unlink(missing_ok=True)

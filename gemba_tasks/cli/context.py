@@ -1,9 +1,19 @@
 """The options that every command takes."""
 
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
+from cyclopts import Parameter
+
+from gemba_tasks import progress
 from gemba_tasks.project import Project, find_project
+
+if TYPE_CHECKING:
+    from gemba_tasks.sessions.model import Session
+
+Text = Annotated[str, Parameter(allow_leading_hyphen=True)]
 
 
 @dataclass
@@ -21,4 +31,21 @@ def folder() -> Path:
 
 
 def project() -> Project:
-    return find_project(folder())
+    from gemba_tasks.checkpoints.recovery import recover_interrupted_restore
+
+    found = find_project(folder())
+    if recovered := recover_interrupted_restore(found):
+        progress.report(recovered)
+    return found
+
+
+def session(reference: str) -> "Session":
+    """By its id or its bead's, as it is now."""
+    from gemba_tasks.sessions.store import find_session
+    from gemba_tasks.sessions.sync import sync
+
+    return sync(find_session(project(), reference))
+
+
+def text_or_stdin(text: str) -> str:
+    return sys.stdin.buffer.read().decode("utf-8-sig", errors="replace") if text == "-" else text

@@ -1,11 +1,13 @@
 """The entry point: global options, then one command, with one handler for its errors."""
 
+import io
 import os
 import sys
 from pathlib import Path
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
+from gemba_tasks import progress
 from gemba_tasks.cli import output
 from gemba_tasks.cli.context import options
 from gemba_tasks.cli.table import COMMANDS
@@ -37,10 +39,13 @@ def build_app() -> App:
 
 def main() -> int:
     """Run one command. It may return an exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         words = _take_global_options(sys.argv[1:])
         try:
-            status = build_app()(words, exit_on_error=False, print_error=False)
+            with progress.reporting_to(output.note):
+                status = build_app()(words, exit_on_error=False, print_error=False)
         except CycloptsError as error:
             command = " ".join(["gemba", *(error.command_chain or ())])
             raise UsageError("usage", str(error), f"See:  {command} --help") from error

@@ -1,4 +1,4 @@
-"""Everything that commands print. Text passes through `printable`, so it cannot drive a terminal."""
+"""What commands print. All of it passes through `printable`, so it cannot drive a terminal."""
 
 import json
 import sys

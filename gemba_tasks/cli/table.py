@@ -24,7 +24,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "attach": ("terminal:attach", "Enter a session's terminal."),
         "open": ("terminal:open_worktree", "Open a session's worktree."),
         "cockpit": ("cockpit.command:cockpit", "Watch and steer all sessions in one view."),
-        "ui": ("service:ui", "Open the Prefect UI."),
+        "ui": ("ui:ui", "Open the Prefect UI."),
     },
     "Turn controls": {
         "send": ("turns:send", "Send an agent another turn."),

@@ -10,9 +10,9 @@ from gemba_tasks.scm.git import commit_of, git, try_git
 
 def safe_name(bead_id: str) -> str:
     """The id itself if it is safe in a ref and a path; otherwise a likeness that is unique."""
-    if re.fullmatch(r"\w[\w-]*(\.[\w-]+)*", bead_id) and len(bead_id.encode()) <= 100:
-        if not bead_id.endswith(".lock"):
-            return bead_id
+    plain = re.fullmatch(r"\w[\w-]*(\.[\w-]+)*", bead_id) and not bead_id.endswith(".lock")
+    if plain and len(bead_id.encode()) <= 100:
+        return bead_id
     likeness = re.sub(r"[^A-Za-z0-9]+", "-", bead_id)[:40].strip("-") or "id"
     return f"{likeness}-{hashlib.sha256(bead_id.encode(errors='replace')).hexdigest()[:8]}"
 

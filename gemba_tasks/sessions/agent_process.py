@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
 from gemba_tasks import caller
 from gemba_tasks.backends.backend import Launch
@@ -11,6 +12,7 @@ from gemba_tasks.sessions.events import Event
 from gemba_tasks.sessions.kit import session_variables
 from gemba_tasks.sessions.model import Session
 from gemba_tasks.sessions.reducer import record
+from gemba_tasks.sessions.snapshots import save_commits
 from gemba_tasks.sessions.sync import sync
 from gemba_tasks.sessions.transcript import save_screen
 from gemba_tasks.text import one_line
@@ -57,14 +59,14 @@ def stop_agent(session: Session) -> Session:
         session = store.update(sync(session), process="stopping")
         save_screen(session)
         session.backend.stop(session)
-        session.backend.sync_branch(session)
+        save_commits(session)
         sync(session)
         turns.end_turn(session, "", "interrupted", time.time(), {})
         escalations.close_requests(session, None, "the agent was stopped")
         return store.update(session, process="none", paused=False, degraded=None, activity="")
 
 
-def _start(session: Session, launch: Launch, **changes: str) -> Session:
+def _start(session: Session, launch: Launch, **changes: Any) -> Session:
     session = store.update(session, launches=session.launches + 1)
     with caller.acting_for(session.caller_environment()):
         launch = replace(launch, env=session_variables(session) | launch.env)

@@ -2,6 +2,7 @@
 
 import time
 
+from gemba_tasks import ledger
 from gemba_tasks.agents.capabilities import require
 from gemba_tasks.agents.provider import Delivery
 from gemba_tasks.errors import Refused, UsageError
@@ -83,8 +84,6 @@ def recycle(session: Session) -> Session:
 
 def leave_follow_up(session: Session, text: str) -> Session:
     """Keep text for the agent until it can take it. Its claim to be done no longer stands."""
-    from gemba_tasks import ledger
-
     with ledger.transaction(session.project):
         waiting = store.reload(session).follow_up
         return store.update(session, follow_up=f"{waiting}\n\n{text}".strip(), done=False)
@@ -97,7 +96,8 @@ def can_take_follow_up(session: Session) -> bool:
     takes_turns = "send_turn" not in session.traits.lacks
     if session.process != "running" or (takes_turns and not session.traits.observes_turns):
         return True
-    return not turns.turn_is_open(session)
+    starting = session.traits.observes_turns and session.phase == "initializing"
+    return not starting and not turns.turn_is_open(session)
 
 
 def deliver_follow_up(session: Session) -> None:

@@ -48,7 +48,7 @@ ANSWERS = {
     "check_failed": _AGAIN,
     "merge_conflict": _AGAIN,
     "budget_exceeded": _AGAIN,
-    "beads_degraded": {"approve": "try Beads again", "deny": "leave it"},
+    "beads_degraded": {"approve": "try Beads again now"},
 }
 # Gemba's own questions about a turn that is over. A new turn makes them moot.
 ABOUT_THE_LAST_TURN = (
@@ -60,7 +60,7 @@ ABOUT_THE_LAST_TURN = (
     "session_stalled_turn",
 )
 # These are opened as a session ends, and wait for the morning.
-AFTER_THE_END = ("check_failed", "merge_conflict", "budget_exceeded", "beads_degraded")
+AFTER_THE_END = ("check_failed", "merge_conflict", "budget_exceeded")
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,8 @@ class Escalation:
     data: dict[str, Any]
     opened_at: float
     deferred: bool
+    announced: int
+    """1 once Prefect has been told that it opened, 2 once told that it closed."""
     closed_at: float | None
     resolution: str | None
 

@@ -4,6 +4,7 @@
 | -------------- | ----------------------------------------------------------------------------- |
 | `state`        | `state`, `note`: the agent is ready, working and so on                        |
 | `turn_started` | `prompt`, `notes` (kept with the turn)                                        |
+| `steered`      | `prompt`: text that the agent took into the running turn                      |
 | `turn_ended`   | `reply`, `notes`, `ending`: `finished`, `interrupted`, `error` or `limited`;  |
 |                | with the last two, `error`; with `limited`, `retry_at` if known               |
 | `tool`         | `name`, `summary`, `files`, `status`: `started`, `finished` or `failed`       |

@@ -23,6 +23,8 @@ def record(session: Session, *happened: Event) -> Session:
             if event.kind != "notes":
                 events.append(session, event)
             changes = _EFFECTS[event.kind](session, event)
+            if session.outcome:
+                changes.pop("detail", None)  # It says why the session ended.
             session = store.update(session, at=event.at, **changes)
     store.wake(session)
     return session
@@ -51,6 +53,11 @@ def _turn_started(session: Session, event: Event) -> Changes:
         asked = [each for each in stopping if each.source == "reported" and each.blocking]
         escalations.close(session, asked, "answered with a new turn")
     return _phase(session, event, "working") | {"wake_at": None}
+
+
+def _steered(session: Session, event: Event) -> Changes:
+    turns.add_to_prompt(session, printable(event.data["prompt"]))
+    return {}
 
 
 def _turn_ended(session: Session, event: Event) -> Changes:
@@ -144,6 +151,7 @@ def _exited(session: Session, event: Event) -> Changes:
 _EFFECTS: dict[str, Callable[[Session, Event], Changes]] = {
     "state": _state,
     "turn_started": _turn_started,
+    "steered": _steered,
     "turn_ended": _turn_ended,
     "tool": _tool,
     "usage": _usage,

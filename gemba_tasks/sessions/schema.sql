@@ -50,6 +50,8 @@ CREATE TABLE sessions (
 CREATE UNIQUE INDEX live_sessions ON sessions (bead) WHERE ended_at IS NULL;
 CREATE INDEX sessions_by_bead ON sessions (bead);
 CREATE INDEX sessions_by_epic ON sessions (epic);
+CREATE INDEX sessions_by_run ON sessions (flow_run_id);
+CREATE INDEX sessions_with_slots ON sessions (id) WHERE slots != '[]';
 
 CREATE TABLE events (
     id INTEGER PRIMARY KEY,
@@ -94,6 +96,7 @@ CREATE TABLE escalations (
     data TEXT NOT NULL,
     opened_at REAL NOT NULL,
     deferred INTEGER NOT NULL DEFAULT 0,
+    announced INTEGER NOT NULL DEFAULT 0,
     closed_at REAL,
     resolution TEXT
 );

@@ -1,8 +1,18 @@
 """The checkpoints that a session takes of its own worktree."""
 
+from gemba_tasks import progress
+from gemba_tasks.errors import GembaError
 from gemba_tasks.locks import locked
 from gemba_tasks.sessions import store, turns
 from gemba_tasks.sessions.model import Session
+
+
+def save_commits(session: Session) -> None:
+    """An agent may wreck its sandbox's repository, and its files must be saved all the same."""
+    try:
+        session.backend.sync_branch(session)
+    except GembaError as error:
+        progress.report(str(error))
 
 
 def checkpoint_session(session: Session, trigger: str) -> str | None:
@@ -11,7 +21,7 @@ def checkpoint_session(session: Session, trigger: str) -> str | None:
 
     if not session.worktree.is_dir():
         return None
-    session.backend.sync_branch(session)
+    save_commits(session)
     return checkpoint_worktree(
         session.project, session.worktree, trigger=trigger, session_id=session.id
     ).id
@@ -27,3 +37,10 @@ def checkpoint_turn(session: Session) -> None:
     with locked(session.folder / "checkpoint.lock"):
         if turn_id := turns.awaiting_checkpoint(session):
             turns.set_checkpoint(session, turn_id, checkpoint_session(session, "turn"))
+
+
+def release_checkpoints(session: Session) -> None:
+    """Stop watching the worktree. Its checkpoints stay."""
+    from gemba_tasks.checkpoints.capture import forget_worktree
+
+    forget_worktree(session.project, session.worktree)

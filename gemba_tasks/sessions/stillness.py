@@ -9,6 +9,7 @@ from gemba_tasks.locks import locked
 from gemba_tasks.project import Project
 from gemba_tasks.sessions import store
 from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.snapshots import save_commits
 
 
 @contextmanager
@@ -50,9 +51,9 @@ def _frozen(session: Session) -> Iterator[None]:
                 (session.folder / "frozen").touch()
                 session.backend.freeze(session)
             try:
-                session.backend.sync_branch(session)
+                save_commits(session)
                 yield
-                session.backend.sync_branch(session)
+                save_commits(session)
             finally:
                 _thaw(session)
 

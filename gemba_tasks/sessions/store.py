@@ -16,6 +16,7 @@ from gemba_tasks.agents.provider import Traits
 from gemba_tasks.errors import Refused
 from gemba_tasks.locks import locked
 from gemba_tasks.project import Project, known_projects
+from gemba_tasks.scm.branches import safe_name
 from gemba_tasks.sessions.model import Session
 
 _JSON = ("profile", "traits", "command", "attach_command", "notes", "waived", "slots")
@@ -31,8 +32,8 @@ def live_sessions(project: Project) -> list[Session]:
     return sorted(select(project, "ended_at IS NULL"), key=lambda session: session.created_at)
 
 
-def live_sessions_everywhere() -> list[Session]:
-    return [session for project in known_projects() for session in live_sessions(project)]
+def sessions_everywhere(where: str, *values: object) -> list[Session]:
+    return [each for project in known_projects() for each in select(project, where, *values)]
 
 
 def all_sessions(project: Project) -> list[Session]:
@@ -92,6 +93,13 @@ def steering(session: Session) -> Iterator[Session]:
     """Be the only one to start, stop or type into this session. Yields it afresh."""
     with locked(session.folder / "steering.lock"):
         yield reload(session)
+
+
+@contextmanager
+def claiming(project: Project, bead_id: str) -> Iterator[None]:
+    """Be the only one to give this bead a session, or to remove its worktree."""
+    with locked(project.state / "claims" / f"{safe_name(bead_id.lower())}.lock"):
+        yield
 
 
 def seconds_spent(session: Session) -> float:

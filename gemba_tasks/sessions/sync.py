@@ -61,8 +61,8 @@ def _has_news(session: Session) -> bool:
 
     if pending_reports(session.spool):
         return True
-    # The service polls and observes every session; without it, a reader must.
-    return session.process == "running" and not is_serving()
+    # The service observes every session; without it, a reader must.
+    return session.process == "running" and bool(session.backend.poll(session) or not is_serving())
 
 
 def _record(session: Session, happened: Iterable[Event]) -> Session:

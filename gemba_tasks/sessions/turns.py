@@ -64,6 +64,11 @@ def start_turn(session: Session, prompt: str, at: float, notes: dict[str, Any]) 
     )
 
 
+def add_to_prompt(session: Session, text: str) -> None:
+    sql = "UPDATE turns SET prompt = prompt || ? WHERE session = ? AND ending IS NULL"
+    ledger.query(session.project, sql, f"\n\n{text}", session.id)
+
+
 def end_turn(session: Session, reply: str, ending: str, at: float, notes: dict[str, Any]) -> None:
     ledger.query(
         session.project,
@@ -93,6 +98,7 @@ def keep_only(session: Session, turn_ids: list[int]) -> None:
     """Mark every other turn as taken back. Budgets still count them."""
     ledger.query(
         session.project,
-        "UPDATE turns SET taken_back = id NOT IN (SELECT value FROM json_each(?)) WHERE session = ?",
+        "UPDATE turns SET taken_back = id NOT IN (SELECT value FROM json_each(?))"
+        " WHERE session = ?",
         *(json.dumps(turn_ids), session.id),
     )

@@ -55,6 +55,7 @@ def session_facts(session: Session) -> dict[str, object]:
     """For people. Empty values are meant to be left out."""
     view = session_json(session, ())
     used = [duration(view["seconds"]), *([f"{view['tokens']:,} tokens"] if view["tokens"] else [])]
+    place = (session.container_id or "")[:12] or session.pane_id or ""
     lacking = {name: able for name, able in view["capabilities"].items() if not able["available"]}
     return {
         "Session": session.id,
@@ -64,7 +65,7 @@ def session_facts(session: Session) -> dict[str, object]:
         "Agent": f"{session.agent} ({view['fidelity']}, provider {view['provider']})",
         "Model": view["model"],
         "Signals": f"hooks: {view['hooks']}, MCP: {'yes' if view['mcp'] else 'missing'}",
-        "Backend": f"{view['backend']} {session.pane_id or (session.container_id or '')[:12]}",
+        "Backend": f"{view['backend']} {place}",
         "Worktree": session.worktree,
         "Cwd": session.cwd,
         "Branch": f"{session.branch} (for {session.base})",
@@ -72,7 +73,7 @@ def session_facts(session: Session) -> dict[str, object]:
         "Used": ", ".join(used),
         "Can": ", ".join(name for name in VERBS if name not in lacking),
         "Cannot": "\n".join(f"{name}: {able['reason']}" for name, able in lacking.items()),
-        "Attach": "attach" not in lacking and f"gemba attach {session.id}" or None,
+        "Attach": ("attach" not in lacking and f"gemba attach {session.id}") or None,
         "Run": session.flow_run_url,
     }
 

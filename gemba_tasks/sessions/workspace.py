@@ -6,11 +6,14 @@ from pathlib import Path
 from gemba_tasks import ledger
 from gemba_tasks.backends.backend import Finished
 from gemba_tasks.project import Project
-from gemba_tasks.scm.git import GitError
+from gemba_tasks.scm.git import GitError, git
+from gemba_tasks.scm.sandboxed import without_filters
+from gemba_tasks.scm.status import linked_worktrees
 from gemba_tasks.sessions.kit import session_variables
 from gemba_tasks.sessions.model import Session
 
-STATUS = ("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames")
+# Without the last option git would run inside nested repositories, under their configuration.
+_STATUS = ("status", "--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty")
 
 
 def try_worktree_git(session: Session, *args: str) -> Finished:
@@ -33,20 +36,24 @@ def run_command(session: Session, command: str, minutes: float) -> Finished:
     return session.backend.run(session, argv, session_variables(session), minutes * 60)
 
 
+def host_git(project: Project, worktree: Path, *args: str) -> str:
+    """Read a worktree that has no session, trusting nothing in it to say where its git is."""
+    own_folder = linked_worktrees(project)[worktree]
+    pinned = (f"--git-dir={own_folder}", f"--work-tree={worktree}")
+    return git(worktree, *without_filters(own_folder), *pinned, *args)
+
+
 def uncommitted_work(session: Session) -> list[str]:
-    return work_in(session.project, session.worktree, worktree_git(session, *STATUS))
+    return _work_in(session.project, session.worktree, worktree_git(session, *_STATUS))
 
 
-def work_in(project: Project, worktree: Path, status: str) -> list[str]:
-    """The paths in git's `STATUS`, less those that Gemba, the setup or the check put there."""
-    provided = provided_files(project, worktree) or {}
-    return [
-        path
-        for code, path in ((entry[:2], entry[3:]) for entry in status.split("\0") if entry)
-        if path not in provided
-        or code[0] not in " ?"
-        or provided[path] not in (None, _signature(worktree / path))
-    ]
+def uncommitted_in(project: Project, worktree: Path) -> list[str]:
+    return _work_in(project, worktree, host_git(project, worktree, *_STATUS))
+
+
+def provided_as_they_were(session: Session) -> list[str]:
+    """The files that Gemba, the setup or the check put there, and that are still no one's work."""
+    return _untouched(session.project, session.worktree)
 
 
 def provided_files(project: Project, worktree: Path) -> dict[str, str | None] | None:
@@ -74,3 +81,14 @@ def _signature(path: Path) -> str:
     except OSError:
         return "absent"
     return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def _untouched(project: Project, worktree: Path) -> list[str]:
+    provided = (provided_files(project, worktree) or {}).items()
+    return [path for path, was in provided if was is None or was == _signature(worktree / path)]
+
+
+def _work_in(project: Project, worktree: Path, status: str) -> list[str]:
+    provided = set(_untouched(project, worktree))
+    entries = filter(None, status.split("\0"))
+    return [entry[3:] for entry in entries if entry[3:] not in provided or entry[0] not in " ?"]

@@ -1,0 +1,63 @@
+"""The executor's chores: what must happen although no run asks for it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from gemba_tasks import caller
+from gemba_tasks.checkpoints import nightly
+from gemba_tasks.checkpoints.recovery import recover_interrupted_restore
+from gemba_tasks.project import known_projects
+from gemba_tasks.runs import slots
+from gemba_tasks.runs.adoption import adopt_orphans
+from gemba_tasks.runs.replies import own_environment
+from gemba_tasks.service.calls import start_flow
+from gemba_tasks.service.endpoint import Endpoint
+from gemba_tasks.service.requests import prune_requests
+from gemba_tasks.sessions.upkeep import bound_sizes, sweep_backends
+
+from .runner import Runner
+
+log = logging.getLogger("gemba")
+
+
+def start_housekeeping(runner: Runner, endpoint: Endpoint) -> None:
+    chores: dict[str, tuple[float, Callable[[], None]]] = {
+        "adopt sessions": (10, partial(adopt_orphans, runner.client, endpoint)),
+        "count slots": (30, partial(slots.reconcile, runner.client)),
+        "sweep panes and containers": (60, sweep_backends),
+        "bound sizes": (60, bound_sizes),
+        "finish interrupted restores": (60, _finish_restores),
+        "catch up the nightly checkpoint": (60, partial(_catch_up_nightly, endpoint)),
+        "prune requests": (3600, prune_requests),
+    }
+    for name, (seconds, chore) in chores.items():
+        threading.Thread(
+            target=_repeat, args=[name, seconds, chore], name=name, daemon=True
+        ).start()
+
+
+def _finish_restores() -> None:
+    for project in known_projects():
+        recover_interrupted_restore(project)
+
+
+def _catch_up_nightly(endpoint: Endpoint) -> None:
+    if nightly.missed():
+        start_flow("nightly", {}, endpoint=endpoint)
+
+
+def _repeat(name: str, seconds: float, chore: Callable[[], None]) -> None:
+    last_failure = None
+    with caller.acting_for(own_environment()):
+        while True:
+            try:
+                chore()
+                last_failure = None
+            except Exception as error:
+                if repr(error) != last_failure:
+                    log.exception("could not %s", name)
+                last_failure = repr(error)
+            time.sleep(seconds)

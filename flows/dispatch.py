@@ -1,0 +1,81 @@
+from pathlib import Path
+from typing import Any
+
+from prefect import Flow, flow
+from prefect.client.schemas.objects import FlowRun, State
+
+from gemba_tasks.runs.replies import answers_caller
+from gemba_tasks.sessions.announcing import tag_run
+from gemba_tasks.sessions.claiming import Order
+from gemba_tasks.sessions.ending import end_sessions_of_run
+from gemba_tasks.sessions.review import accept_work
+from gemba_tasks.sessions.tasks import (
+    await_turn,
+    check_readiness,
+    claim_bead,
+    commit_work,
+    judging_turn,
+    launch_agent,
+    merge_into_epic,
+    outcome_of,
+    prepare_worktree,
+    send_feedback,
+    settle_bead,
+    supervising,
+    take_checkpoint,
+    take_slot,
+    verify_work,
+)
+
+
+def end_the_session(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    end_sessions_of_run(str(flow_run.id))
+
+
+@flow(flow_run_name="dispatch {bead_id}", on_cancellation=[end_the_session])
+@answers_caller
+def dispatch(
+    project: Path,
+    bead_id: str,
+    agent: str | None = None,
+    base: str | None = None,
+    keep: bool = False,
+    reuse: bool = False,
+    publish: bool = False,
+    epic: str | None = None,
+) -> dict[str, Any]:
+    """Give one bead to an agent and see it through to a verified commit.
+
+    Args:
+        project: The absolute path of the repository.
+        bead_id: The bead to work on.
+        agent: A name from `gemba agents`. Default: the bead's label, or the first installed.
+        base: The branch or commit to start from. Default: the default branch.
+        keep: Leave the finished agent alive for more turns.
+        reuse: Carry on in the bead's worktree even if it is dirty or stale.
+        publish: Push the branch and open its pull request at the end.
+        epic: The epic whose branch the work starts from and is merged into.
+    """
+    session = claim_bead(project, Order(bead_id, agent, base, epic, keep, reuse))
+    with supervising(session):
+        if not session.launches:
+            check_readiness(session)
+            take_slot(session)
+            prepare_worktree(session)
+            take_checkpoint(session)
+            launch_agent(session)
+        tag_run(session)
+        while await_turn(session):
+            with judging_turn(session) as handed_in:
+                if handed_in and commit_work(handed_in):
+                    verify_work(handed_in)
+                    if session.epic:
+                        merge_into_epic(handed_in)
+                    accept_work(handed_in)
+            send_feedback(session)
+    outcome = outcome_of(settle_bead(session))
+    if publish:
+        from gemba_tasks.scm.tasks import publish_branch
+
+        outcome["review_url"] = publish_branch(session.project, session.bead)
+    return outcome

@@ -1,0 +1,35 @@
+from pathlib import Path
+from typing import Any
+
+from prefect import Flow, flow
+from prefect.client.schemas.objects import FlowRun, State
+
+from gemba_tasks.project import find_project
+from gemba_tasks.runs.replies import answers_caller
+from gemba_tasks.sessions.announcing import tag_run
+from gemba_tasks.sessions.ending import end_session, wind_down
+from gemba_tasks.sessions.store import find_session
+from gemba_tasks.sessions.tasks import await_turn, judging_turn, send_feedback, supervising
+
+
+def end_the_session(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    project = find_project(Path(flow_run.parameters["project"]))
+    end_session(find_session(project, flow_run.parameters["session_id"]), "its run was cancelled")
+
+
+@flow(flow_run_name="follow {session_id}", on_cancellation=[end_the_session])
+@answers_caller
+def follow(project: Path, session_id: str) -> None:
+    """Checkpoint the further turns of an agent that was kept after its bead closed.
+
+    Args:
+        project: The absolute path of the repository.
+        session_id: A session that was dispatched with `keep`.
+    """
+    session = find_session(find_project(project), session_id)
+    with supervising(session):
+        tag_run(session)
+        while await_turn(session):
+            with judging_turn(session):
+                send_feedback(session)
+    wind_down(session)

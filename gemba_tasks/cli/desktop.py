@@ -1,0 +1,81 @@
+"""Handing a session to the operator's terminal, editor or desktop."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from gemba_tasks import caller
+from gemba_tasks.agents.capabilities import require
+from gemba_tasks.errors import GembaError, Refused
+from gemba_tasks.sessions.model import Session
+
+# The command arrives as an argument, so it is never read as AppleScript.
+_NEW_WINDOW = {
+    "iterm": 'tell application "iTerm" to create window with default profile'
+    " command (item 1 of argv)",
+    "terminal": 'tell application "Terminal" to do script (item 1 of argv)',
+}
+
+
+def attach_command(session: Session) -> list[str]:
+    require(session, "attach")
+    return session.attach_command
+
+
+def attach_here(session: Session) -> int:
+    """Returns when the operator detaches. It works inside their own tmux too."""
+    if not sys.stdin.isatty():
+        raise Refused(
+            "no_terminal",
+            "attaching needs a terminal.",
+            f"Read its output:  gemba peek {session.id}",
+        )
+    variables = {name: value for name, value in os.environ.items() if name != "TMUX"}
+    return min(subprocess.run(attach_command(session), env=variables).returncode, 1)
+
+
+def attach_in_window(session: Session, program: str) -> None:
+    if not (osascript := caller.which("osascript")):
+        raise Refused(
+            "not_macos", f"--in {program} needs macOS.", f"Attach here:  gemba attach {session.id}"
+        )
+    script = ["-e", "on run argv", "-e", _NEW_WINDOW[program], "-e", "end run"]
+    command = [osascript, *script, shlex.join(attach_command(session))]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise GembaError(
+            "window_failed",
+            f"could not open a window: {result.stderr.strip()}",
+            "Allow it under System Settings, Privacy & Security, Automation.",
+        )
+
+
+def open_worktree(session: Session) -> bool:
+    """In `$VISUAL`, the file manager or `$EDITOR`. False if there is none of them."""
+    if not session.worktree.is_dir():
+        raise Refused(
+            "no_worktree",
+            f"{session.worktree} is gone.",
+            f"Its commits are on {session.branch}, and its files in:  gemba checkpoint list",
+        )
+    if editor := os.environ.get("VISUAL") or (None if opener() else os.environ.get("EDITOR")):
+        return subprocess.run([*shlex.split(editor), session.worktree]).returncode == 0
+    return open_on_desktop(session.worktree)
+
+
+def opener() -> str | None:
+    if sys.platform == "darwin":
+        return caller.which("open")
+    has_screen = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    return caller.which("xdg-open") if has_screen else None
+
+
+def open_on_desktop(path: Path) -> bool:
+    if program := opener():
+        quiet = subprocess.DEVNULL
+        subprocess.Popen(
+            [program, path], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+        )
+    return bool(program)

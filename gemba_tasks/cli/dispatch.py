@@ -1,0 +1,136 @@
+import shlex
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from gemba_tasks.cli import context, output
+from gemba_tasks.errors import GembaError, UsageError
+from gemba_tasks.project import Project
+from gemba_tasks.service.calls import Call, start_flow
+from gemba_tasks.sessions import store, views
+from gemba_tasks.sessions.escalations import open_escalations
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.text import one_line
+
+
+def dispatch(
+    bead: str,
+    /,
+    *,
+    agent: Annotated[str | None, Parameter(alias="-a")] = None,
+    base: str | None = None,
+    wait: bool = False,
+    keep: bool = False,
+    reuse: bool = False,
+    publish: bool = False,
+    limit: int | None = None,
+    dry_run: bool = False,
+) -> int:
+    """Give a bead, or a whole epic, to agents.
+
+    Args:
+        bead: A bead, an epic or a milestone.
+        agent: A name from `gemba agents`.
+        base: The branch or commit to start from, instead of the default branch.
+        wait: Show progress until the work has ended. Exit 1 unless it is completed.
+        keep: Leave the finished agent alive for more turns.
+        reuse: Carry on in the bead's worktree even if it is dirty or stale.
+        publish: Push the branch and open its pull request at the end.
+        limit: For an epic: how many beads run at once.
+        dry_run: For an epic: draw its graph and order, and start nothing.
+    """
+    from gemba_tasks.beads.stores import open_store
+    from gemba_tasks.scm.branches import default_branch
+
+    project = context.project()
+    try:
+        found = open_store(project).load().get(bead)
+    except GembaError:
+        default_branch(project)  # A repository with no commit is the more useful thing to hear of.
+        raise
+    if found.is_container:
+        from gemba_tasks.cli.epics import dispatch_epic
+
+        if keep:
+            raise UsageError(
+                "usage", "--keep is for one bead, and this is an epic.", "Leave it out."
+            )
+        return dispatch_epic(
+            project,
+            found.id,
+            agent=agent,
+            limit=limit,
+            base=base,
+            dry_run=dry_run,
+            wait=wait,
+            publish=publish,
+        )
+    if dry_run or limit is not None:
+        raise UsageError(
+            "usage",
+            f"--dry-run and --limit are for an epic, and {found.id} is none.",
+            "Leave them out.",
+        )
+    parameters = {"project": project.root, "bead_id": found.id, "agent": agent, "base": base}
+    call = start_flow("dispatch", parameters | {"keep": keep, "reuse": reuse, "publish": publish})
+    launched = call.wait(lambda: _session_of(project, call, "AND command != '[]'"))
+    session = (
+        launched if isinstance(launched, Session) else store.find_session(project, launched["id"])
+    )
+    if not wait:
+        output.show(views.session_json(session), lambda: _started(session))
+        return 0
+    output.note(_started(session))
+    return _await_end(call, session)
+
+
+def _session_of(project: Project, call: Call, condition: str) -> Session | None:
+    return next(iter(store.select(project, f"flow_run_id = ? {condition}", call.flow_run_id)), None)
+
+
+def _started(session: Session) -> str:
+    facts = {
+        "Session": session.id,
+        "Worktree": session.worktree,
+        "Branch": session.branch,
+        "Attach": shlex.join(["gemba", "attach", session.bead]),
+        "Watch": f"{session.flow_run_url}  (log in with: gemba ui)",
+    }
+    who = f"{session.agent} ({session.traits.fidelity})"
+    return f"{who} is working on {session.bead}: {one_line(session.title)}\n{output.facts(facts)}"
+
+
+def _await_end(call: Call, session: Session) -> int:
+    told: dict[str, str] = {}
+
+    def tell(topic: str, line: str) -> None:
+        if told.get(topic) != line:
+            told[topic] = line
+            output.note(line)
+
+    def narrate() -> None:
+        now = store.reload(session)
+        if not now.outcome:
+            tell("state", f"{now.bead}: {views.state_label(now)}  {views.doing(now)}".rstrip())
+        for each in open_escalations(now.project, now):
+            how = f"Answer:  gemba respond {each.id} {'|'.join(each.answers)} [TEXT]"
+            tell(each.id, f"{each.kind}: {one_line(each.prompt, 300)}\n  {how}")
+
+    while True:
+        try:
+            result = call.wait(narrate)
+        except GembaError as error:
+            session = store.reload(session)
+            if error.code in ("internal", "system", "run_ended") and not session.ended_at:
+                call.expect_another_reply()  # The service hands a live session to a new run.
+                continue
+            if session.finished or not session.ended_at:
+                raise
+            output.show(views.session_json(session), "")
+            output.note(f"gemba: {error}")
+            return 1
+        review = f"\nPull request: {result['review_url']}" if "review_url" in result else ""
+        output.show(
+            result, f"{session.bead} is done and closed. Its work is on {session.branch}.{review}"
+        )
+        return 0

@@ -1,0 +1,73 @@
+from gemba_tasks.cli import context, output
+from gemba_tasks.cli.escalations import describe_all
+from gemba_tasks.clock import duration
+from gemba_tasks.sessions import store, views
+from gemba_tasks.sessions.escalations import Escalation, open_escalations
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.sync import synced_sessions
+
+
+def status(*, all: bool = False) -> None:
+    """List live sessions and open escalations.
+
+    Args:
+        all: Add the sessions that have ended.
+    """
+    project = context.project()
+    sessions = synced_sessions(project)
+    waiting = open_escalations(project)
+    if all:
+        sessions = store.all_sessions(project)
+    if context.options.json:
+        listed = [views.session_json(session, waiting) for session in sessions]
+        output.show({"sessions": listed, "escalations": [each.as_json() for each in waiting]}, "")
+    else:
+        output.show(None, _overview(sessions, waiting))
+
+
+def show(session: str, /) -> None:
+    """Show one session.
+
+    Args:
+        session: A session id, or a bead id for its latest session.
+    """
+    from gemba_tasks.scm.local_health import local_health
+    from gemba_tasks.sessions.transcript import recent_output
+    from gemba_tasks.sessions.turns import count_turns
+
+    found = context.session(session)
+    health = (
+        local_health(found.project, found.worktree, found.base) if found.worktree.is_dir() else None
+    )
+    view = views.session_json(found) | {
+        "turns": count_turns(found),
+        "source_control": health and health.as_json(),
+    }
+
+    def text() -> str:
+        facts = views.session_facts(found) | {
+            "Git": health.summary() if health else "the worktree is gone",
+            "Turns": view["turns"],
+            "Output": recent_output(found, 8),
+        }
+        waiting = describe_all(open_escalations(found.project, found))
+        return f"{output.facts(facts)}\n\n{waiting}".strip()
+
+    output.show(view, text)
+
+
+def _overview(sessions: list[Session], waiting: list[Escalation]) -> str:
+    from gemba_tasks.service.endpoint import is_serving
+
+    rows = [
+        (
+            *(each.id, each.bead, each.agent, each.traits.fidelity, views.state_label(each)),
+            *(duration(store.seconds_spent(each)), views.doing(each) or each.title),
+        )
+        for each in sessions
+    ]
+    headers = ("session", "bead", "agent", "fidelity", "state", "time", "doing")
+    parts = [describe_all(waiting), output.table(headers, rows, 60) if rows else "No live session."]
+    if any(not each.ended_at for each in sessions) and not is_serving():
+        parts.append("The service is down, so no bead will close. Start it:  gemba serve --detach")
+    return "\n\n".join(filter(None, parts))

@@ -1,0 +1,48 @@
+"""The flow run that this code is part of."""
+
+import threading
+from collections import defaultdict
+from typing import Any, cast
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.objects import FlowRun
+from prefect.context import FlowRunContext
+from prefect.settings import get_current_settings
+
+from gemba_tasks.service.endpoint import run_url
+from gemba_tasks.text import one_line
+
+# The executor sets a run's flag when the server says that its state has changed.
+state_changed: defaultdict[str, threading.Event] = defaultdict(threading.Event)
+
+
+def flow_run() -> FlowRun:
+    run = _context().flow_run
+    assert run is not None
+    return run
+
+
+def run_id() -> str:
+    return str(flow_run().id)
+
+
+def url() -> str:
+    return run_url(get_current_settings().ui_url or "", run_id())
+
+
+def client() -> SyncPrefectClient:
+    return cast(SyncPrefectClient, _context().client)  # Every flow of Gemba's is synchronous.
+
+
+def tag(**tags: Any) -> None:
+    """Add `name:value` tags to the run, for filtering in the UI. Empty values are left out."""
+    run = flow_run()
+    named = [f"{name}:{one_line(str(value), 60)}" for name, value in tags.items() if value]
+    run.tags = sorted({*run.tags, *named})
+    client().update_flow_run(run.id, tags=run.tags)
+
+
+def _context() -> FlowRunContext:
+    context = FlowRunContext.get()
+    assert context is not None, "this only works inside a flow"
+    return context

@@ -1,0 +1,86 @@
+"""Showing a blocking escalation as a Paused run, whose resume form answers it.
+
+`pause_flow_run` would stop watching the session, which may be answered elsewhere or die.
+"""
+
+import os
+import time
+from typing import Literal, cast
+
+from prefect import get_run_logger
+from prefect.client.schemas.objects import State
+from prefect.input.run_input import RunInput, keyset_from_paused_state
+from prefect.states import Paused, Running
+from pydantic import Field
+
+from gemba_tasks.errors import GembaError
+from gemba_tasks.runs import current
+from gemba_tasks.sessions.escalations import Escalation, blocking_escalation
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.responding import respond
+from gemba_tasks.text import fenced, one_line
+
+# Under a stock worker nobody tells the run of a resume, so it also asks.
+_ASK_SECONDS = 15
+
+
+class Answer(RunInput):
+    decision: Literal["approve", "deny", "modify", "defer"] = Field(description="Your answer.")
+    text: str = Field("", description="What to tell the agent. Needed for modify.")
+
+
+class Pause:
+    def __init__(self) -> None:
+        self._shown: tuple[Escalation, State] | None = None
+        self._asked_at = 0.0
+
+    def follow(self, session: Session) -> None:
+        """Take an answer from the form, and be Paused exactly while a blocking one is open."""
+        if self._shown and self._may_have_resumed():
+            self._take_answer(session, *self._shown)
+        blocking = blocking_escalation(session)
+        if self._shown and (not blocking or blocking.id != self._shown[0].id):
+            self.lift()
+        if blocking and not self._shown:
+            self._show(blocking)
+
+    def lift(self) -> None:
+        if self._shown:
+            self._shown = None
+            current.client().set_flow_run_state(current.flow_run().id, Running())
+
+    def _show(self, escalation: Escalation) -> None:
+        # A key of its own each time, so that a stale form can answer nothing else.
+        state: State = Paused(
+            pause_key=f"{escalation.id}-{os.urandom(3).hex()}",
+            message=f"{escalation.kind} {escalation.id}: {one_line(escalation.prompt, 400)}",
+        )
+        keyset = keyset_from_paused_state(state)
+        state.state_details.run_input_keyset = {str(part): key for part, key in keyset.items()}
+        Answer.with_initial_data(description=_describe(escalation)).save(keyset)
+        current.client().set_flow_run_state(current.flow_run().id, state)
+        self._shown, self._asked_at = (escalation, state), time.monotonic()
+
+    def _may_have_resumed(self) -> bool:
+        changed = current.state_changed[current.run_id()]
+        if not changed.is_set() and time.monotonic() - self._asked_at < _ASK_SECONDS:
+            return False
+        changed.clear()
+        self._asked_at = time.monotonic()
+        state = current.client().read_flow_run(current.flow_run().id).state
+        return bool(state and state.is_running())
+
+    def _take_answer(self, session: Session, escalation: Escalation, state: State) -> None:
+        self._shown = None
+        try:
+            answer = cast(Answer, Answer.load(keyset_from_paused_state(state)))
+            respond(session.project, escalation.id, answer.decision, answer.text, via="Prefect UI")
+        except (GembaError, ValueError) as error:
+            get_run_logger().warning("The answer was not taken: %s", error)
+
+
+def _describe(escalation: Escalation) -> str:
+    answers = escalation.as_json()["answers"].items()
+    choices = "".join(f"\n{n}. {choice}" for n, choice in enumerate(escalation.choices, 1))
+    meanings = "\n".join(f"{decision}: {meaning}" for decision, meaning in answers)
+    return f"{fenced(escalation.prompt + choices)}\n\n{fenced(meanings)}"

@@ -1,0 +1,81 @@
+"""Prefect's concurrency limits, for each agent's `max_parallel` and for the host.
+
+An agent outlives the process that took its slot, so slots have no lease. The ledger says who
+holds them, and `reconcile` makes Prefect agree after a crash.
+"""
+
+import hashlib
+import os
+import re
+import threading
+from collections import Counter
+from functools import cache
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
+from prefect.client.schemas.responses import GlobalConcurrencyLimitResponse
+from prefect.exceptions import PrefectHTTPStatusError
+
+from gemba_tasks.home import home, state_folder
+from gemba_tasks.locks import locked
+from gemba_tasks.sessions import store
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.settings import Settings, host_name
+
+freed = threading.Condition()
+_known_limits: dict[str, int] = {}
+
+
+def try_to_take(client: SyncPrefectClient, session: Session, settings: Settings) -> bool:
+    limits = {f"{_prefix()}-host": settings.host.max_sessions}
+    if session.profile.max_parallel:
+        agent = re.sub(r"[^\w.-]", "-", session.agent)
+        limits[f"{_prefix()}-{session.project.key}-{agent}"] = session.profile.max_parallel
+    with locked(state_folder() / "slots.lock"):
+        if store.reload(session).slots:
+            return True
+        for name, limit in limits.items():
+            if _known_limits.get(name) != limit:
+                client.upsert_global_concurrency_limit_by_name(name, limit)
+                _known_limits[name] = limit
+        try:
+            client.increment_concurrency_slots(list(limits), 1, "concurrency")
+        except PrefectHTTPStatusError as error:
+            if error.response.status_code == 423:
+                return False
+            raise
+        store.update(session, slots=list(limits))
+        return True
+
+
+def give_back(client: SyncPrefectClient, session: Session) -> None:
+    with locked(state_folder() / "slots.lock"):
+        if names := store.reload(session).slots:
+            store.update(session, slots=[])
+            client.release_concurrency_slots(names, 1, 1.0)
+    with freed:
+        freed.notify_all()
+
+
+def reconcile(client: SyncPrefectClient) -> None:
+    with locked(state_folder() / "slots.lock"):
+        held: Counter[str] = Counter()
+        for session in store.sessions_everywhere("slots != '[]'"):
+            if session.ended_at:
+                store.update(session, slots=[])
+            else:
+                held.update(session.slots)
+        limits: list[GlobalConcurrencyLimitResponse] = []
+        while page := client.read_global_concurrency_limits(limit=200, offset=len(limits)):
+            limits += page
+        for limit in limits:
+            if limit.name.startswith(_prefix()) and limit.active_slots != held[limit.name]:
+                update = GlobalConcurrencyLimitUpdate(active_slots=held[limit.name])
+                client.update_global_concurrency_limit(limit.name, update)
+        for name in _known_limits.keys() - {limit.name for limit in limits}:
+            del _known_limits[name]
+
+
+@cache
+def _prefix() -> str:
+    return f"gemba-{host_name()}-{hashlib.sha256(os.fsencode(home())).hexdigest()[:4]}"

@@ -1,0 +1,48 @@
+"""The decorator for every Prefect task of Gemba's."""
+
+import time
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
+
+from prefect import Task, task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State, TaskRun
+
+from gemba_tasks.errors import PassingFault
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+RETRY_DELAYS = [1.0, 3.0, 10.0]
+LONGEST_RETRY_AFTER = 900
+
+
+def step(name: str, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A task that always runs, and that is retried after a `PassingFault`.
+
+    `name` is what the UI shows. Pass `task_run_name` for one that depends on the arguments.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        defaults: dict[str, Any] = {
+            "name": name,
+            "task_run_name": name,
+            "cache_policy": NO_CACHE,
+            "persist_result": False,
+            "retries": len(RETRY_DELAYS),
+            "retry_delay_seconds": RETRY_DELAYS,
+            "retry_condition_fn": _is_passing,
+        }
+        return cast(Callable[P, R], task(**defaults | options)(function))
+
+    return decorate
+
+
+def _is_passing(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> bool:
+    fault = state.data
+    if not isinstance(fault, PassingFault) or fault.retry_after > LONGEST_RETRY_AFTER:
+        return False
+    # Prefect's delays are fixed in advance, so the wait that a server asked for is added here.
+    if task_run.run_count <= task.retries:
+        time.sleep(fault.retry_after)
+    return True

@@ -1,0 +1,73 @@
+"""What the Prefect UI and its automations are told of a session."""
+
+import shlex
+
+from prefect import get_run_logger
+
+from gemba_tasks import ledger
+from gemba_tasks.runs import artifacts, current, events
+from gemba_tasks.sessions import escalations, evidence, views
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.transcript import recent_output
+from gemba_tasks.text import fenced, one_line
+
+
+def emit(session: Session, name: str, **payload: str | float | None) -> None:
+    subject = session.bead if name.startswith("bead.") else session.id
+    about = {"session": session.id, "bead": session.bead, "epic": session.epic}
+    events.emit(name, session.project, subject, **about, agent=session.agent, **payload)
+
+
+def tag_run(session: Session) -> None:
+    current.tag(
+        project=session.project.name,
+        epic=session.epic,
+        bead=session.bead,
+        agent=session.agent,
+        fidelity=session.traits.fidelity,
+    )
+
+
+def show_session(session: Session) -> None:
+    facts = views.session_facts(session)
+    rows = [
+        (name if position == 0 else "", line)
+        for name, value in facts.items()
+        if value and name not in ("Attach", "Run")
+        for position, line in enumerate(str(value).splitlines())
+    ]
+    parts = [artifacts.table(["Session", "As of its latest turn"], rows)]
+    if facts["Attach"]:
+        gemba = shlex.join(["gemba", "-C", str(session.project.root), "attach", session.id])
+        commands = fenced(f"{gemba}\n{shlex.join(session.attach_command)}")
+        parts.insert(0, f"Attach with either:\n\n{commands}")
+    artifacts.publish("session", "\n\n".join(parts), of=session.bead)
+
+
+def show_output(session: Session) -> None:
+    tail = fenced(recent_output(session, 60) or "(no output)")
+    whole = f"The whole transcript: {artifacts.code(session.transcript)}"
+    artifacts.publish("transcript", f"{tail}\n\n{whole}", of=session.bead)
+
+
+def show_evidence(session: Session) -> None:
+    items = evidence.evidence_for(session.project, session.bead)
+    rows = [(item["kind"], item["source"], item["summary"]) for item in items]
+    details = [fenced(item["detail"][-3000:]) for item in items[-20:] if item["detail"].strip()]
+    parts = [artifacts.table(["Kind", "Source", "Evidence"], rows), *details]
+    artifacts.publish("evidence", "\n\n".join(parts), of=session.bead)
+
+
+def announce_escalations(session: Session) -> None:
+    """Each is announced once when it opens and once when it closes, across restarts too."""
+    due = "session = ? AND announced < 1 + (closed_at IS NOT NULL)"
+    for each in escalations.select(session.project, due, session.id):
+        about = {"escalation": each.id, "kind": each.kind, "urgency": each.urgency}
+        if not each.announced:
+            get_run_logger().warning("%s %s: %s", each.kind, each.id, one_line(each.prompt, 1000))
+            emit(session, "escalation.opened", **about, prompt=one_line(each.prompt, 1000))
+        if each.closed_at:
+            get_run_logger().info("%s is closed: %s", each.id, each.resolution)
+            emit(session, "escalation.closed", **about, resolution=each.resolution)
+        sql = "UPDATE escalations SET announced = ? WHERE id = ?"
+        ledger.query(session.project, sql, 2 if each.closed_at else 1, each.id)

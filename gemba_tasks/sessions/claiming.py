@@ -1,0 +1,110 @@
+"""Claiming a bead. Every reason to refuse is found before anything is changed."""
+
+import shutil
+from dataclasses import dataclass
+
+from gemba_tasks import ledger
+from gemba_tasks.agents.prompt import compose_prompt
+from gemba_tasks.agents.provider import provider_named
+from gemba_tasks.agents.registry import choose_profile
+from gemba_tasks.backends.backend import backend_named
+from gemba_tasks.beads.stores import open_store
+from gemba_tasks.epics.branches import starting_point
+from gemba_tasks.epics.trust import trusted_graph
+from gemba_tasks.errors import Refused
+from gemba_tasks.project import Project
+from gemba_tasks.scm.branches import default_branch, epic_branch
+from gemba_tasks.scm.git import commit_of
+from gemba_tasks.sessions import budgets, escalations, kit, store
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.placement import plan_placement
+from gemba_tasks.settings import load_settings
+
+
+@dataclass(frozen=True)
+class Order:
+    bead: str
+    agent: str | None = None
+    base: str | None = None
+    epic: str | None = None
+    keep: bool = False
+    reuse: bool = False
+
+
+def claim(project: Project, order: Order, flow_run_id: str, flow_run_url: str) -> Session:
+    """A new session or, if this run has been here before, the one that it began."""
+    with store.claiming(project, order.bead):
+        session = _begun_by(project, flow_run_id)
+        if session is None:
+            session = _new_session(project, order, flow_run_id, flow_run_url)
+        elif session.launches or session.outcome:
+            return session
+        try:
+            open_store(project).claim(session.bead, session.actor)
+        except Refused:
+            _discard(session)
+            raise
+        for earlier in store.sessions_of(project, session.bead)[:-1]:
+            escalations.close_kinds(earlier, escalations.AFTER_THE_END, "it was dispatched again")
+        return session
+
+
+def _begun_by(project: Project, flow_run_id: str) -> Session | None:
+    for session in store.select(project, "flow_run_id = ?", flow_run_id):
+        if session.finished or (not session.ended_at and (session.folder / "task.md").exists()):
+            return session
+        if not session.ended_at:
+            _discard(session)
+    return None
+
+
+def _new_session(project: Project, order: Order, flow_run_id: str, flow_run_url: str) -> Session:
+    settings = load_settings(project)
+    base = order.base or default_branch(project)
+    if not commit_of(project.root, base):
+        raise Refused("unknown_base", f'"{base}" is no branch or commit.', "Check --base.")
+    graph = trusted_graph(project)
+    earlier = store.sessions_of(project, graph.get(order.bead).id)
+    if earlier and not earlier[-1].ended_at:
+        holder = earlier[-1]
+        raise Refused(
+            "bead_claimed",
+            f'{holder.bead} is claimed by session {holder.id} (agent "{holder.agent}").',
+            f"Look at it:  gemba show {holder.id}\nOr end it:   gemba end {holder.id}",
+        )
+    bead = graph.require_dispatchable(order.bead)
+    named = (bead.agent or order.agent) if order.epic else (order.agent or bead.agent)
+    profile = choose_profile(project, named or settings.dispatch.agent)
+    provider = provider_named(profile.provider)
+    traits = provider.traits(profile)
+    backend_named(profile.backend).check(profile, provider.program(profile))
+    budgets.require_countable(profile, traits, order.epic, settings)
+    budgets.require_room(project, bead.id, order.epic, settings)
+    task = compose_prompt(project, profile, bead, graph.ancestors(bead.id), settings.verify.command)
+    start = starting_point(project, graph, bead.id, base=base, epic_id=order.epic)
+    # A Retry, or an epic that is run again, is asked to carry on where it stopped.
+    retried = any(session.flow_run_id == flow_run_id for session in earlier)
+    place = plan_placement(project, bead.id, start, settings, reuse=order.reuse or retried)
+    session = store.create(
+        project,
+        bead=bead.id,
+        title=bead.title,
+        epic=order.epic,
+        profile=profile,
+        traits=traits,
+        worktree=place.worktree,
+        branch=place.branch,
+        base=epic_branch(order.epic) if order.epic else base,
+        base_commit=place.base_commit,
+        keep=order.keep,
+        flow_run_id=flow_run_id,
+        flow_run_url=flow_run_url,
+        follow_up=earlier[-1].follow_up if earlier and not earlier[-1].finished else "",
+    )
+    kit.lay_out(session, task)
+    return session
+
+
+def _discard(session: Session) -> None:
+    ledger.query(session.project, "DELETE FROM sessions WHERE id = ?", session.id)
+    shutil.rmtree(session.folder, ignore_errors=True)

@@ -1,0 +1,114 @@
+"""The end of a session. Its outcome is written first, so anyone can finish what a crash left."""
+
+import time
+from contextlib import suppress
+
+from gemba_tasks import caller, ledger
+from gemba_tasks.beads.stores import open_store
+from gemba_tasks.errors import GembaError, explain
+from gemba_tasks.scm.history import commits_between, diff_summary
+from gemba_tasks.sessions import escalations, evidence, store, turns
+from gemba_tasks.sessions.agent_process import stop_agent
+from gemba_tasks.sessions.model import Outcome, Session
+from gemba_tasks.sessions.snapshots import checkpoint_session, checkpoint_turn, release_checkpoints
+from gemba_tasks.text import one_line
+
+
+def conclude(session: Session, outcome: Outcome, reason: str) -> Session:
+    """Decide how it ends, unless that is decided."""
+    with ledger.transaction(session.project):
+        session = store.reload(session)
+        if session.outcome:
+            return session
+        if session.finished:
+            outcome, reason = "completed", ""
+        return store.update(session, outcome=outcome, detail=one_line(reason, 1000))
+
+
+def end_session(session: Session, reason: str) -> Session:
+    """Stop the agent, keep its worktree, and give its bead back unless it was finished."""
+    return wind_down(conclude(session, "canceled", reason))
+
+
+def end_sessions_of_run(flow_run_id: str) -> None:
+    for session in store.sessions_everywhere("flow_run_id = ?", flow_run_id):
+        end_session(session, "its run was cancelled")
+
+
+def wind_down(session: Session) -> Session:
+    with store.steering(session) as session:
+        if session.ended_at:
+            return session
+        with caller.acting_for(session.caller_environment() or caller.environment()):
+            session = put_away(session)
+            settle_bead(session)
+        waiting = escalations.open_escalations(session.project, session)
+        kept = (*escalations.AFTER_THE_END, *(["question"] if session.finished else []))
+        moot = [each for each in waiting if each.kind not in kept or each.blocking]
+        escalations.close(session, moot, "the session ended")
+        (session.folder / "environment.json").unlink(missing_ok=True)
+        return store.update(session, ended_at=time.time())
+
+
+def put_away(session: Session) -> Session:
+    """Leave nothing running, and nothing that is not in a checkpoint."""
+    if (session.folder / "put-away").exists():
+        return session
+    if session.process == "none":
+        session.backend.stop(session)  # A setup command may be running.
+    session = stop_agent(session)
+    if session.launches:
+        try:
+            unsaved = turns.awaiting_checkpoint(session)
+            checkpoint_turn(session)
+            if not (unsaved or session.finished) and (last := checkpoint_session(session, "end")):
+                evidence.add(
+                    session, "custom", f"checkpoint:{last}", f"Checkpoint {last}, at the end"
+                )
+        except (GembaError, OSError) as error:
+            evidence.add(
+                session, "custom", "no-checkpoint", f"No last checkpoint: {explain(error).message}"
+            )
+    session.backend.release(session)
+    release_checkpoints(session)
+    (session.folder / "put-away").touch()
+    return session
+
+
+def settle_bead(session: Session) -> None:
+    """Close the bead or give it back, once, with the evidence as a comment."""
+    if (session.folder / "settled").exists():
+        return
+    beads = open_store(session.project)
+    if session.launches:
+        with suppress(GembaError):  # The repository itself may be gone.
+            _record_commits(session)
+    try:
+        if session.finished:
+            beads.close(session.bead, f"Done by {session.agent} on {session.branch}.")
+        else:
+            beads.release(session.bead, session.actor)
+        if session.launches:
+            ending = (
+                "" if session.finished else f"\nIt {_ENDINGS[session.outcome]}: {session.detail}"
+            )
+            beads.comment(session.bead, evidence.summary_of(session) + ending)
+    except GembaError as error:
+        if error.code != "unknown_bead":
+            prompt = f"The bead could not be updated: {error}\nGemba tries again every minute."
+            escalations.escalate(session, "beads_degraded", prompt, urgency="advisory")
+            raise
+    (session.folder / "settled").touch()
+
+
+_ENDINGS = {"failed": "failed", "canceled": "was canceled", "completed": "ended", None: "ended"}
+
+
+def _record_commits(session: Session) -> None:
+    span = (session.project, session.base_commit, f"refs/heads/{session.branch}")
+    commits = commits_between(*span)
+    for commit, subject in commits:
+        evidence.add(session, "commit", commit, f"Commit {commit[:10]} {subject}")
+    if commits:
+        summary, detail = diff_summary(*span)
+        evidence.add(session, "file", "diff", summary, detail)

@@ -1,0 +1,138 @@
+"""Answering an escalation, once."""
+
+from contextlib import suppress
+
+from gemba_tasks import audit, caller, ledger
+from gemba_tasks.agents.provider import Decision
+from gemba_tasks.beads.stores import open_store
+from gemba_tasks.errors import GembaError, Refused, UsageError
+from gemba_tasks.project import Project
+from gemba_tasks.sessions import controls, escalations, store
+from gemba_tasks.sessions.ending import conclude, wind_down
+from gemba_tasks.sessions.escalations import Escalation
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.sync import sync
+from gemba_tasks.text import one_line, printable
+
+_GO_ON = "Go on with the task."
+
+
+def respond(
+    project: Project, escalation_id: str, decision: Decision, text: str = "", via: str = ""
+) -> str:
+    """Carry out the answer, and say what came of it."""
+    text = printable(text).strip()
+    asked = one_line(f"{escalation_id} {decision} {text}", 300) + (f" ({via})" if via else "")
+    session = store.find_session(
+        project, escalations.find_escalation(project, escalation_id).session
+    )
+    try:
+        with store.steering(session) as session:
+            session = sync(session)
+            escalation = escalations.find_escalation(project, escalation_id)
+            _require_answerable(escalation, decision, text)
+            result = _carry_out(session, escalation, decision, text)
+    except GembaError as error:
+        audit.record(project, "respond", asked=asked, outcome=f"refused: {error.message}")
+        raise
+    resolved = f"{escalation.kind} of {escalation.bead}"
+    audit.record(project, "respond", asked=asked, resolved=resolved, outcome=result)
+    return result
+
+
+def _require_answerable(escalation: Escalation, decision: Decision, text: str) -> None:
+    if escalation.closed_at:
+        raise Refused(
+            "escalation_closed",
+            f"{escalation.id} is already closed: {escalation.resolution}.",
+            "See what is open:  gemba escalations",
+        )
+    if decision != "defer" and decision not in escalation.answers:
+        ways = [f"{name}: {meaning}" for name, meaning in escalation.as_json()["answers"].items()]
+        raise Refused(
+            "unavailable", f"{escalation.id} cannot be answered with {decision}.", "\n".join(ways)
+        )
+    if decision == "modify" and not text:
+        raise UsageError(
+            "text_needed", "modify needs TEXT.", f"gemba respond {escalation.id} modify TEXT"
+        )
+
+
+def _carry_out(session: Session, escalation: Escalation, decision: Decision, text: str) -> str:
+    resolution = f"answered {decision} by {caller.name()}"
+    if decision == "defer":
+        sql = "UPDATE escalations SET deferred = 1 WHERE id = ?"
+        ledger.query(session.project, sql, escalation.id)
+        return "deferred; it stays open"
+    if escalation.request:
+        session.provider.answer(session, escalation, decision, text)
+        escalations.close(session, [escalation], resolution)
+        return "the agent has the answer"
+    if session.outcome:
+        result = _after_the_end(session, escalation, decision, text)
+        escalations.close(session, [escalation], resolution)
+        return result
+    with ledger.transaction(session.project):
+        escalations.close(session, [escalation], resolution)
+        _steer(session, escalation, decision, text)
+        session = store.update(session, signals=store.reload(session).signals + 1)
+    if session.outcome:
+        wind_down(session)
+        return "the session has ended, and the bead is given back"
+    if (
+        session.follow_up
+        and session.process == "running"
+        and "send_turn" not in session.traits.lacks
+    ):
+        with suppress(GembaError):  # It is kept, and the run delivers it.
+            controls.deliver_follow_up(session)
+    if store.reload(session).follow_up:
+        return "the agent gets it with its next turn or start"
+    return "done"
+
+
+def _steer(session: Session, escalation: Escalation, decision: Decision, text: str) -> None:
+    kind = escalation.kind
+    if kind in ("question", "blocker"):
+        controls.leave_follow_up(session, _reply(escalation, decision, text))
+    elif decision == "deny":
+        conclude(session, "failed", f"the operator gave it up ({kind}). {text}")
+    elif decision == "modify" or kind in ("provider_error", "usage_limit"):
+        store.update(controls.leave_follow_up(session, text or _GO_ON), wake_at=None)
+    elif kind != "session_stalled_turn":
+        store.update(session, done=True, waived=[*session.waived, kind])
+
+
+def _reply(escalation: Escalation, decision: Decision, text: str) -> str:
+    verdict = {"approve": "Yes.", "deny": "No."}.get(decision, "")
+    answer = f"{verdict} {text}".strip()
+    return f"You asked: {one_line(escalation.prompt, 500)}\nThe operator answers: {answer}"
+
+
+def _after_the_end(session: Session, escalation: Escalation, decision: Decision, text: str) -> str:
+    project = session.project
+    if escalation.kind == "question":
+        open_store(project).comment(session.bead, _reply(escalation, decision, text))
+        return "the session is over, so the answer is a comment on the bead"
+    if decision == "deny":
+        return "left as it is"
+    session = wind_down(session)
+    if escalation.kind == "beads_degraded":
+        return "the bead is up to date"
+
+    from gemba_tasks.service.calls import start_flow
+    from gemba_tasks.sessions.budgets import grant
+    from gemba_tasks.settings import load_settings
+
+    open_store(project).load().require_dispatchable(session.bead)
+    grant(project, session.bead, session.epic, load_settings(project))
+    controls.leave_follow_up(session, text or _GO_ON)
+    again = {
+        "project": project.root,
+        "bead_id": session.bead,
+        "agent": session.agent,
+        "reuse": True,
+    }
+    within = {"epic": session.epic} if session.epic else {"base": session.base}
+    call = start_flow("dispatch", again | within, name=f"dispatch {one_line(session.bead)}")
+    return f"dispatched again: {call.url}"
