@@ -43,6 +43,7 @@ class PrivateEngine(Engine):
     def __init__(self, folder):
         super().__init__(f"unix://{folder}/docker.sock")
         self.folder = folder
+        self.namespace = f"gemba-test-{os.urandom(4).hex()}"
         self.daemon = None
 
     def start(self, live_restore=False):
@@ -54,7 +55,7 @@ class PrivateEngine(Engine):
             "data-root": self.folder / "data",
             "exec-root": self.folder / "exec",
             "pidfile": self.folder / "pid",
-            "containerd-namespace": self.folder.name,
+            "containerd-namespace": self.namespace,
             "bridge": "none",
             **dict.fromkeys(("iptables", "ip-forward", "ip-masq"), "false"),
         }
