@@ -46,7 +46,7 @@ class Desk:
         return waiting
 
     def answer(self, waiting: Waiting, decision: str, text: str, *, typed: bool) -> None:
-        self._close(waiting, f"{decision}, in the pane" if typed else decision)
+        self._close(waiting, f"answered {decision}" + (" in the pane" if typed else ""))
         if (result := waiting.ask.result(decision, text)) is not None:
             waiting.deliver(result)
 

@@ -39,7 +39,7 @@ class GitPaths:
         return {str(path): "write" for path in writable} | {str(path): "read" for path in guarded}
 
     def restore_folders(self) -> None:
-        """`git gc` removes a folder whose refs it has packed, and the sandbox cannot remake it."""
+        """Git removes a folder whose refs it has packed, and the sandbox cannot remake it."""
         for folder in self._branch_folders():
             folder.mkdir(parents=True, exist_ok=True)
 

@@ -1,0 +1,59 @@
+"""One dispatched bead, watched and steered through the `gemba` command."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support.repo import Repo
+from tests.support.waiting import wait_for
+
+
+@dataclass
+class Watched:
+    repo: Repo
+    bead: str
+    worktree: Path
+
+    @classmethod
+    def dispatch(cls, repo, bead, agent, *options):
+        session = repo.gemba("dispatch", bead, "--agent", agent, *options)
+        return cls(repo, bead, Path(session["worktree"]))
+
+    def show(self):
+        return self.repo.gemba("show", self.bead)
+
+    def screen(self):
+        return self.repo.gemba("peek", self.bead, "--lines", 500)["text"]
+
+    def thread(self):
+        return self.repo.gemba("thread", self.bead)["turns"]
+
+    def send(self, text):
+        return self.repo.gemba("send", self.bead, "-", stdin=text)["delivery"]
+
+    def until(self, condition, what):
+        return wait_for(condition, lambda: f"{what}\n{self.show()}\n{self.screen()}")
+
+    def until_state(self, state):
+        return self.until(lambda: (now := self.show())["state"] == state and now, state)
+
+    def until_turn(self, number):
+        """That turn, once it has ended."""
+
+        def ended():
+            return next((t for t in self.thread() if t["number"] == number and t["ending"]), None)
+
+        return self.until(ended, f"the end of turn {number}")
+
+    def asked(self, kind, words=""):
+        """The open escalation of that kind, once there is one."""
+
+        def find():
+            waiting = self.show()["escalations"]
+            return next((e for e in waiting if e["kind"] == kind and words in e["prompt"]), None)
+
+        return self.until(find, f"a {kind} about {words!r}")
+
+    def answer(self, kind, words, *answer):
+        escalation = self.asked(kind, words)
+        self.repo.gemba("respond", escalation["id"], *answer)
+        return escalation
