@@ -4,25 +4,17 @@ import subprocess
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.agents.watching import Watched
 from tests.support.agent_homes import KEY, codex_env
 from tests.support.model_script import Call, Fail, Hang, Mcp, Say, Shell, Write
-from tests.support.model_server import ModelServer
 
 pytestmark = pytest.mark.slow
 
 TASK = "Your task is bead app-1"
 COMMIT = Shell("git add -A && git commit -q -m 'Add a file'")
 DONE = Shell("gemba-state bead-done")
-
-
-@pytest.fixture
-def model():
-    with ModelServer() as server:
-        yield server
 
 
 @pytest.fixture
@@ -44,9 +36,8 @@ def type_in_pane(codex, *keys):
     subprocess.run([*tmux, "send-keys", "-t", session["pane_id"], *keys], check=True)
 
 
-def commands_in(worktree):
-    running = psutil.process_iter(["cwd", "cmdline"])
-    return [each.info["cmdline"] for each in running if each.info["cwd"] == str(worktree)]
+def is_sleeping(codex):
+    return any(each.info["cmdline"] == ["sleep", "600"] for each in codex.processes())
 
 
 def test_a_bead_is_committed_from_the_sandbox_and_closed(repo, service, model, config):
@@ -149,12 +140,12 @@ def test_turns_are_sent_once_queued_and_interrupted(repo, service, model, config
     codex.asked("turn_unfinished")
 
     assert codex.send("Run for long") == "confirmed"
-    codex.until(lambda: ["sleep", "600"] in commands_in(codex.worktree), "the command")
+    codex.until(lambda: is_sleeping(codex), "the command")
     assert codex.send("Dropped") == "queued"
     repo.gemba("interrupt", "app-1")
     session = codex.show()
     assert session["state"] == "ready" and "dropped 1 queued turn" in session["detail"]
-    codex.until(lambda: ["sleep", "600"] not in commands_in(codex.worktree), "the command's end")
+    codex.until(lambda: not is_sleeping(codex), "the command's end")
 
     repo.gemba("pause", "app-1")
     assert "paused" in repo.refused("send", "app-1", "Too early")["message"]

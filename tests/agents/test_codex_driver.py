@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from gemba_tasks.agents.codex import inbox, pane
+from gemba_tasks.agents.codex.asks import asks_in
 from gemba_tasks.agents.codex.failures import ending_of
 from gemba_tasks.agents.codex.options import parse_options
 from gemba_tasks.errors import Refused
@@ -48,6 +49,14 @@ def test_a_command_is_either_taken_once_or_withdrawn(tmp_path):
 def test_typing_that_could_be_misread_does_nothing(typed):
     with pytest.raises(Refused):
         pane.command_in(typed, {2: "key"})
+
+
+def test_an_approval_shows_all_of_its_command_or_says_that_it_cannot():
+    def shown(command):
+        return asks_in("item/commandExecution/requestApproval", {"command": command}, {})[0].prompt
+
+    assert shown("echo \x1b]; touch hidden \x07").endswith(r"echo \x1b]; touch hidden \x07")
+    assert shown("echo " + "x" * 20_000).startswith("This is too long to show whole.")
 
 
 def test_options_are_read_as_codex_spells_them():

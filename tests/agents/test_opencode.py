@@ -5,17 +5,10 @@ import pytest
 from tests.agents.watching import Watched
 from tests.support.agent_homes import opencode_env
 from tests.support.model_script import Fail, Hang, Mcp, Say, Shell, Write
-from tests.support.model_server import ModelServer
 
 pytestmark = pytest.mark.slow
 
 TASK = "Your task is bead"
-
-
-@pytest.fixture
-def model():
-    with ModelServer() as server:
-        yield server
 
 
 def test_a_bead_from_bd_ends_as_a_commit_a_closed_bead_and_a_completed_run(

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from tests.support.repo import Repo
 from tests.support.waiting import wait_for
 
@@ -26,6 +28,11 @@ class Watched:
 
     def thread(self):
         return self.repo.gemba("thread", self.bead)["turns"]
+
+    def processes(self):
+        """Those that run in its worktree, with `info["cmdline"]`."""
+        running = psutil.process_iter(["cwd", "cmdline"])
+        return [each for each in running if each.info["cwd"] == str(self.worktree)]
 
     def send(self, text):
         return self.repo.gemba("send", self.bead, "-", stdin=text)["delivery"]

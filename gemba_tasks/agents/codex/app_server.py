@@ -41,7 +41,7 @@ class AppServer:
     """`deliver` gets each notification and request on another thread, then None at the end."""
 
     def __init__(self, program: str, deliver: Listener) -> None:
-        # Its own process group keeps Ctrl-C in the pane from reaching it.
+        # Away from the terminal, so that Ctrl-C misses it and its commands cannot prompt there.
         self._process = subprocess.Popen(
             [program, "app-server"],
             stdin=subprocess.PIPE,
@@ -49,7 +49,7 @@ class AppServer:
             stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-            process_group=0,
+            start_new_session=True,
         )
         self._ids = itertools.count(1)
         self._replies: SimpleQueue[Json | None] = SimpleQueue()

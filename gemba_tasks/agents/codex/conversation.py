@@ -14,7 +14,7 @@ from gemba_tasks.agents.codex.options import Options
 from gemba_tasks.agents.codex.progress import Progress
 from gemba_tasks.agents.codex.reporting import Reporter
 from gemba_tasks.agents.codex.sandbox import GitPaths
-from gemba_tasks.errors import Refused
+from gemba_tasks.errors import GembaError, Refused
 from gemba_tasks.text import count
 
 MAX_QUEUED_TURNS = 100
@@ -77,7 +77,7 @@ class Conversation:
 
     def go_back(self, thread: str | None, turn: str | None) -> None:
         """Carry on in a copy of `thread` that ends with `turn`, or with neither in a new one."""
-        if self._turn or not self._thread:
+        if self._turn or not self._settings:
             raise Refused("agent_busy", "Codex is not between turns.", "Interrupt it, and retry.")
         left = self._thread
         if thread and turn:
@@ -131,7 +131,10 @@ class Conversation:
         self.server = self._connect()
         self._logged_out = False
         self._running.clear()
-        self._open()
+        try:
+            self._open()
+        except CallFailed as error:  # With no thread it cannot go on, so this is no mere refusal.
+            raise GembaError(error.code, error.message, error.fix) from error
 
     def _enter(self, method: str, **params: object) -> None:
         self._repository.restore_folders()
@@ -179,7 +182,12 @@ class Conversation:
             self._reporter.emit("state", state="ready", note=dropped)
             self._queue.clear()
         self._turn, self._interrupting = "", False
-        self._advance()
+        try:
+            self._advance()
+        except CallFailed as error:
+            prompt = f"A queued turn could not start. {error.message}"
+            pane.show(f"! {prompt}")
+            self._reporter.emit("asked", kind="provider_error", prompt=prompt)
 
     def _ask(self, request_id: int | str, method: str, params: Json) -> None:
         item = self._progress.open_items.get(params.get("itemId", ""), {})

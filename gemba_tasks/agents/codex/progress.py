@@ -18,6 +18,15 @@ class Progress:
 
     def hear(self, method: str, params: Json, *, own: bool) -> None:
         """`own` is false for the threads of sub-agents."""
+        try:
+            self._follow(method, params, own=own)
+        except (LookupError, TypeError):  # Another version's wording is no reason to stop work.
+            self._warn(f"Gemba could not read a {method} message from this version of Codex.")
+
+    def forked(self, thread: str, turn: str) -> None:
+        self._totals[thread] = self._totals.get(turn)
+
+    def _follow(self, method: str, params: Json, *, own: bool) -> None:
         match method:
             case "item/started":
                 self.open_items[params["item"]["id"]] = params["item"]
@@ -31,12 +40,12 @@ class Progress:
             case "error" if params["willRetry"]:
                 pane.show(f"! {params['error']['message']}")
             case "warning" | "configWarning":
-                if (text := params.get("message") or params["summary"]) not in self._warned:
-                    self._warned.add(text)
-                    pane.show(f"! {text}")
+                self._warn(params.get("message") or params["summary"])
 
-    def forked(self, thread: str, turn: str) -> None:
-        self._totals[thread] = self._totals.get(turn)
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            pane.show(f"! {text}")
 
     def _finish(self, item: Json, *, own: bool) -> None:
         self.open_items.pop(item["id"], None)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from gemba_tasks.agents.capabilities import VERBS
 from gemba_tasks.agents.codex import inbox, reporting
 from gemba_tasks.agents.codex.options import DRIVER, parse_options
 from gemba_tasks.agents.invoked import Invoked
@@ -38,6 +39,7 @@ class Codex(Invoked):
             "Managed",
             hooks="driver",
             mcp=not profile.container,
+            lacks=dict.fromkeys(VERBS, _NO_CONTAINER) if profile.container else {},
             limitations=[f"It {_NO_CONTAINER}."] if profile.container else limitations,
             observes_turns=True,
             reports_tokens=True,
