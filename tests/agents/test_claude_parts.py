@@ -13,7 +13,7 @@ from gemba_tasks.agents.claude.failures import reset_time
 from gemba_tasks.agents.claude.launch import as_text, hooks
 from gemba_tasks.agents.claude.provider import Claude
 from gemba_tasks.agents.claude.requests import describe
-from gemba_tasks.agents.claude.transcript import fork_after
+from gemba_tasks.agents.claude.transcript import Transcript
 from gemba_tasks.agents.profile import Container, Profile
 from gemba_tasks.errors import Refused
 
@@ -57,14 +57,14 @@ def test_a_fork_leaves_out_a_later_compaction_and_a_dead_branch(tmp_path):
     original.write_text("".join(json.dumps(each, separators=(",", ":")) + "\n" for each in entries))
 
     def kept(prompt):
-        fork = fork_after(original, prompt)
+        fork = Transcript(original).fork_after(prompt)
         copied = [json.loads(line) for line in fork.read_text().splitlines()]
         assert copied[0]["sessionId"] == fork.stem
         return "".join(each["uuid"] for each in copied)
 
     assert [kept(each) for each in ("interrupted", "two", "three")] == ["ab", "abcde", "abcdefg"]
     with pytest.raises(LookupError):
-        fork_after(original, "unknown")
+        Transcript(original).fork_after("unknown")
 
 
 def test_no_hook_fails_or_speaks_when_the_spool_is_gone(tmp_path):
@@ -83,6 +83,19 @@ def test_arguments_that_switch_hooks_off_are_refused():
 
 
 def test_in_a_container_it_says_what_is_missing():
-    traits = Claude().traits(Profile("claude", "claude", container=Container("image")))
-    assert not traits.mcp
-    assert list(traits.lacks) == ["rollback_conversation"]
+    def traits(**env):
+        return Claude().traits(Profile("claude", "claude", env=env, container=Container("image")))
+
+    assert not traits().mcp and not traits().lacks
+    assert list(traits(CLAUDE_CONFIG_DIR="/login").lacks) == ["rollback_conversation"]
+
+
+def test_a_container_cannot_name_a_transcript_outside_its_home(tmp_path):
+    home, outside = tmp_path / "home", tmp_path / "outside.jsonl"
+    home.mkdir()
+    outside.write_text('{"promptId": "one"}\n')
+    (home / "link").symlink_to(tmp_path)
+    assert Transcript(outside).modified()
+    for path in (outside, home / "../outside.jsonl", home / "link/outside.jsonl"):
+        with pytest.raises(LookupError):
+            Transcript(path, home).fork_after("one")

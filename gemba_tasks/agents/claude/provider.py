@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Iterable
-from pathlib import Path
 
-from gemba_tasks.agents.claude import hooks, keyboard, requests, transcript, watching
+from gemba_tasks.agents.claude import hooks, keyboard, requests, watching
 from gemba_tasks.agents.claude.launch import as_text, check_arguments, first_launch, idle_launch
 from gemba_tasks.agents.claude.screen import CURSOR, look, look_until
+from gemba_tasks.agents.claude.transcript import Transcript
 from gemba_tasks.agents.profile import Profile
 from gemba_tasks.agents.provider import Decision, Delivery, Traits
 from gemba_tasks.backends.backend import Launch
@@ -28,22 +28,20 @@ _LIMITATIONS = [
     "No hook reports a dialog at the start or Escape in the pane; Gemba reads the screen for them.",
     "Files that a shell command changes show in the turn's checkpoint, not as tool calls.",
 ]
-_IN_A_CONTAINER = [
-    "In a container it has no MCP server; it reports with gemba-state and gemba-ask.",
-    "In a container, hooks that go silent later on are noticed only at the next send.",
-]
+_NO_MCP = "In a container it has no MCP server; it reports with gemba-state and gemba-ask."
+_OUT_OF_REACH = "keeps its conversation outside the container's own home, out of Gemba's reach"
 
 
 class Claude:
     def traits(self, profile: Profile) -> Traits:
-        boxed = profile.container is not None
-        reason = "keeps its conversation inside its container, where Gemba cannot shorten it"
+        box = profile.container
+        moved = box and {"HOME", "CLAUDE_CONFIG_DIR"} & {*profile.env, *box.pass_env}
         return Traits(
             "Integrated",
             hooks="claude_code",
-            mcp=not boxed,
-            lacks={"rollback_conversation": reason} if boxed else {},
-            limitations=_LIMITATIONS + _IN_A_CONTAINER * boxed,
+            mcp=not box,
+            lacks={"rollback_conversation": _OUT_OF_REACH} if moved else {},
+            limitations=[*_LIMITATIONS, _NO_MCP] if box else _LIMITATIONS,
             observes_turns=True,
             reports_tokens=True,
         )
@@ -129,20 +127,20 @@ class Claude:
         try:
             if kept:
                 place = kept[-1].notes
-                fork = transcript.fork_after(Path(place["transcript"]), place["prompt"])
+                fork = Transcript.of(session, place["transcript"]).fork_after(place["prompt"])
         except (OSError, LookupError) as error:
             self.return_to(session, session.notes)
             raise GembaError(
                 "no_transcript",
-                f"turn {keep_turns} of {session.bead} is not in Claude Code's transcript.",
+                f"cannot go back to turn {keep_turns} of {session.bead}: {error}.",
                 f"Start the agent afresh on the files as they are:  gemba recycle {session.bead}",
             ) from error
         self.return_to(session, {"transcript": fork and str(fork)})
 
     def return_to(self, session: Session, notes: dict[str, object]) -> None:
-        path = Path(str(notes.get("transcript")))
-        resume = ["--resume", path.stem] if path.is_absolute() and path.is_file() else []
         session = stop_agent(session)
+        transcript = Transcript.of(session, notes.get("transcript"))
+        resume = ["--resume", transcript.path.stem] if transcript.modified() else []
         lasting = {
             name: session.notes[name] for name in session.notes.keys() & {"model", "counted"}
         }

@@ -14,7 +14,7 @@ from gemba_tasks.files import write_atomically
 from gemba_tasks.sessions.escalations import Escalation
 from gemba_tasks.sessions.model import Session
 
-REQUEST_NAME = re.compile(r"\d+\.\d+")
+REQUEST_NAME = re.compile(r"[0-9]{1,20}\.[0-9]{1,20}")
 _QUESTION_ANSWERS = {
     "approve": "take the first option, or TEXT",
     "deny": "decline to answer",

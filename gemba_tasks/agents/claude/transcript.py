@@ -1,16 +1,22 @@
 """Claude Code's transcripts: one JSON entry a line, in a format that is its own and may grow."""
 
 import json
+import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from uuid import uuid4
 
+from gemba_tasks.backends.docker.layout import container_home
+from gemba_tasks.backends.docker.untrusted import UntrustedFolder
 from gemba_tasks.files import write_atomically
+from gemba_tasks.sessions.model import Session
 
 Entry = dict[str, Any]
+MAX_TRANSCRIPT_BYTES = 512 * 1024 * 1024
 _TAIL_BYTES = 1024 * 1024
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
@@ -26,42 +32,77 @@ def tokens(reply: Entry) -> list[int]:
     return [sum(usage.get(name) or 0 for name in _INPUT_COUNTS), usage.get("output_tokens") or 0]
 
 
-def replies_between(transcript: Path, start: float, end: float) -> list[Entry]:
-    with transcript.open("rb") as file:
-        file.seek(max(transcript.stat().st_size - _TAIL_BYTES, 0))
-        found = list(replies(file))
-    return [
-        reply["message"]
-        for reply in found
-        if start < datetime.fromisoformat(reply["timestamp"]).timestamp() < end
-    ]
+@dataclass(frozen=True)
+class Transcript:
+    """One conversation's file. In a container, the agent chose both its name and its content."""
+
+    path: Path
+    container_home: Path | None = None
+
+    @classmethod
+    def of(cls, session: Session, path: object) -> "Transcript":
+        return cls(Path(str(path)), container_home(session) if session.profile.container else None)
+
+    def modified(self) -> float | None:
+        """None if there is no such file within reach."""
+        with self._open() as file:
+            return os.fstat(file.fileno()).st_mtime if file else None
+
+    def replies_between(self, start: float, end: float) -> list[Entry]:
+        return [
+            reply["message"]
+            for reply in replies(self._last_lines(_TAIL_BYTES))
+            if start < datetime.fromisoformat(reply["timestamp"]).timestamp() < end
+        ]
+
+    def fork_after(self, prompt_id: str) -> Path | None:
+        """Copy the conversation, up to the end of one prompt's turn, under a new id.
+
+        None if that leaves nothing. Raises `LookupError` if the prompt is not in it.
+        """
+        lines = self._last_lines(MAX_TRANSCRIPT_BYTES)
+        if sum(map(len, lines)) >= MAX_TRANSCRIPT_BYTES:
+            raise LookupError("the transcript is over 512 MiB")
+        if not (end := _end_of_turn([_links(_entry(line)) for line in lines], prompt_id)):
+            return None
+        fork = self.path.with_stem(str(uuid4()))
+        old, new = (f'Id":"{path.stem}"'.encode() for path in (self.path, fork))
+        kept = b"".join(line.replace(old, new) for line in lines[:end])
+        if home := self.container_home:
+            UntrustedFolder(home).write(str(fork.relative_to(home)), kept)
+        else:
+            write_atomically(fork, kept)
+        return fork
+
+    def _last_lines(self, size: int) -> list[bytes]:
+        with self._open() as file:
+            if not file:
+                return []
+            length = os.fstat(file.fileno()).st_size
+            file.seek(max(length - size, 0))
+            return file.read(min(length, size)).splitlines(keepends=True)
+
+    def _open(self) -> AbstractContextManager[BinaryIO | None]:
+        folder = self.container_home or self.path.parent.resolve()
+        path = self.path if self.container_home else folder / self.path.name
+        within = self.path.is_absolute() and path.is_relative_to(folder) and ".." not in path.parts
+        if not (within and folder.is_dir()):
+            return nullcontext()
+        return UntrustedFolder(folder).open(str(path.relative_to(folder)))
 
 
-def fork_after(transcript: Path, prompt_id: str) -> Path | None:
-    """Copy a conversation, up to the end of one prompt's turn, under a new id.
-
-    None if that leaves nothing. Raises `LookupError` if the prompt is not in it.
-    """
-    with transcript.open("rb") as file:
-        links = [_links(_entry(line)) for line in file]
+def _end_of_turn(links: list[Entry], prompt_id: str) -> int:
     own = [number for number, link in enumerate(links) if link["promptId"] == prompt_id]
     if not own:
-        raise LookupError(prompt_id)
-    end = len(links)
+        raise LookupError("it is not in Claude Code's transcript")
     later = (link for link in links[own[-1] :] if _begins_other_turn(link, prompt_id))
-    if following := next(later, None):
-        # Its parent, not the line before it: a prompt that was interrupted early is a dead branch.
-        parent = following["parentUuid"] or following["logicalParentUuid"]
-        if not parent:
-            return None
-        ends = (number + 1 for number, link in enumerate(links) if link["uuid"] == parent)
-        end = next(ends, links.index(following))
-    fork = transcript.with_stem(str(uuid4()))
-    with transcript.open("rb") as file:
-        kept = b"".join(line for _, line in zip(range(end), file, strict=False))
-    old, new = (f'Id":"{path.stem}"'.encode() for path in (transcript, fork))
-    write_atomically(fork, kept.replace(old, new))
-    return fork
+    if not (following := next(later, None)):
+        return len(links)
+    # Its parent, not the line before it: a prompt that was interrupted early is a dead branch.
+    if not (parent := following["parentUuid"] or following["logicalParentUuid"]):
+        return 0
+    ends = (number + 1 for number, link in enumerate(links) if link["uuid"] == parent)
+    return next(ends, links.index(following))
 
 
 def _begins_other_turn(link: Entry, prompt_id: str) -> bool:
@@ -74,7 +115,7 @@ def _links(entry: Entry) -> Entry:
 
 
 def _entry(line: bytes) -> Entry:
-    with suppress(ValueError):  # The last line may be half written.
+    with suppress(ValueError, RecursionError):  # The last line may be half written.
         if isinstance(entry := json.loads(line), dict):
             return entry
     return {}

@@ -1,7 +1,7 @@
 #!/bin/sh
 # usage.sh SECONDS...   After each pause, report the model's new replies, which hold the token counts.
 # usage.sh skip         Mark a resumed conversation's replies as seen.
-# Hooks carry no counts, and a container's transcripts cannot be read from outside.
+# Hooks carry no counts themselves.
 main=$(sed -n '1s/^[^{]*{[^{]*"transcript_path": *"\([^"]*\)".*/\1/p')
 [ -n "$main" ] || exit 0
 

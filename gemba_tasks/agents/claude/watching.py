@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gemba_tasks.agents.claude import hooks, transcript
+from gemba_tasks.agents.claude import hooks
 from gemba_tasks.agents.claude.screen import CURSOR, Screen, look
+from gemba_tasks.agents.claude.transcript import Transcript
 from gemba_tasks.sessions import turns
 from gemba_tasks.sessions.events import Event
 from gemba_tasks.sessions.model import Session
@@ -14,7 +15,7 @@ from gemba_tasks.sessions.spool import pending_reports
 
 _LOOK_SECONDS = 0.5
 _IDLE_SECONDS = 2
-_SILENT_START_SECONDS = 10
+_SILENT_START_SECONDS = 6
 _DIALOG_ANSWERS = {"approve": ("Yes", "choose its first Yes"), "deny": ("No", "choose No")}
 SILENT = (
     "Claude Code's hooks are not reporting, so its state is unknown."
@@ -85,17 +86,14 @@ def _in_turn(session: Session) -> Iterator[Event]:
 
 def _has_unheard_replies(session: Session) -> bool:
     """A hook follows each reply. Replies in the transcript with none mean that hooks are off."""
-    if session.profile.container or "transcript" not in session.notes:
-        return False
-    path, checked = Path(session.notes["transcript"]), session.folder / "transcript-checked"
-    # Read it again only until its last write is old enough for a hook to have followed.
-    if _age(checked) + _IDLE_SECONDS < _age(path):
-        return False
-    checked.touch()
-    with suppress(OSError, LookupError, ValueError):
-        replies = transcript.replies_between(
-            path, session.notes["heard"], time.time() - _IDLE_SECONDS
-        )
+    transcript = Transcript.of(session, session.notes.get("transcript"))
+    checked, now = session.folder / "transcript-checked", time.time()
+    with suppress(OSError, LookupError, ValueError, TypeError, AttributeError):
+        # Read it again only until its last write is old enough for a hook to have followed.
+        if _age(checked) + _IDLE_SECONDS < now - (transcript.modified() or 0):
+            return False
+        checked.touch()
+        replies = transcript.replies_between(session.notes["heard"], now - _IDLE_SECONDS)
         ended = any(each.get("stop_reason") == "end_turn" for each in replies)
         unheard = ended or len({each["id"] for each in replies}) > 1
         return unheard and not pending_reports(session.spool)
