@@ -85,7 +85,10 @@ class Graph:
 
     def deferred_until(self, bead: Bead) -> float:
         """When the bead's deferral, or its parent's, ends. 0 if it has none."""
-        return max([bead.defer_until, *(each.defer_until for each in self.parents(bead.id))])
+        until = bead.defer_until
+        for parent in self.parents(bead.id):
+            until = max(until, parent.defer_until)
+        return until
 
     def is_ready(self, bead: Bead) -> bool:
         return (

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 CONTAINER_TYPES = frozenset({"epic", "milestone", "convoy"})
@@ -24,8 +25,8 @@ class Bead:
     def __init__(self, fields: dict[str, Any]) -> None:
         self.fields = fields
         self.id = _id(fields.get("id"), "id")
-        self.status = _word(fields.get("status") or "open", "_")
-        self.issue_type = _word(fields.get("issue_type") or "task", "-")
+        self.status = _word(str(fields.get("status") or "open"), "_")
+        self.issue_type = _word(str(fields.get("issue_type") or "task"), "-")
         self.priority = read_priority(fields.get("priority"))
         self.defer_until = _deferral(fields.get("defer_until"))
         self.edges = _edges(fields.get("dependencies") or [])
@@ -66,8 +67,10 @@ class Bead:
     @property
     def agent(self) -> str | None:
         """The agent that a label `agent:<name>` asks for."""
-        pairs = (label.partition(":") for label in self.labels)
-        return next((name.strip() for key, _, name in pairs if key.lower() == "agent"), None)
+        for label in self.labels:
+            if label.lower().startswith("agent:"):
+                return label.partition(":")[2].strip()
+        return None
 
     @property
     def is_container(self) -> bool:
@@ -158,8 +161,9 @@ def _deferral(value: object) -> float:
     return read_moment(value, "defer_until") if value else 0.0
 
 
-def _word(value: object, joiner: str) -> str:
-    word = str(value).strip().lower()
+@lru_cache(maxsize=1024)
+def _word(text: str, joiner: str) -> str:
+    word = text.strip().lower()
     return word.replace(" ", joiner).replace("-", joiner).replace("_", joiner)
 
 
@@ -181,5 +185,6 @@ def _edges(dependencies: object) -> list[Edge]:
             )
         edge = plain_fields(dependency)
         target = _id(edge.get("depends_on_id"), "depends_on_id")
-        edges.append(Edge(target, _word(edge.get("type") or "blocks", "-"), edge.get("metadata")))
+        kind = _word(str(edge.get("type") or "blocks"), "-")
+        edges.append(Edge(target, kind, edge.get("metadata")))
     return edges

@@ -38,10 +38,23 @@ def with_branch(project: Project, commit: str, branch: str, tip: str, purpose: s
         raise Refused(
             "blockers_conflict",
             f"{branch} cannot be merged into {purpose}: conflict in {listed(merge.conflicts)}.",
-            f"Merge it into the base branch yourself, and dispatch again:  git merge {branch}\n"
+            f"Merge it yourself into the branch that the work starts from:  git merge {branch}\n"
             f"Or, if that work is not wanted, rename it:  git branch -m {branch} old/{branch}",
         )
     return commit_merge(project.root, merge, f"Merge {branch}")
+
+
+def take_into_epic(project: Project, epic_id: str, bead_id: str, base: str) -> None:
+    """Merge a bead that was finished apart from the epic, unless the epic has its work."""
+    branch = bead_branch(bead_id)
+    with merging_into(project, epic_id):
+        while head := branch_tip(project, branch):
+            tip = open_epic_branch(project, epic_id, base)
+            merged = with_branch(project, tip, branch, head, epic_branch(epic_id))
+            if merged == tip or move_epic_branch(project, epic_id, tip, merged):
+                return
+            if refusal := checked_out_refusal(project, epic_id):
+                raise refusal
 
 
 def require_commit(project: Project, base: str) -> str:

@@ -1,5 +1,7 @@
 """The beads as far as Gemba believes them. An agent that closes its own bead unblocks nothing."""
 
+from collections.abc import Iterable
+
 from gemba_tasks import ledger
 from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import Bead
@@ -7,24 +9,25 @@ from gemba_tasks.beads.stores import open_store
 from gemba_tasks.project import Project
 
 
-def unverified_beads(project: Project) -> dict[str, str]:
-    """Beads with a live session whose work is yet to be accepted, each with its agent."""
-    sql = (
-        "SELECT bead, json_extract(profile, '$.name') FROM sessions"
-        " WHERE ended_at IS NULL AND NOT finished"
-    )
-    return {row[0]: row[1] for row in ledger.query(project, sql)}
+def live_beads(project: Project) -> dict[str, bool]:
+    """The beads that have a live session, and whether its work has been accepted."""
+    rows = ledger.query(project, "SELECT bead, finished FROM sessions WHERE ended_at IS NULL")
+    return {row["bead"]: bool(row["finished"]) for row in rows}
 
 
 def trusted_graph(project: Project) -> Graph:
     """The project's beads, with every unverified one in progress."""
     # Asked twice, since a session may end or begin while the beads are read.
-    before = unverified_beads(project)
+    before = live_beads(project)
     graph = open_store(project).load()
-    unverified = (graph.beads.get(bead_id) for bead_id in before | unverified_beads(project))
+    live = before | live_beads(project)
+    return as_in_progress(graph, [bead_id for bead_id, accepted in live.items() if not accepted])
+
+
+def as_in_progress(graph: Graph, bead_ids: Iterable[str]) -> Graph:
     corrected = {
         bead.id: Bead(bead.fields | {"status": "in_progress"})
-        for bead in unverified
+        for bead in map(graph.beads.get, bead_ids)
         if bead and bead.status != "in_progress"
     }
     return Graph((graph.beads | corrected).values()) if corrected else graph

@@ -1,0 +1,61 @@
+from pathlib import Path
+from typing import Any
+
+from prefect import Flow, flow
+from prefect.client.schemas.objects import FlowRun, State
+
+from gemba_tasks.checkpoints.tasks import take_project_checkpoint
+from gemba_tasks.epics.cascading import EpicOrder
+from gemba_tasks.epics.children import start_child
+from gemba_tasks.epics.reporting import show_progress
+from gemba_tasks.epics.tasks import (
+    cancel_epic_of_run,
+    open_epic,
+    outcome_of,
+    riding_out_faults,
+    running_epic,
+    take_stock,
+    watch,
+)
+from gemba_tasks.runs.replies import answers_caller
+from gemba_tasks.scm.tasks import publish_branch
+
+
+def end_the_children(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    cancel_epic_of_run(Path(flow_run.parameters["project"]), str(flow_run.id))
+
+
+@flow(flow_run_name="cascade {epic_id}", on_cancellation=[end_the_children])
+@answers_caller
+def cascade(
+    project: Path,
+    epic_id: str,
+    agent: str | None = None,
+    limit: int | None = None,
+    base: str | None = None,
+    publish: bool = False,
+) -> dict[str, Any]:
+    """Dispatch each bead of an epic as it becomes ready, and gather the work on one branch.
+
+    Args:
+        project: The absolute path of the repository.
+        epic_id: An epic or a milestone.
+        agent: A name from `gemba agents`, for the beads that have no `agent:` label.
+        limit: How many beads run at once. Default: `dispatch.limit` in the settings.
+        base: What the epic's branch starts from. Default: the default branch.
+        publish: Push the epic's branch and open its pull request once it is done.
+    """
+    with running_epic(project, EpicOrder(epic_id, agent, limit, base)) as run:
+        if open_epic(run):
+            take_project_checkpoint(run.project, "before-epic")
+        for _ in watch(run):
+            with riding_out_faults(run):
+                take_stock(run)
+                for bead in run.choose_next():
+                    start_child(run, bead)
+                show_progress(run)
+        take_project_checkpoint(run.project, "after-epic")
+        outcome = outcome_of(run)
+    if publish:
+        outcome["review_url"] = publish_branch(run.project, epic_id)
+    return outcome

@@ -1,0 +1,132 @@
+"""`gemba dispatch`, for an epic."""
+
+from typing import TYPE_CHECKING
+
+from gemba_tasks.cli import output
+from gemba_tasks.epics import records
+from gemba_tasks.epics.drawing import draw_graph, draw_order
+from gemba_tasks.epics.plan import Plan
+from gemba_tasks.epics.standing import standing_of
+from gemba_tasks.epics.trust import live_beads, trusted_graph
+from gemba_tasks.errors import GembaError
+from gemba_tasks.project import Project
+from gemba_tasks.scm.branches import epic_branch
+from gemba_tasks.text import count, one_line
+
+if TYPE_CHECKING:
+    from gemba_tasks.service.calls import Call
+
+
+def dispatch_epic(
+    project: Project,
+    epic_id: str,
+    *,
+    agent: str | None,
+    limit: int | None,
+    base: str | None,
+    dry_run: bool,
+    wait: bool,
+    publish: bool,
+) -> int:
+    plan = Plan(trusted_graph(project), epic_id)
+    plan.require_no_cycle()
+    if dry_run:
+        _preview(project, plan, agent, limit)
+        return 0
+    from gemba_tasks.service.calls import start_flow
+
+    if call := _run_under_way(project, epic_id):
+        output.note(f"{epic_id} is already running, with the options that it was started with.")
+    else:
+        options = {"agent": agent, "limit": limit, "base": base, "publish": publish}
+        call = start_flow("cascade", {"project": project.root, "epic_id": epic_id, **options})
+    return _follow(project, epic_id, call, wait)
+
+
+def _preview(project: Project, plan: Plan, agent: str | None, limit: int | None) -> None:
+    from gemba_tasks.epics.staffing import limits_for
+
+    limits = limits_for(project, agent, limit)
+    rounds = plan.rounds(limits)
+    order = [bead.id for beads in rounds for bead in beads]
+    standing = standing_of(plan, live_beads(project), {})
+
+    def text() -> str:
+        parts = [draw_graph(plan)]
+        if rounds:
+            heading = f"Order, up to {limits.total} at once, into {epic_branch(plan.epic.id)}:"
+            parts.append(f"{heading}\n{draw_order(rounds)}")
+        if stuck := sorted({*standing.blocked} - {*order}, key=plan.graph.position.__getitem__):
+            causes = (plan.graph.obstacle(plan.graph.beads[bead_id]) for bead_id in stuck[:20])
+            heading = f"{count(len(stuck), 'bead')} must wait for something else:"
+            parts.append("\n  ".join([heading, *(cause.message for cause in causes if cause)]))
+        return "\n\n".join(parts)
+
+    grouped = [[bead.id for bead in beads] for beads in rounds]
+    output.show(
+        standing.as_json() | {"flow_run_url": None, "order": order, "rounds": grouped}, text
+    )
+
+
+def _run_under_way(project: Project, epic_id: str) -> "Call | None":
+    from gemba_tasks.service.api import call_api
+    from gemba_tasks.service.calls import Call
+    from gemba_tasks.service.lifecycle import ensure_service
+    from gemba_tasks.service.requests import Request
+
+    record = records.find(project, epic_id)
+    if record is None or record.ended_at:
+        return None
+    endpoint = ensure_service()
+    run = call_api(endpoint, "GET", f"/flow_runs/{record.flow_run_id}")
+    if not run or run["state_type"] not in ("SCHEDULED", "PENDING", "RUNNING", "PAUSED"):
+        return None
+    request = Request.find(run["idempotency_key"])
+    if request is None:  # It was started from Prefect, so it will not reply here.
+        request = Request.create()
+        request.forget_environment()
+    request.forget_reply()  # That of an earlier try.
+    return Call(endpoint, request, record.flow_run_id)
+
+
+def _follow(project: Project, epic_id: str, call: "Call", wait: bool) -> int:
+    from gemba_tasks.sessions.escalations import open_escalations
+
+    def record() -> records.EpicRecord | None:
+        found = records.select(project, "flow_run_id = ? AND standing NOTNULL", call.flow_run_id)
+        return found[0] if found else None
+
+    told: set[str] = set()
+
+    def tell_escalations() -> None:
+        for each in open_escalations(project):
+            if each.blocking and each.id not in told:
+                told.add(each.id)
+                prompt = one_line(each.prompt, 300)
+                output.note(f"{each.bead} waits for you ({each.id}): {prompt}")
+
+    result, failure = {}, None
+    try:
+        call.wait(record)
+        if wait:
+            output.note(f"Watch: {call.url}  (log in with: gemba ui)")
+            result = call.wait(tell_escalations)
+    except GembaError as error:
+        if error.code not in ("epic_unfinished", "canceled", "run_ended") or not record():
+            raise
+        failure = error
+    latest = record()
+    assert latest and latest.standing
+    standing, branch = latest.standing, epic_branch(epic_id)
+    data = standing.as_json() | {"flow_run_url": call.url} | result
+    if failure and not standing.closed:
+        output.show(data, "")
+        output.note(f"gemba: {failure}")
+        return 1
+    if standing.closed:
+        review = f"\nPull request: {result['review_url']}" if "review_url" in result else ""
+        output.show(data, f"{epic_id} is done and closed. Its work is on {branch}.{review}")
+    else:
+        facts = {"Branch": branch, "Follow": "gemba status", "Watch": f"{call.url}  (gemba ui)"}
+        output.show(data, f"{epic_id} is running: {standing.summary()}.\n{output.facts(facts)}")
+    return 0

@@ -1,0 +1,98 @@
+"""The `gemba auto` switch, and which ready beads may start without a person asking."""
+
+import json
+import time
+from pathlib import Path
+
+from gemba_tasks import ledger
+from gemba_tasks.beads.graph import Graph
+from gemba_tasks.epics import records
+from gemba_tasks.epics.trust import live_beads
+from gemba_tasks.files import write_atomically
+from gemba_tasks.home import state_folder
+from gemba_tasks.project import Project
+
+# An announcement that has led to no session in this time was lost, as with a restart.
+LOST_AFTER_SECONDS = 45
+
+
+def switch_on(project: Project) -> None:
+    """Beads whose dispatch was refused get another try."""
+    ledger.query(project, "DELETE FROM ready_beads WHERE taken_by IS NULL")
+    setting = {"version": 1, "project": str(project.root)}
+    write_atomically(_switch(project), json.dumps(setting).encode(), sync=True)
+
+
+def switch_off(project: Project) -> None:
+    _switch(project).unlink(missing_ok=True)
+
+
+def is_on(project: Project) -> bool:
+    return _switch(project).exists()
+
+
+def projects_switched_on() -> list[Project]:
+    projects = []
+    for path in state_folder("auto").glob("*.json"):
+        try:
+            projects.append(Project(Path(json.loads(path.read_bytes())["project"])))
+        except FileNotFoundError:
+            continue
+    return projects
+
+
+def _switch(project: Project) -> Path:
+    return state_folder("auto") / f"{project.key}.json"
+
+
+def held_back(project: Project, graph: Graph) -> dict[str, str]:
+    """Why each of these beads waits for a person, or for its epic, even if it is ready."""
+    latest = "SELECT bead, max(rowid), finished, outcome FROM sessions WHERE launches GROUP BY bead"
+    reasons = {
+        row[
+            "bead"
+        ]: f"its last session {'failed' if row['outcome'] == 'failed' else 'was canceled'}"
+        for row in ledger.query(project, latest)
+        if row["outcome"] and not row["finished"]
+    }
+    for epic in records.select(project, "ended_at IS NULL"):
+        members = (bead.id for bead in graph.descendants(epic.id))
+        reasons |= dict.fromkeys(members, f"its epic {epic.id} is running")
+    return reasons
+
+
+def refusals(project: Project) -> dict[str, str]:
+    sql = "SELECT bead, refusal FROM ready_beads WHERE refusal NOTNULL"
+    return dict(map(tuple, ledger.query(project, sql)))
+
+
+def on_their_way(project: Project) -> set[str]:
+    sql = "SELECT bead FROM ready_beads WHERE refusal IS NULL AND abs(? - at) < ?"
+    return {row[0] for row in ledger.query(project, sql, time.time(), LOST_AFTER_SECONDS)}
+
+
+def mark_announced(project: Project, bead_id: str) -> None:
+    ledger.query(
+        project, "REPLACE INTO ready_beads VALUES (?, ?, NULL, NULL)", bead_id, time.time()
+    )
+
+
+def take(project: Project, bead_id: str, flow_run_id: str) -> bool:
+    """Become the one run that dispatches the bead, however many events name it."""
+    others = "SELECT 1 FROM ready_beads WHERE bead = ? AND taken_by != ? AND abs(? - at) < ?"
+    with ledger.transaction(project):
+        taken = ledger.query(project, others, bead_id, flow_run_id, time.time(), LOST_AFTER_SECONDS)
+        if taken or bead_id in live_beads(project):
+            return False
+        sql = "REPLACE INTO ready_beads VALUES (?, ?, ?, NULL)"
+        ledger.query(project, sql, bead_id, time.time(), flow_run_id)
+        return True
+
+
+def let_go(project: Project, bead_id: str, refusal: str | None = None) -> None:
+    """With a refusal, the bead is not announced again until `gemba auto on`."""
+    if refusal:
+        sql = "REPLACE INTO ready_beads VALUES (?, ?, NULL, ?)"
+        ledger.query(project, sql, bead_id, time.time(), refusal)
+    else:
+        ledger.query(project, "DELETE FROM ready_beads WHERE bead = ?", bead_id)

@@ -1,0 +1,100 @@
+"""An epic's child runs: starting them, hearing how they end, and cancelling them."""
+
+from collections.abc import Collection
+from contextlib import AbstractContextManager, suppress
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Cancelling
+
+from gemba_tasks import progress
+from gemba_tasks.beads.model import Bead
+from gemba_tasks.epics import records
+from gemba_tasks.epics.cascading import Cascade
+from gemba_tasks.epics.trust import live_beads
+from gemba_tasks.locks import locked
+from gemba_tasks.project import Project
+from gemba_tasks.runs import current
+from gemba_tasks.runs.children import start_run
+from gemba_tasks.scm.branches import safe_name
+from gemba_tasks.sessions import store
+from gemba_tasks.sessions.ending import conclude, wind_down
+from gemba_tasks.text import one_line
+
+_PAGE = 200
+
+
+def start_child(run: Cascade, bead: Bead) -> None:
+    earlier = store.sessions_of(run.project, bead.id)
+    agent = run.limits.agent_of(bead)
+    parameters = {
+        "project": str(run.project.root),
+        "bead_id": bead.id,
+        "agent": agent or None,
+        "base": run.base,
+        "epic": run.epic_id,
+        # What an earlier run of the epic left in the worktree is carried on with.
+        "reuse": bool(earlier and earlier[-1].epic),
+    }
+    with _starting(run.project, run.epic_id):
+        if records.is_canceled(run.project, run.epic_id):
+            return
+        child = start_run("dispatch", parameters, name=f"dispatch {one_line(bead.id)}")
+        records.add_child(run.project, run.epic_id, bead.id, str(child.id))
+    run.running.add(bead.id)
+    progress.report(f"{bead.id} goes to {agent}: {one_line(bead.title)}")
+
+
+def observe_children(run: Cascade) -> None:
+    """Record the children that have ended. While one has a live session here, it has not."""
+    live = live_beads(run.project)
+    children = records.children(run.project, run.epic_id)
+    unseen = [run_id for bead_id, run_id in children.items() if bead_id not in live]
+    for run_id, failure in endings(current.client(), unseen).items():
+        records.end_child(run.project, run_id, failure)
+
+
+def endings(client: SyncPrefectClient, run_ids: list[str]) -> dict[str, str | None]:
+    """Of the runs that have ended, why each failed; None for one that did not, or was deleted."""
+    ended: dict[str, str | None] = dict.fromkeys(run_ids)
+    for start in range(0, len(run_ids), _PAGE):
+        wanted = FlowRunFilter.model_validate({"id": {"any_": run_ids[start : start + _PAGE]}})
+        for run in client.read_flow_runs(flow_run_filter=wanted):
+            if not (run.state and run.state.is_final()):
+                del ended[str(run.id)]
+            elif not run.state.is_completed():
+                ended[str(run.id)] = run.state.message or f"its run is {run.state.name}"
+    return ended
+
+
+def cancel_children(client: SyncPrefectClient, project: Project, epic_id: str) -> None:
+    """Start no more, and end those that run. Beads dispatched alone are left alone."""
+    with _starting(project, epic_id):
+        records.cancel(project, epic_id)
+    sessions = store.select(project, "epic = ? AND ended_at IS NULL", epic_id)
+    run_ids = {*records.children(project, epic_id).values()}
+    run_ids.update(session.flow_run_id for session in sessions if session.flow_run_id)
+    cancel_runs(client, project, run_ids, f"the run of {epic_id} was cancelled")
+
+
+def cancel_runs(
+    client: SyncPrefectClient, project: Project, run_ids: Collection[str], reason: str
+) -> None:
+    sessions = [
+        conclude(session, "canceled", reason)
+        for session in store.live_sessions(project)
+        if session.flow_run_id in run_ids
+    ]
+    # A run whose work was accepted a moment ago is left to complete.
+    completing = {session.flow_run_id for session in sessions if session.finished}
+    for run_id in set(run_ids) - completing - endings(client, list(run_ids)).keys():
+        with suppress(ObjectNotFound):
+            client.set_flow_run_state(UUID(run_id), Cancelling(message=reason))
+    for session in sessions:
+        wind_down(session)
+
+
+def _starting(project: Project, epic_id: str) -> AbstractContextManager[bool]:
+    return locked(project.state / "epics" / f"{safe_name(epic_id)}.start.lock")

@@ -1,0 +1,33 @@
+"""Which agent takes a bead, and how many may work at once."""
+
+from gemba_tasks.agents.registry import choose_profile, load_profiles
+from gemba_tasks.beads.model import Bead
+from gemba_tasks.epics.plan import Limits
+from gemba_tasks.errors import Refused
+from gemba_tasks.project import Project
+from gemba_tasks.settings import load_settings
+
+
+def limits_for(project: Project, agent: str | None, limit: int | None) -> Limits:
+    """A bead's `agent:` label outranks `agent`, which outranks the settings."""
+    if limit is not None and limit < 1:
+        raise Refused("bad_limit", f"a limit of {limit} lets nothing run.", "Use 1 or more.")
+    settings = load_settings(project)
+    profiles = load_profiles(project)
+    names = {profile.name.lower(): profile.name for profile in profiles}
+    usual = agent or settings.dispatch.agent or _first_installed(project)
+
+    def agent_of(bead: Bead) -> str:
+        name = bead.agent or usual
+        return names.get(name.lower(), name)
+
+    caps = {profile.name: profile.max_parallel for profile in profiles if profile.max_parallel}
+    return Limits(min(limit or settings.dispatch.limit, settings.host.max_sessions), agent_of, caps)
+
+
+def _first_installed(project: Project) -> str:
+    """Empty if there is none, which matters only once a bead without a label is to start."""
+    try:
+        return choose_profile(project, None).name
+    except Refused:
+        return ""
