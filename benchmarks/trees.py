@@ -42,7 +42,7 @@ def _cached(name: str, fill: Callable[[Path], None]) -> Path:
             fill(draft)
             _run(draft, *_GIT, "init", "-q", "-b", "main")
             # Every file goes straight into one pack, as in a clone.
-            _run(draft, *_GIT, "-c", "core.bigFileThreshold=0", "add", "--all")
+            _run(draft, *_GIT, "-c", "core.bigFileThreshold=0", "add", "--all", "--force")
             _run(draft, *_GIT, "commit", "-q", "-m", "Start")
             _run(draft, *_GIT, "repack", "-q", "-d")
             draft.rename(tree)

@@ -1,23 +1,23 @@
 """Taking checkpoints."""
 
-import os
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from gemba_tasks.beads.stores import open_store as open_beads
-from gemba_tasks.checkpoints import packs
 from gemba_tasks.checkpoints.memory import erase_memory, memory_path
 from gemba_tasks.checkpoints.objects import Objects, open_objects
+from gemba_tasks.checkpoints.places import sync_branches
 from gemba_tasks.checkpoints.records import Checkpoint, Part, record
 from gemba_tasks.checkpoints.repos import common_folder, find_repo, linked_worktrees
+from gemba_tasks.checkpoints.retention import tidy_soon
 from gemba_tasks.checkpoints.scanning import holding, scan
 from gemba_tasks.checkpoints.snapshots import Snapshot
-from gemba_tasks.checkpoints.store import Store, open_store
+from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.checkpoints.watching import stop_watching
 from gemba_tasks.errors import GembaError, Refused, UsageError
 from gemba_tasks.project import Project
+from gemba_tasks.scm.worktrees import bead_worktrees
 from gemba_tasks.text import printable
 
 # Only these trust change notifications. Every other checkpoint looks at every file.
@@ -38,16 +38,19 @@ def checkpoint_worktree(
         parts = [capture_part(project, objects, worktree, full=trigger not in _FREQUENT)]
         facts = {"trigger": trigger, "label": label, "session_id": session_id}
         taken = record(project, parts, skipped_in(objects, parts), scope="worktree", **facts)
-    _tidy_soon(objects.store)
+    tidy_soon(project, objects.store)
     return taken
 
 
 def checkpoint_project(project: Project, *, trigger: str, label: str | None = None) -> Checkpoint:
     """The main checkout, every bead worktree, and the beads."""
     label = _checked(label)
+    worktrees = project_worktrees(project)
+    with suppress(GembaError):  # A container that does not answer must not cost the files.
+        sync_branches(project, worktrees)
     with open_objects(project) as objects:
         parts, missed = [capture_part(project, objects, project.root)], []
-        for worktree in project_worktrees(project)[1:]:
+        for worktree in worktrees[1:]:
             try:
                 parts.append(capture_part(project, objects, worktree))
             except (GembaError, OSError):
@@ -58,7 +61,7 @@ def checkpoint_project(project: Project, *, trigger: str, label: str | None = No
         skipped = skipped_in(objects, parts) + missed + unread
         facts = {"trigger": trigger, "label": label, "beads": beads}
         taken = record(project, parts, skipped, scope="project", **facts)
-    _tidy_soon(objects.store)
+    tidy_soon(project, objects.store)
     return taken
 
 
@@ -91,8 +94,6 @@ def forget_worktree(project: Project, worktree: Path) -> None:
 
 
 def project_worktrees(project: Project) -> list[Path]:
-    from gemba_tasks.scm.worktrees import bead_worktrees
-
     others = bead_worktrees(project) if linked_worktrees(common_folder(project)) else []
     return [project.root, *(path.resolve() for path in others if path.is_dir())]
 
@@ -142,20 +143,3 @@ def _checked(label: str | None) -> str | None:
             "For example:  gemba checkpoint create --label before-upgrade",
         )
     return label
-
-
-def _tidy_soon(store: Store) -> None:
-    """Merge packs off the caller's path, since each one slows git a little."""
-    if sum(name.startswith("own-") for name in os.listdir(store.packs)) > 2 * packs.MANY_PACKS:
-        threading.Thread(target=_tidy, args=[store], name="checkpoint packs").start()
-
-
-def _tidy(store: Store) -> None:
-    # A failure, such as a full disk, leaves the packs as they were.
-    with (
-        suppress(GembaError, OSError),
-        store.lock("objects", shared=True),
-        store.lock("merge", wait=False) as held,
-    ):
-        if held and len(packs.own_packs(store)) > packs.MANY_PACKS:
-            packs.merge_small_packs(store)

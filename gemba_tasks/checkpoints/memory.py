@@ -4,13 +4,21 @@ import hashlib
 import marshal
 import os
 import sqlite3
+import subprocess
+import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gemba_tasks.checkpoints import listing
 from gemba_tasks.checkpoints.store import Store
 
+WORTH_SWEEPING = 400
+"""Folders. With fewer, starting other processes costs more than it saves."""
+_MOST_CORES = 6
 _TABLES = """
 PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS folders (path BLOB PRIMARY KEY, summary BLOB, listing BLOB, files BLOB);
@@ -21,7 +29,8 @@ CREATE TABLE IF NOT EXISTS facts (name BLOB PRIMARY KEY, value BLOB);
 class Memory:
     """Changes are kept only by `commit`, which must follow the sync of the objects they name."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
+        self._path = path
         self._run = connection.execute
         self.commit = connection.commit
 
@@ -40,8 +49,8 @@ class Memory:
     def listing(self, path: str) -> bytes | None:
         return self._cell("SELECT listing FROM folders WHERE path = ?", path)
 
-    def keep(self, path: str, summary: Any, listing: bytes, files: Any) -> None:
-        row = (os.fsencode(path), marshal.dumps(summary), listing, marshal.dumps(files))
+    def keep(self, path: str, summary: Any, statuses: bytes, files: Any) -> None:
+        row = (os.fsencode(path), marshal.dumps(summary), statuses, marshal.dumps(files))
         self._run("REPLACE INTO folders VALUES (?, ?, ?, ?)", row)
 
     def drop(self, path: str) -> list[str]:
@@ -51,6 +60,26 @@ class Memory:
         rows = self._run(f"SELECT path FROM folders WHERE {where}", values).fetchall()
         self._run(f"DELETE FROM folders WHERE {where}", values)
         return [os.fsdecode(row[0]) for row in rows]
+
+    def sweep(self, worktree: Path) -> set[str] | None:
+        """The folders that differ on disk, found on several cores. None if that is no help."""
+        shares = min(os.cpu_count() or 1, _MOST_CORES)
+        if self._run("SELECT count(*) FROM folders").fetchone()[0] < WORTH_SWEEPING:
+            return None
+        program = [
+            sys.executable,
+            "-I",
+            "-S",
+            "-X",
+            f"utf8={sys.flags.utf8_mode}",
+            listing.__file__,
+        ]
+        commands = [[*program, worktree, self._path, str(shares), str(n)] for n in range(shares)]
+        with ThreadPoolExecutor(shares) as pool:
+            runs = list(pool.map(partial(subprocess.run, capture_output=True), commands))
+        if any(run.returncode for run in runs):
+            return None
+        return {os.fsdecode(path) for run in runs for path in run.stdout.split(b"\0")[:-1]}
 
     def keep_facts(self, names: set[str]) -> None:
         for (name,) in self._run("SELECT name FROM facts").fetchall():
@@ -86,7 +115,7 @@ def head_start_path(store: Store) -> Path:
 def open_memory(path: Path) -> Iterator[Memory]:
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(_TABLES)
-        yield Memory(connection)
+        yield Memory(path, connection)
 
 
 def erase_memory(path: Path) -> None:

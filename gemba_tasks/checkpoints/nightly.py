@@ -52,15 +52,28 @@ def missed() -> bool:
     return False
 
 
+def projects_owed() -> list[Project]:
+    return [project for project in known_projects() if _wants_one(project)]
+
+
 def take_nightly(project: Project) -> Checkpoint | None:
     """Take the project's checkpoint if it is owed one, however many runs start together."""
     with locked(project.state / "nightly.lock"):
-        if not is_owed(project, time.time() + _EARLY):
+        if not _wants_one(project):
             return None
         (project.state / "nightly-tried").touch()
         taken = checkpoint_project(project, trigger="nightly")
         (project.state / "nightly-tried").unlink()
     return taken
+
+
+def _wants_one(project: Project) -> bool:
+    """A run also serves a project that is too new to have missed a night."""
+    try:
+        is_new = project.root.is_dir() and nightly_time(project) and not last_nightly(project)
+        return bool(is_new) or is_owed(project, time.time() + _EARLY)
+    except GembaError:  # Its ledger is of another version.
+        return False
 
 
 def _latest(chosen: TimeOfDay, now: float) -> float:

@@ -6,7 +6,7 @@ import sqlite3
 import struct
 import subprocess
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -79,6 +79,7 @@ class Objects(Reader):
         self._waiting: dict[str, tuple[str, bytes]] = {}
         self._waiting_bytes = 0
         self._packed: set[str] = set()
+        self._sizes: dict[str, int] = {}
         self._draft: BinaryIO | None = None
         self._recent: dict[str, bytes] = {}
 
@@ -117,8 +118,13 @@ class Objects(Reader):
 
     def missing(self, oids: Iterable[str]) -> list[str]:
         asked = [oid for oid in dict.fromkeys(oids) if oid not in self._packed]
-        present = sizes_of(self.store.git, asked)
+        present = self.sizes(asked)
         return [oid for oid in asked if oid not in present]
+
+    def sizes(self, oids: Iterable[str]) -> Mapping[str, int]:
+        """Sizes of objects in the store: those of `oids` that are there, and any seen before."""
+        self._sizes |= sizes_of(self.store.git, [oid for oid in oids if oid not in self._sizes])
+        return self._sizes
 
     def flush(self) -> None:
         self._pack_waiting()

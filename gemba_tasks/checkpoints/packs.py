@@ -17,7 +17,12 @@ _WORTH_LINKING = 1000
 
 def import_blobs(objects: Objects, repo: Repo, view: PrivateGit, oids: Iterable[str]) -> bool:
     """Make the store hold these blobs. False if the repository lacks some, as partial clones do."""
-    wanted = objects.missing(oids)
+    wanted = list(dict.fromkeys(oids))
+    # Git is slow to say that an object is missing, so a sample decides whether to link first.
+    is_new = len(wanted) >= _WORTH_LINKING and len(objects.missing(wanted[::50])) * 100 > len(
+        wanted
+    )
+    wanted = wanted if is_new else objects.missing(wanted)
     if len(wanted) >= _WORTH_LINKING and not repo.nested:
         assert repo.common
         with suppress(OSError):  # Another file system, or one without hard links.

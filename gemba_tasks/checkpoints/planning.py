@@ -18,7 +18,6 @@ from gemba_tasks.checkpoints.scanning import holding
 from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.errors import GembaError, Refused
 from gemba_tasks.project import Project
-from gemba_tasks.sessions.store import live_sessions
 from gemba_tasks.text import count
 
 
@@ -27,9 +26,6 @@ def plan_restore(project: Project, request: Request) -> dict[str, Any]:
     if warning := finish_interrupted(project):
         progress.report(warning)
     try:
-        for session in live_sessions(project):  # A container's commits reach the branch late.
-            if request.whole_project or request.session or session.worktree == request.worktree:
-                session.backend.sync_branch(session)
         intent = understand(project, request)
         with open_objects(project) as objects:
             plan, shown = _Planner(project, objects, intent).plan(request.describe())

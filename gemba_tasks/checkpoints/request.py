@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gemba_tasks.checkpoints import targets
+from gemba_tasks.checkpoints.capture import project_worktrees
 from gemba_tasks.checkpoints.commits import why_branch_stays
+from gemba_tasks.checkpoints.places import sync_branches, worktree_at
 from gemba_tasks.checkpoints.plans import Conversation, Restore, find_restores
 from gemba_tasks.checkpoints.records import find_checkpoint
 from gemba_tasks.checkpoints.repos import find_repo
@@ -56,8 +58,9 @@ class Intent:
 def understand(project: Project, request: Request) -> Intent:
     _check(request)
     session = find_session(project, request.session) if request.session else None
-    here = session.worktree if session else (request.worktree or project.root).resolve()
+    here = session.worktree if session else worktree_at(project, request.worktree or project.root)
     here = project.root if request.whole_project else here
+    sync_branches(project, project_worktrees(project) if request.whole_project else [here])
     if session and request.turns:
         intent = _turns(project, session, request.turns)
     elif targets.without_preamble(request.target or "").lower() == "undo":

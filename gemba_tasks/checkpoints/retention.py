@@ -1,7 +1,9 @@
 """Thinning old checkpoints, and freeing what only they held."""
 
+import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from gemba_tasks import audit, ledger
@@ -11,7 +13,8 @@ from gemba_tasks.checkpoints.moments import local
 from gemba_tasks.checkpoints.objects import open_objects, sizes_of
 from gemba_tasks.checkpoints.plans import find_restores
 from gemba_tasks.checkpoints.records import Checkpoint, list_checkpoints
-from gemba_tasks.checkpoints.store import store_folder
+from gemba_tasks.checkpoints.store import Store
+from gemba_tasks.errors import GembaError
 from gemba_tasks.project import Project
 from gemba_tasks.text import count
 
@@ -22,27 +25,40 @@ UNDO_DAYS = 30
 _THINNING = ((7, "%Y-%m-%d %H%z"), (60, "%Y-%m-%d"), (365, "%G-%V"), (float("inf"), "%Y-%m"))
 
 
-def prune(project: Project, *, dry_run: bool = False, now: float | None = None) -> dict[str, Any]:
-    now = now or time.time()
+def prune(project: Project, *, dry_run: bool = False, thorough: bool = True) -> dict[str, Any]:
+    """Unless it is `thorough`, the store is repacked only if a checkpoint was dropped."""
+    now = time.time()
     with open_objects(project, alone=not dry_run) as objects:
-        known = list_checkpoints(project)
+        known, store = list_checkpoints(project), objects.store
         dropped = [each.id for each in expired(known, _pinned(project, now), now)]
         if not dry_run:
             with ledger.transaction(project):
                 _delete(project, dropped, now)
-            store = objects.store
-            head_start_path(store).unlink(missing_ok=True)
             roots = _roots(project) | set(remembered_snapshots(store))
-            packs.keep_only(store, sizes_of(store.git, roots))
+            if dropped or thorough:
+                head_start_path(store).unlink(missing_ok=True)
+                packs.keep_only(store, sizes_of(store.git, roots))
             (store.folder / "pruned").touch()
     return {"dropped": dropped, "kept": len(known) - len(dropped)}
 
 
-def prune_if_due(project: Project) -> None:
-    """Prune about once a day."""
-    marker, folder = store_folder(project) / "pruned", store_folder(project)
-    if time.time() - (marker if marker.exists() else folder / "format").stat().st_mtime > DAY * 0.8:
-        prune(project)
+def tidy_soon(project: Project, store: Store) -> None:
+    """Merge packs off the caller's path, since each one slows git a little."""
+    if len(packs.own_packs(store)) > packs.MANY_PACKS:
+        threading.Thread(target=_tidy, args=[project, store], name="checkpoint packs").start()
+
+
+def _tidy(project: Project, store: Store) -> None:
+    # A failure, such as a full disk, leaves the store as it was.
+    with suppress(GembaError, OSError), store.lock("tidy", wait=False) as held:
+        if not held or len(packs.own_packs(store)) <= packs.MANY_PACKS:
+            return
+        with store.lock("objects", shared=True):
+            packs.merge_small_packs(store)
+        # The nightly run prunes. This is for a project that has none.
+        last = store.folder / ("pruned" if (store.folder / "pruned").exists() else "format")
+        if time.time() - last.stat().st_mtime > KEEP_ALL_DAYS * DAY:
+            prune(project, thorough=False)
 
 
 def expired(newest_first: Sequence[Checkpoint], pinned: set[str], now: float) -> list[Checkpoint]:

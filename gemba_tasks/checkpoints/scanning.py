@@ -14,6 +14,7 @@ from gemba_tasks.checkpoints import repos, trees
 from gemba_tasks.checkpoints.disk import read_plain
 from gemba_tasks.checkpoints.ignores import Ignores
 from gemba_tasks.checkpoints.memory import (
+    WORTH_SWEEPING,
     Memory,
     erase_memory,
     head_start_path,
@@ -88,13 +89,17 @@ class _Scan:
     def run(self, full: bool) -> str:
         root, watch = self.repo.worktree, watch_of(self.repo.worktree)
         mapped = mapped_files(root)
-        changed = watch.begin(None if full or not self.last else self.last["mark"])
+        changed = watch.begin(self.last and self.last["mark"])
+        if changed is not None and full:
+            # Folders without a watch are scanned in any case, so a sweep would only repeat them.
+            swept = self.memory.sweep(root) if len(changed) < WORTH_SWEEPING else None
+            changed = None if swept is None else changed | swept
         if changed is not None:
-            changed = changed.union([""], *map(trees.ancestors, mapped))
+            changed = changed.union([""], *map(trees.ancestors, changed | mapped))
         scope, notes = self._open(self.repo, "")
         scope = self._with_included(scope)
         walk = Walk(
-            *(root, self.objects, self.memory, watch, changed, mapped),
+            *(root, self.objects, self.memory, watch, changed, full, mapped),
             *(self._foreign(), self.limit, self.seeds, self._enter),
         )
         top = walk.visit(None, "", 0, scope)

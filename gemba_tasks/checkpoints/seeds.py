@@ -5,7 +5,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
-from gemba_tasks.checkpoints.objects import Objects, sizes_of
+from gemba_tasks.checkpoints.objects import Objects
 from gemba_tasks.checkpoints.repos import Repo
 from gemba_tasks.checkpoints.staged import nul_separated
 from gemba_tasks.checkpoints.store import PrivateGit
@@ -27,7 +27,7 @@ class Seeds:
         rows = _ENTRY.findall(os.fsdecode(view.run("ls-files", "--stage", "--debug", "-z")))
         with ThreadPoolExecutor(1) as pool:
             converted = pool.submit(copy_context().run, _converted, repo, view, rows)
-            self._sizes = sizes_of(objects.store.git, [row[0] for row in rows])
+            self._sizes = objects.sizes(row[0] for row in rows)
             self._entries = {path: (oid, times) for oid, path, times in rows}
         for path in converted.result():
             self._entries.pop(path, None)

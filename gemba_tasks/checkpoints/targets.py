@@ -89,7 +89,7 @@ def evidence(project: Project, repo: Repo, whole_project: bool) -> list[Target]:
     """Checkpoints, and the commits that the worktree has been on, oldest first."""
     checkpoints = reversed(records.list_checkpoints(project))
     found = [Target.of(each) for each in checkpoints if _covers(each, repo, whole_project)]
-    asked = ("rev-list", "--walk-reflogs", "--date=unix", "--format=%H %gd %gs", "HEAD", "--")
+    asked = ("log", "-g", "--no-show-signature", "--date=unix", "--format=%H %gd %gs", "HEAD", "--")
     moves = re.findall(r"^(\w+) HEAD@\{(\d+)\} ?(.*)", repo.ask(*asked) or "", re.MULTILINE)
     heads = {int(t.created_at): t for t in found}
     for position, (commit, second, title) in enumerate(reversed(moves)):

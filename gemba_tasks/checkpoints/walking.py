@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from gemba_tasks.checkpoints import disk, trees
 from gemba_tasks.checkpoints.ignores import Ignores
+from gemba_tasks.checkpoints.listing import Status, encode, list_folder
 from gemba_tasks.checkpoints.memory import Memory
 from gemba_tasks.checkpoints.objects import Objects
 from gemba_tasks.checkpoints.pace import Pace
@@ -26,8 +27,6 @@ _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 Note = tuple[str, str, Any]
 """A field of `Snapshot`, a path and a value."""
-Status = tuple[str, int, int, int, int, int, int]
-"""Name, mode, ctime, mtime, size, inode and number of links."""
 
 
 class Scope(NamedTuple):
@@ -65,6 +64,8 @@ class Walk:
     watch: Watch
     changed: set[str] | None
     """The only folders that can differ from memory, or None to look at all."""
+    swept: bool
+    """Whether `changed` comes from looking at every file, and not only from notifications."""
     mapped: set[str]
     foreign: dict[str, str]
     """Folders that are not this worktree's to save, with the reason."""
@@ -93,21 +94,22 @@ class Walk:
         own = os.fstat(folder)
         self.watch.add(path, folder, own.st_dev)
         began = time.time_ns()
-        statuses = _list(folder)
-        listing = marshal.dumps((own.st_mode, statuses), 2)
+        statuses = list_folder(folder)
+        listing = encode(own.st_mode, statuses)
         context = (scope.rules, scope.tracked)
         repo_notes: list[Note] = []
         if nested := bool(path) and b".git" in listing and any(s[0] == ".git" for s in statuses):
             scope, repo_notes = self.enter_repo(path, scope)
         old_listing = self.memory.listing(path) if old else None
-        files = None
+        files = tracked = None
         unsure = nested or path in self._mapped_folders
         if old and old.context == context and listing == old_listing and not unsure:
             new = old._replace(inode=own.st_ino) if old.inode != own.st_ino else old
         else:
             reading = _Reading(self, folder, path, scope, own.st_mode, old_listing)
-            files = reading.read(statuses)
-            listing = marshal.dumps((own.st_mode, reading.settled(statuses, began)), 2)
+            tracked = trees.read_tree(self.objects, scope.tracked)
+            files = reading.read(statuses, tracked)
+            listing = encode(own.st_mode, reading.settled(statuses, began))
             notes, below = reading.notes + repo_notes, reading.subfolders
             new = Summary(
                 own.st_ino, context, reading.rules, notes, below, reading.linked, {}, [], ""
@@ -121,7 +123,9 @@ class Walk:
             for gone in self.memory.drop(_join(path, name)):
                 self.watch.remove(gone)
         files = self.memory.files(path) if files is None else files
-        tree = trees.write_tree(self.objects, files | subtrees)
+        entries = files | subtrees
+        same = scope.tracked if entries == tracked else None
+        tree = same or trees.write_tree(self.objects, entries)
         new = new._replace(subtrees=subtrees, notes=notes, tree=tree)
         self.memory.keep(path, tuple(new), listing, files)
         return new
@@ -165,8 +169,7 @@ class _Reading:
         self.notes: list[Note] = []
         self.subfolders: list[tuple[str, int, str | None]] = []
 
-    def read(self, statuses: list[Status]) -> dict[str, Entry]:
-        tracked = trees.read_tree(self._walk.objects, self._scope.tracked)
+    def read(self, statuses: list[Status], tracked: dict[str, Entry]) -> dict[str, Entry]:
         listed = {status[0]: status for status in statuses if status[0] != ".git"}
         if gitignore := listed.get(".gitignore"):
             self._read_rules(gitignore)
@@ -215,7 +218,7 @@ class _Reading:
         walk, path, old = self._walk, _join(self._path, name), self._statuses.get(name)
         if links > 1:  # A write through the other name is reported only to the other folder.
             self.linked = True
-            if walk.changed is not None and (not old or old[5:] != status[5:]):
+            if walk.changed is not None and not walk.swept and (not old or old[5:] != status[5:]):
                 raise Doubt
         if path in walk.mapped:
             self._unsettled.add(name)
@@ -250,20 +253,6 @@ def _why_unread(error: OSError, name: str) -> str:
     if error.filename == name and error.errno in (*_GONE, errno.EINVAL):
         return "removed or replaced while it was being read"
     raise error
-
-
-def _list(folder: int) -> list[Status]:
-    statuses = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            try:
-                s = entry.stat(follow_symlinks=False)
-            except FileNotFoundError:
-                continue
-            statuses.append(
-                (entry.name, s[0], s.st_ctime_ns, s.st_mtime_ns, s[6], s[1], s[3]),
-            )
-    return statuses
 
 
 def _join(folder: str, name: str) -> str:

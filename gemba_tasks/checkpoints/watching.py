@@ -15,8 +15,6 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from gemba_tasks.checkpoints.trees import ancestors
-
 # Modify, attrib, close-write, both moves, create, delete, delete-self and move-self.
 _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800
 _ONE_SHOT = 0x80000000
@@ -43,7 +41,7 @@ class Watch:
         self._local: dict[int, bool] = {}
 
     def begin(self, mark: str | None) -> set[str] | None:
-        """The folders to scan, with those above them; None for all.
+        """The folders that may have changed; None if any may have.
 
         `mark` names the scan that the caller starts from. It must be the last one watched.
         """
@@ -52,7 +50,7 @@ class Watch:
             sure = mark is not None and mark == self._mark and not self._overflowed
             changed, self._changed = self._changed, set()
             self._mark, self._overflowed = None, False
-        return changed.union(*map(ancestors, changed)) if sure else None
+        return changed if sure else None
 
     def finish(self, mark: str) -> None:
         self._mark = mark

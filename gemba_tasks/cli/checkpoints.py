@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import App, Parameter
 
-from gemba_tasks import progress
 from gemba_tasks.cli import context, output
 from gemba_tasks.clock import duration
 from gemba_tasks.errors import Refused, UsageError
@@ -99,7 +98,7 @@ def diff(older: str, newer: str | None = None, /, *, names: bool = False) -> Non
     project = context.project()
     first = find_checkpoint(project, older)
     part = _part(project, first, None)
-    with open_objects(project) as objects, progress.reporting_to(output.note):
+    with open_objects(project) as objects:
         if newer:
             pair = compare.snapshot_pair(first, find_checkpoint(project, newer), part.worktree)
         else:
@@ -127,8 +126,7 @@ def export(checkpoint: str, folder: Path, /, *, worktree: Path | None = None) ->
 
     project = context.project()
     found, place = find_checkpoint(project, checkpoint), _from_here(folder)
-    with progress.reporting_to(output.note):
-        files = write_out(project, _part(project, found, worktree), place)
+    files = write_out(project, _part(project, found, worktree), place)
     result = {"id": found.id, "folder": str(place), "files": files}
     output.show(result, f"Wrote {count(files, 'file')} to {place}.")
 
@@ -144,8 +142,7 @@ def prune(*, dry_run: bool = False) -> None:
     """
     from gemba_tasks.checkpoints import retention
 
-    with progress.reporting_to(output.note):
-        result = retention.prune(context.project(), dry_run=dry_run)
+    result = retention.prune(context.project(), dry_run=dry_run)
     verb, dropped = "Would drop" if dry_run else "Dropped", result["dropped"]
     summary = f"{verb} {count(len(dropped), 'checkpoint')}, keeping {result['kept']}."
     output.show(result, "\n".join([*dropped, summary]))
@@ -156,8 +153,7 @@ def verify() -> int:
     """Read back everything that the checkpoints hold. Exits 1 if any is damaged."""
     from gemba_tasks.checkpoints.verify import verify as check
 
-    with progress.reporting_to(output.note):
-        result = check(context.project())
+    result = check(context.project())
     lines = [f"{each['id']}: {each['problem']}" for each in result["damaged"]]
     summary = (
         f"Checked {count(result['checkpoints'], 'checkpoint')}: {len(lines) or 'none'} damaged."

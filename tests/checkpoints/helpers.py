@@ -1,6 +1,9 @@
 """Checkpoints and restores in this process, and a plain reading of a folder to compare with."""
 
 import os
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,8 @@ from gemba_tasks.checkpoints.planning import plan_restore
 from gemba_tasks.checkpoints.request import Request
 from gemba_tasks.checkpoints.restore import confirm_restore
 from gemba_tasks.errors import GembaError
+from tests.support.repo import Repo
+from tests.support.tools import CHECKOUT
 
 
 def take(repo, trigger="manual", worktree=None, **options):
@@ -65,3 +70,19 @@ def contents(root, skip=(".git",)):
 
 def index_of(repo):
     return repo.git("ls-files", "--stage", "-v")
+
+
+def in_process(repo, code, **options):
+    """Run Python with `repo` and these helpers defined, as another Gemba process would."""
+    start = (
+        "import os, sys; from tests.checkpoints.helpers import *;"
+        f"from tests.support.repo import Repo; repo = Repo(Path({str(repo.path)!r}))\n"
+    )
+    command = [sys.executable, "-c", start + textwrap.dedent(code)]
+    return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, **options)
+
+
+def bead_worktree(repo, bead="app-1"):
+    place = Path(f"{repo.path}.worktrees") / f"bead-{bead}"
+    repo.git("worktree", "add", "-q", "-b", f"bead/{bead}", place)
+    return Repo(place)

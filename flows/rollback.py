@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Any
+
+from prefect import flow
+
+from gemba_tasks.checkpoints.request import Request
+from gemba_tasks.checkpoints.tasks import carry_out_plan, make_plan
+from gemba_tasks.project import find_project
+from gemba_tasks.runs.replies import answers_caller
+
+
+@flow(flow_run_name="rollback {project.name}")
+@answers_caller
+def rollback(
+    project: Path,
+    target: str | None = None,
+    confirm: str | None = None,
+    worktree: Path | None = None,
+    session: str | None = None,
+    whole_project: bool = False,
+    paths: list[str] | None = None,
+    head: bool = False,
+    turns: int | None = None,
+) -> dict[str, Any]:
+    """Plan a restore, which changes nothing; or carry out a plan, given its nonce.
+
+    Args:
+        project: The absolute path of the repository.
+        target: A checkpoint id or label, a commit, undo, or a time such as yesterday.
+        confirm: The nonce in an earlier run's plan. With it, the other fields do not count.
+        worktree: The worktree to restore. Default: the main checkout.
+        session: Restore this session's worktree instead.
+        whole_project: Restore the main checkout, every bead worktree and the beads' states.
+        paths: Restore only these files and folders, given from the worktree's root.
+        head: Move the branch back too, unless that would drop a pushed commit.
+        turns: With a session: take back this many turns.
+    """
+    if confirm is not None:
+        return carry_out_plan(find_project(project), confirm)
+    request = Request(target, worktree, session, whole_project, paths or (), head, turns)
+    return make_plan(find_project(project), request)
