@@ -1,5 +1,7 @@
 from gemba_tasks.cli import context, output
+from gemba_tasks.errors import UsageError
 from gemba_tasks.scm.readiness_text import readiness_text
+from gemba_tasks.service.endpoint import ready_endpoint
 
 
 def readiness(session: str | None = None, /, *, local: bool = False) -> None:
@@ -13,7 +15,33 @@ def readiness(session: str | None = None, /, *, local: bool = False) -> None:
         Make only the checks that need no network.
     """
     project = context.project()
-    from gemba_tasks.scm import readiness as checks
+    if not local and ready_endpoint():
+        from gemba_tasks.service.calls import call_flow
 
-    report = checks.readiness(project, session, local)
+        report = call_flow("readiness", {"project": str(project.root), "session": session})
+    else:
+        from gemba_tasks.scm import readiness as checks
+
+        report = checks.readiness(project, session, local)
     output.show(report, lambda: readiness_text(report))
+
+
+def publish(bead: str, /, *, draft: bool = False, push_only: bool = False) -> None:
+    """Push a bead's or an epic's branch, and open or update its pull request.
+
+    Parameters
+    ----------
+    bead
+        A bead or an epic.
+    draft
+        Open the pull request as a draft.
+    push_only
+        Push, and leave pull requests alone. This works with any remote.
+    """
+    from gemba_tasks.service.calls import call_flow
+
+    if draft and push_only:
+        raise UsageError("usage", "--push-only opens no pull request.", "Leave out --draft.")
+    asked = {"project": str(context.project().root), "bead_id": bead}
+    result = call_flow("publish", asked | {"draft": draft, "push_only": push_only})
+    output.show(result, result["url"] or "Pushed.")

@@ -9,23 +9,32 @@ Report = Mapping[str, Any]
 
 
 def readiness_text(report: Report) -> str:
-    rows = [(check["name"], check["state"], check["detail"]) for check in report["checks"]]
-    rows += _action_rows(report)
-    where = report["worktree"] or report["branch"] or "gone"
-    lines = [f"Readiness of {report['bead'] or 'the project'}: {where}", ""]
-    lines += _columns([("CHECK", "STATE", "DETAIL"), *rows])
+    parts = [f"Readiness of {report_subject(report)}"]
+    parts += ["\n".join(_columns(table)) for table in report_tables(report)]
+    return "\n\n".join([*parts, *report_problems(report)])
+
+
+def report_subject(report: Report) -> str:
+    return f"{report['bead'] or 'the project'}: {report['worktree'] or report['branch'] or 'gone'}"
+
+
+def report_tables(report: Report) -> Iterator[list[tuple[str, str, str]]]:
+    checks = ((check["name"], check["state"], check["detail"]) for check in report["checks"])
+    yield [("CHECK", "STATE", "DETAIL"), *checks, *_action_rows(report)]
     if others := report["worktrees"]:
-        listed = [(each["branch"] or "-", _verdict(each), _digest(each)) for each in others]
-        lines += ["", *_columns([("WORKTREE", "STATE", "DETAIL"), *listed])]
-    seen = set()
-    for each in (report, *others):
+        listed = ((each["bead"], _verdict(each), _digest(each)) for each in others)
+        yield [("WORKTREE", "STATE", "DETAIL"), *listed]
+
+
+def report_problems(report: Report) -> list[str]:
+    """Each once, since worktrees share a remote and a login."""
+    found: dict[tuple[str, str], str] = {}
+    for each in (report, *report["worktrees"]):
+        where = "" if each is report else f"{each['bead']}: "
         for problem in each["problems"]:
-            if (key := (problem["message"], problem["fix"])) not in seen:
-                seen.add(key)
-                where = "" if each is report else f"{each['branch'] or each['worktree']}: "
-                lines += ["", f"! {where}{problem['message']}"]
-                lines += [f"    {line}" for line in problem["fix"].splitlines()]
-    return "\n".join(lines)
+            lines = [f"! {where}{problem['message']}", *problem["fix"].splitlines()]
+            found.setdefault((problem["message"], problem["fix"]), "\n    ".join(lines))
+    return list(found.values())
 
 
 def _action_rows(report: Report) -> Iterator[tuple[str, str, str]]:

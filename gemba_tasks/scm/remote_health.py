@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gemba_tasks.errors import GembaError
+from gemba_tasks.errors import GembaError, PassingFault
 from gemba_tasks.scm.forges.contract import Access, Forge, Review
 from gemba_tasks.scm.remotes import Remote
 
@@ -26,6 +26,12 @@ class RemoteHealth:
         """The remote whose repository takes the reviews."""
         forked = isinstance(self.access, Access) and self.access.target != self.access.repository
         return self.remote.name if self.remote and not forked else "upstream"
+
+    @property
+    def passing_faults(self) -> list[PassingFault]:
+        """Those of the forge."""
+        parts = (self.access, *self.reviews.values())
+        return [part for part in parts if isinstance(part, PassingFault)]
 
     def review(self, branch: str | None) -> Review | GembaError | None:
         if isinstance(self.access, GembaError):

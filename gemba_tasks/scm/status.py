@@ -13,6 +13,7 @@ from gemba_tasks.errors import Refused
 from gemba_tasks.project import Project
 from gemba_tasks.scm.git import git, run_git, try_git
 from gemba_tasks.scm.problems import git_command
+from gemba_tasks.scm.sandboxed import without_filters
 
 MAX_NESTING = 8
 _OPERATIONS = {
@@ -124,8 +125,8 @@ def _git_folder(project: Project, worktree: Path) -> Path:
     )
 
 
-def _pinned(git_folder: Path, files: Path) -> tuple[str, str]:
-    return f"--git-dir={git_folder}", f"--work-tree={files}"
+def _pinned(git_folder: Path, files: Path) -> list[str]:
+    return [*without_filters(git_folder), f"--git-dir={git_folder}", f"--work-tree={files}"]
 
 
 def _read_header(status: Status, line: str) -> None:

@@ -1,0 +1,26 @@
+from pathlib import Path
+
+from prefect import flow
+
+from gemba_tasks.project import find_project
+from gemba_tasks.runs import current
+from gemba_tasks.runs.replies import answers_caller
+from gemba_tasks.scm.tasks import publish_branch
+
+
+@flow(flow_run_name="publish {bead_id}")
+@answers_caller
+def publish(
+    project: Path, bead_id: str, draft: bool = False, push_only: bool = False
+) -> dict[str, str | None]:
+    """Push a bead's or an epic's branch, and open or update its pull request.
+
+    Args:
+        project: The absolute path of the repository.
+        bead_id: The bead or epic to publish.
+        draft: Open the pull request as a draft.
+        push_only: Push, and leave pull requests alone.
+    """
+    repository = find_project(project)
+    current.tag(project=repository.name, bead=bead_id)
+    return {"url": publish_branch(repository, bead_id, draft, push_only) or None}

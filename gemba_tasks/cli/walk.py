@@ -1,0 +1,186 @@
+"""`gemba walk`: the morning review, at a terminal or one item at a time."""
+
+import sys
+from typing import Annotated, Any
+
+from cyclopts import Parameter, validators
+
+from gemba_tasks.cli import context, output
+from gemba_tasks.errors import GembaError, Refused, UsageError
+from gemba_tasks.project import Project
+from gemba_tasks.sessions.sync import synced_sessions
+from gemba_tasks.text import count, printable
+from gemba_tasks.walks import decisions, views, walking
+from gemba_tasks.walks.store import Decision, Item, Walk, latest_walk, rejected_item, update_item
+from gemba_tasks.walks.take_back import Offer, offer_for
+
+_WORDS = (*decisions.DECISIONS, "diff", "skip", "end", "quit")
+_PROMPT = "ratify, modify, reject, defer, handoff; or diff, skip, end, quit > "
+
+
+def walk(
+    item: str | None = None,
+    decision: Decision | None = None,
+    note: str = "",
+    *,
+    list_only: Annotated[bool, Parameter(name="--list")] = False,
+    take_back: bool = False,
+    end: bool = False,
+    hours: Annotated[float | None, Parameter(validator=validators.Number(gt=0, lt=1e6))] = None,
+) -> None:
+    """Review escalations, failures, and beads closed or filed. Leave at any time and resume.
+
+    Parameters
+    ----------
+    item
+        An item's number, or its bead's or escalation's id. Alone, it shows evidence and diff.
+    decision
+        What to do about that item.
+    note
+        Your note. Needed for modify and handoff.
+    list_only
+        Print the agenda and ask nothing.
+    take_back
+        Take back the work of that item, which you reject or have rejected.
+    end
+        End the walk now, or show the last one, and print the summary.
+    hours
+        How far back to look. Default: 24.
+    """
+    if (item is None and (decision or note or take_back)) or (item and (end or list_only)):
+        fix = 'For example:  gemba walk 2 modify "Use the existing parser"'
+        raise UsageError("usage", "decide one item, or else list or end the walk.", fix)
+    if (note and not decision) or (take_back and decision not in (None, "reject")):
+        raise UsageError("usage", "a note needs a decision, and --take-back goes with reject.")
+    project = context.project()
+    synced_sessions(project)
+    if take_back and item and not decision:
+        return _take_back(project, _rejected(project, item))
+    if end:
+        return _show_walk(project, latest_walk(project) and walking.end(project))
+    current = walking.resume(project, hours)
+    if item is None:
+        if current and output.interactive() and not list_only:
+            current = _go_through(project, current)
+        return _show_walk(project, current)
+    if not current:
+        raise Refused("unknown_item", "there is nothing to review.", "See:  gemba walk --hours 72")
+    if not decision:
+        view = views.item_json(project, current.find(item))
+        return output.show(view, lambda: views.item_text(view, patch=True))
+    decided = decisions.decide(project, current.find(item), decision, note)
+    return _take_back(project, decided) if take_back else _show_decided(project, decided)
+
+
+def _show_walk(project: Project, shown: Walk | None) -> None:
+    if shown and not shown.pending and not shown.ended_at:
+        shown = walking.end(project)
+    view = views.walk_json(project, shown)
+    output.show(view, lambda: _walk_text(view))
+
+
+def _walk_text(view: dict[str, Any]) -> str:
+    if not view["items"]:
+        return "Nothing to review."
+    if view["summary"]:
+        return f"{view['summary']}\nSaved in {view['summary_path']}"
+    columns = ("number", "kind", "bead", "decision", "title")
+    table = output.table(columns, ([item[name] for name in columns] for item in view["items"]))
+    how = "Go on:  gemba walk\nOr one at a time:  gemba walk NUMBER [DECISION [NOTE]]"
+    return f"{table}\n\n{count(view['pending'], 'item')} to go. {how}"
+
+
+def _show_decided(project: Project, item: Item) -> None:
+    offer = offer_for(project, item.bead) if item.decision == "reject" else None
+    whole = views.walk_json(project, walking.reload(project))
+    view = item.as_json() | {"take_back": offer and offer.as_json(), "walk": whole}
+    lines = [item.outcome, f"To take its work back: {offer}" if offer else ""]
+    ending = f"\n{_walk_text(whole)}" if whole["summary"] else f"{whole['pending']} to go."
+    output.show(view, "\n".join([*filter(None, lines), ending]))
+
+
+def _rejected(project: Project, reference: str) -> Item:
+    if item := rejected_item(project, reference):
+        return item
+    fix = f"Reject it too:  gemba walk {reference} reject --take-back"
+    raise Refused("not_rejected", f'"{reference}" has not been rejected.', fix)
+
+
+def _take_back(project: Project, item: Item) -> None:
+    offer = offer_for(project, item.bead)
+    if not offer or not _is_ours(offer):
+        message = f"{item.bead} is rejected, and has no work that Gemba can take back."
+        raise GembaError("cannot_take_back", message, str(offer or f"See:  gemba walk {item.bead}"))
+    if not offer.act:
+        from gemba_tasks.cli.main import build_app
+
+        # A rollback shows its plan, and changes nothing until that is confirmed.
+        build_app()(offer.command[1:], exit_on_error=False, print_error=False)
+        return
+    outcome = f"{item.outcome} {offer.act()}"
+    update_item(project, item, outcome=outcome)
+    if walking.reload(project).ended_at:
+        walking.end(project)
+    output.show(item.as_json() | {"outcome": outcome}, outcome)
+
+
+def _is_ours(offer: Offer) -> bool:
+    return offer.command[0] == "gemba"
+
+
+def _go_through(project: Project, current: Walk) -> Walk:
+    try:
+        for item in current.pending:
+            print(f"\n{'─' * 20} {item.number} of {len(current.items)}\n")
+            last_word = _review(project, item)
+            if last_word == "end":
+                return walking.end(project)
+            if last_word == "quit":
+                break
+    except (EOFError, KeyboardInterrupt):
+        pass
+    print()
+    return walking.reload(project)
+
+
+def _review(project: Project, item: Item) -> str:
+    view = views.item_json(project, item)
+    patch = view["diff"]["patch"] if view["diff"] else ""
+    is_short = patch.count("\n") < 40
+    print(printable(views.item_text(view, patch=is_short)))
+    while True:
+        typed, _, note = input(f"\n{_PROMPT}").strip().partition(" ")
+        match [word for word in _WORDS if typed and word.startswith(typed.lower())]:
+            case ["diff"]:
+                _page(printable(patch) or "No committed change.")
+            case ["skip" | "end" | "quit" as word]:
+                return word
+            case [word] if _try_deciding(project, item, word, note):
+                return word
+            case [] | [_, _, *_]:
+                print("Type one of those words, or enough of it. A note may follow.")
+
+
+def _try_deciding(project: Project, item: Item, word: str, note: str) -> bool:
+    decision = next(each for each in decisions.DECISIONS if each == word)
+    able = decisions.choices(project, item)[decision].available
+    if able and not note and decision in decisions.NEEDS_A_NOTE:
+        note = input(f"Say {decisions.NEEDS_A_NOTE[decision]}: ")
+    try:
+        item = decisions.decide(project, item, decision, note)
+        print(printable(item.outcome))
+        if decision == "reject" and (offer := offer_for(project, item.bead)):
+            print(printable(f"To take its work back: {offer}"))
+            if _is_ours(offer) and input("Do that now? [y/N] ").strip().lower() in ("y", "yes"):
+                _take_back(project, item)
+    except GembaError as error:
+        output.show_error(error)
+        return bool(item.decision) or error.code == "already_decided"
+    return True
+
+
+def _page(text: str) -> None:
+    import pydoc
+
+    sys.stdout.flush()
+    pydoc.pager(text)

@@ -1,0 +1,105 @@
+"""Checks of the agents: their programs, logins, sandboxes and the MCP server."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gemba_tasks import caller
+from gemba_tasks.agents.profile import Profile
+from gemba_tasks.agents.provider import provider_named
+from gemba_tasks.backends.backend import backend_named
+from gemba_tasks.doctor.findings import Finding, failed
+from gemba_tasks.doctor.logins import LOGINS
+from gemba_tasks.doctor.probes import SECONDS
+from gemba_tasks.errors import GembaError
+from gemba_tasks.text import one_line
+
+INSTALL = (
+    "Claude Code:  npm install -g @anthropic-ai/claude-code\n"
+    "Codex:        npm install -g @openai/codex\n"
+    "OpenCode:     npm install -g opencode-ai"
+)
+_TOOLS = {"report_state", "ask_question", "raise_blocker", "emit_skill_output"}
+
+
+def check_agent(profile: Profile, wanted: bool) -> Iterator[Finding]:
+    """An agent that is not `wanted` is one that Gemba knows and the user may never use."""
+    for finding in _check_agent(profile):
+        if finding.state == "problem" and not wanted:
+            finding = replace(finding, state="warning")
+            if finding.check == "agent":
+                finding = replace(finding, state="none", detail="not installed", fix="")
+        yield replace(finding, subject=profile.name)
+
+
+def _check_agent(profile: Profile) -> Iterator[Finding]:
+    provider = provider_named(profile.provider)
+    try:
+        program, traits = provider.program(profile), provider.traits(profile)
+        if profile.container and not _has_image(profile.container.image):
+            # The backend's own check would pull it.
+            message = f"the image {profile.container.image} is not here; dispatch will pull it."
+            yield Finding("docker", "warning", message, f"docker pull {profile.container.image}")
+            return
+        backend_named(profile.backend).check(profile, program)
+    except GembaError as error:
+        # Missing tmux has a line of its own, and must not hide a missing program.
+        if error.code != "tmux_missing" or profile.container:
+            yield failed("docker" if error.code.startswith("docker") else "agent", error)
+            return
+    with caller.acting_for(caller.environment() | profile.env):
+        path = caller.which(program)
+    if profile.container:
+        yield Finding("docker", "ok", f"{profile.container.image} starts, and has git")
+    elif not path:
+        yield Finding("agent", "problem", f"{program} is not on PATH.", "Install it.")
+        return
+    else:
+        yield Finding("agent", "ok", f"{traits.fidelity}, {path}")
+    if profile.provider in LOGINS and not traits.mcp:
+        fix = "gemba-state and gemba-ask do the same. For MCP, run it outside a container."
+        yield Finding("mcp", "warning", "this agent gets no MCP server.", fix)
+    if profile.provider in LOGINS and path and not profile.container:
+        yield Finding("login", *LOGINS[profile.provider](path, profile))
+
+
+def _has_image(image: str) -> bool:
+    from docker.errors import ImageNotFound
+
+    from gemba_tasks.backends.docker.engine import connected, engine_address
+
+    with connected(engine_address()) as api:
+        try:
+            return bool(api.inspect_image(image))  # type: ignore[no-untyped-call]
+        except ImageNotFound:
+            return False
+
+
+def check_mcp(command: Sequence[str] = ()) -> Iterator[Finding]:
+    """Start the server as a session does, and ask it for its tools."""
+    fix = "Reinstall Gemba with its dependencies. Until then, gemba-state and gemba-ask work."
+    program, *args = command or (sys.executable, "-I", "-m", "gemba_tasks.agents.mcp_server")
+    try:
+        missing = _TOOLS - _tools_of(program, args)
+    except Exception as error:  # Whatever the SDK raises, the server is of no use.
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        cause = one_line(str(error) or type(error).__name__, 200)
+        yield Finding("mcp", "problem", f"the gemba MCP server does not start: {cause}", fix)
+        return
+    if missing:
+        yield Finding("mcp", "problem", f"the server lacks {', '.join(sorted(missing))}.", fix)
+    else:
+        yield Finding("mcp", "ok", "the gemba server starts and has its tools")
+
+
+def _tools_of(program: str, args: list[str]) -> set[str]:
+    import asyncio
+
+    from mcp import Client, StdioServerParameters
+
+    async def ask() -> set[str]:
+        async with Client(StdioServerParameters(command=program, args=args)) as client:
+            return {tool.name for tool in (await client.list_tools()).tools}
+
+    return asyncio.run(asyncio.wait_for(ask(), SECONDS))

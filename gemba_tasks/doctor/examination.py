@@ -1,0 +1,85 @@
+"""Running every check, side by side. One that breaks is a finding, and stops no other."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from gemba_tasks.agents.registry import (
+    built_in_profiles,
+    choose_profile,
+    is_installed,
+    load_profiles,
+    registry_path,
+)
+from gemba_tasks.doctor import agents, machine, project_checks
+from gemba_tasks.doctor.findings import Finding, failed
+from gemba_tasks.errors import Refused, explain
+from gemba_tasks.project import Project, find_project
+from gemba_tasks.settings import load_settings
+
+Check = tuple[str, Callable[[], Iterable[Finding]]]
+_OF_A_PROJECT = {
+    "beads": project_checks.check_beads,
+    "checkout": project_checks.check_checkout,
+    "worktree": project_checks.check_worktrees,
+    "bridge": project_checks.check_sessions,
+    "checkpoints": project_checks.check_checkpoints,
+    "nightly": project_checks.check_nightly,
+}
+
+
+def examine(folder: Path) -> list[Finding]:
+    project, outside = None, []
+    try:
+        project = find_project(folder)
+    except Refused as error:
+        if error.code == "no_such_folder":
+            raise
+        message = "not in a git checkout, so only the machine was checked."
+        outside = [Finding("project", "none", message, "Name one:  gemba -C PATH doctor")]
+    checks: list[Check] = [
+        ("git", machine.check_git),
+        ("tmux", machine.check_tmux),
+        ("settings", partial(_check_settings, project)),
+        *_agent_checks(project),
+        ("mcp", agents.check_mcp),
+        ("service", machine.check_service),
+        *((name, partial(check, project)) for name, check in _OF_A_PROJECT.items() if project),
+    ]
+    with ThreadPoolExecutor(8) as pool:
+        found = [finding for findings in pool.map(_run, checks) for finding in findings]
+    return [*found, *outside]
+
+
+def _run(check: Check) -> list[Finding]:
+    name, findings = check
+    try:
+        return list(findings())
+    except Exception as error:
+        return [failed(name, explain(error))]
+
+
+def _check_settings(project: Project | None) -> Iterator[Finding]:
+    chosen = load_settings(project).dispatch.agent
+    if project and chosen:
+        choose_profile(project, chosen)
+    yield Finding("settings", "ok", "valid")
+
+
+def _agent_checks(project: Project | None) -> Iterator[Check]:
+    try:
+        profiles = load_profiles(project) if project else built_in_profiles()
+    except Refused as error:
+        yield "agent", partial(list, [failed("agent", error)])
+        return
+    listed = bool(project and registry_path(project).exists())
+    installed = [it for it in profiles if it.provider != "shell" and is_installed(it)]
+    for profile in profiles:
+        wanted = listed or profile in installed[:1]
+        yield "agent", partial(agents.check_agent, profile, wanted)
+    if not listed and not installed:
+        missing = Finding("agent", "problem", "no coding agent is installed.", agents.INSTALL)
+        yield "agent", partial(list, [missing])
+    if not any(profile.container for profile in profiles):
+        yield "docker", partial(list, [Finding("docker", "none", "no agent runs in a container")])

@@ -1,0 +1,57 @@
+"""Checks that need no project."""
+
+import re
+from collections.abc import Iterator
+
+from gemba_tasks import caller
+from gemba_tasks.backends.tmux_server import tmux_binary
+from gemba_tasks.doctor.findings import Finding
+from gemba_tasks.doctor.probes import probe
+from gemba_tasks.errors import GembaError
+from gemba_tasks.service.api import call_api
+from gemba_tasks.service.endpoint import is_serving, ready_endpoint, service_file
+from gemba_tasks.sessions.store import sessions_everywhere
+from gemba_tasks.text import count
+
+OLDEST_GIT = (2, 38)
+START = "gemba serve --detach"
+
+
+def check_git() -> Iterator[Finding]:
+    if not (git := caller.which("git")):
+        yield Finding("git", "problem", "git is not on PATH.", "Install git.")
+        return
+    _, printed = probe(git, "--version")
+    if tuple(map(int, re.findall(r"\d+", printed)[:2])) < OLDEST_GIT:
+        message = f"{printed} cannot try merges, which epics and readiness need."
+        yield Finding("git", "problem", message, "Install git 2.38 or later.")
+    else:
+        yield Finding("git", "ok", printed)
+
+
+def check_tmux() -> Iterator[Finding]:
+    status, printed = probe(tmux_binary(), "-V")
+    if status == 0:
+        yield Finding("tmux", "ok", printed)
+    else:
+        yield Finding("tmux", "problem", f"tmux does not run: {printed}", "Reinstall tmux.")
+
+
+def check_service() -> Iterator[Finding]:
+    """It never starts the service."""
+    restart = f"gemba stop && {START}\nIts log:  {service_file('service.log')}"
+    if endpoint := ready_endpoint():
+        try:
+            if call_api(endpoint, "GET", f"/deployments/{endpoint.deployments['dispatch']}"):
+                yield Finding("service", "ok", f"running at {endpoint.url}")
+            else:
+                yield Finding("service", "problem", "its deployments have been deleted.", restart)
+        except GembaError as error:
+            yield Finding("service", "problem", error.message, restart)
+    elif is_serving():
+        yield Finding("service", "warning", "it is starting. If that lasts, it is stuck.", restart)
+    elif live := sessions_everywhere("ended_at IS NULL"):
+        message = f"it is stopped, so nobody checks or closes {count(len(live), 'live session')}."
+        yield Finding("service", "problem", message, START)
+    else:
+        yield Finding("service", "none", "stopped; the first command that needs it starts it")

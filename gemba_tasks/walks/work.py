@@ -1,0 +1,73 @@
+"""A bead's work as git has it: its diff, and where it has been merged."""
+
+from dataclasses import dataclass
+
+from gemba_tasks.errors import Refused
+from gemba_tasks.project import Project
+from gemba_tasks.scm.branches import branch_tip, epic_branch
+from gemba_tasks.scm.git import git, run_git, try_git
+from gemba_tasks.scm.problems import git_command
+from gemba_tasks.scm.subjects import subject_named
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.store import sessions_of
+
+MAX_DIFF_LINES = 20_000
+MAX_DIFF_CHARACTERS = 1_000_000
+REVERT = "Revert {}"
+_DIFF = ("-c", "core.quotePath=false", "diff", "--no-ext-diff", "--no-textconv", "--no-color")
+
+
+@dataclass(frozen=True)
+class Diff:
+    stat: str
+    patch: str
+    command: str
+
+
+def diff_of(project: Project, bead_id: str) -> Diff | None:
+    """The committed work of the bead or epic, without that of the beads merged beside it."""
+    if not (span := _span(project, bead_id)):
+        return None
+    command = git_command(project.root, "diff", *span)
+    counts = (line.split("\t")[:2] for line in _diff(project, "--numstat", *span).splitlines())
+    lines = sum(int(number) for pair in counts for number in pair if number.isdecimal())
+    patch = _diff(project, *span) if lines <= MAX_DIFF_LINES else None
+    if patch is None or len(patch) > MAX_DIFF_CHARACTERS:
+        patch = f"The diff is too long to show here. Read it with:  {command}"
+    return Diff(_diff(project, "--stat=100", "--stat-count=50", *span), patch, command)
+
+
+def landings(project: Project, session: Session) -> list[str]:
+    """The merges that put the bead on its epic's branch and still stand, newest first."""
+    if not session.epic or not (tip := branch_tip(project, epic_branch(session.epic))):
+        return []
+    first = sessions_of(project, session.bead)[0].base_commit
+    asked = ("--first-parent", "--no-commit-header", "--format=%H %s", "--ignore-missing")
+    listed = git(project.root, "rev-list", *asked, tip, f"^{first}")
+    head = branch_tip(project, session.branch)
+    return [
+        commit
+        for commit, _, subject in (line.partition(" ") for line in listed.split("\n"))
+        if subject.startswith(f"Merge {session.branch}:") or (commit == head and session.finished)
+        if REVERT.format(commit) not in listed and commit != session.base_commit
+    ]
+
+
+def _span(project: Project, bead_id: str) -> tuple[str, str] | None:
+    if sessions := sessions_of(project, bead_id):
+        session = sessions[-1]
+        if session.finished and (merges := landings(project, session)):
+            return f"{merges[0]}^", merges[0]
+        head = branch_tip(project, session.branch)
+        return (session.base_commit, head) if head and session.base_commit else None
+    try:
+        subject = subject_named(project, bead_id)
+    except Refused:
+        return None
+    head = branch_tip(project, subject.branch or "")
+    fork = head and try_git(project.root, "merge-base", subject.base or "HEAD", head)
+    return (fork, head) if fork and head else None
+
+
+def _diff(project: Project, *args: str) -> str:
+    return run_git(project.root, *_DIFF, *args, "--").stdout.decode(errors="replace").rstrip()
