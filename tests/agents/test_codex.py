@@ -172,7 +172,7 @@ def test_a_rolled_back_turn_is_forgotten_and_can_be_brought_back(repo, service, 
     codex.until(lambda: codex.thread()[-1]["files"] == ["zebra.txt"], "the turn's checkpoint")
 
     plan = repo.gemba("rollback", "--session", "app-1", "--turns", 1)
-    undo = repo.gemba("rollback", "--confirm", plan["nonce"])["undo_checkpoint"]
+    repo.gemba("rollback", "--confirm", plan["nonce"])
     assert [turn["reply"] for turn in codex.thread()] == ["First."]
     assert not (codex.worktree / "zebra.txt").exists()
     assert repo.git("rev-parse", "bead/app-1") == first_commit
@@ -181,7 +181,7 @@ def test_a_rolled_back_turn_is_forgotten_and_can_be_brought_back(repo, service, 
     assert request.mentions(TASK) and not request.mentions("zebra")
     codex.until_turn(2)
 
-    plan = repo.gemba("rollback", undo, "--session", "app-1", "--head")
+    plan = repo.gemba("rollback", "undo", "--session", "app-1")
     repo.gemba("rollback", "--confirm", plan["nonce"])
     codex.send("And now?")
     request = model.wait_until_asked("And now?")

@@ -31,7 +31,7 @@ class Watched:
 
     def processes(self):
         """Those that run in its worktree, with `info["cmdline"]`."""
-        running = psutil.process_iter(["cwd", "cmdline"])
+        running = psutil.process_iter(["cwd", "cmdline"], ad_value=[])
         return [each for each in running if each.info["cwd"] == str(self.worktree)]
 
     def send(self, text):
