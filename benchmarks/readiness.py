@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmarks.trees import copy_of, large_tree
 from tests.support.github import GitHub
 from tests.support.repo import GEMBA, Repo
+from tests.support.service import Service
 
 ROUNDS = 7
 WORKTREES = 20
@@ -46,9 +47,12 @@ def on_the_large_tree(folder: Path) -> None:
         running(repo, GEMBA, "readiness", "--local"),
         running(repo, GEMBA, "readiness"),
     )
+    with Service(folder / "state"):
+        [served] = medians(running(repo, GEMBA, "readiness"))
     print(f"git status                    {status:.2f} s")
     print(f"gemba readiness --local       {local:.2f} s  ({local - status:+.2f}; the aim is +0.50)")
     print(f"gemba readiness, no remote    {whole:.2f} s  ({whole - status:+.2f})")
+    print(f"the same, as a Prefect run    {served:.2f} s  ({served - status:+.2f})")
 
 
 def with_many_worktrees(folder: Path) -> None:

@@ -6,15 +6,15 @@ from gemba_tasks.cli import output
 from gemba_tasks.cli.main import build_app
 from gemba_tasks.errors import UsageError
 
+_PLACES = {
+    "bash": "~/.local/share/bash-completion/completions/gemba",
+    "zsh": '"${fpath[1]}/_gemba"',
+    "fish": "~/.config/fish/completions/gemba.fish",
+}
+
 
 def completion(shell: Literal["bash", "zsh", "fish"] | None = None, /) -> None:
-    """Print a shell completion script. Save it where your shell looks:
-
-    bash:  gemba completion bash > ~/.local/share/bash-completion/completions/gemba
-
-    zsh:   gemba completion zsh > "${fpath[1]}/_gemba"
-
-    fish:  gemba completion fish > ~/.config/fish/completions/gemba.fish
+    """Print a shell completion script.
 
     Parameters
     ----------
@@ -28,3 +28,5 @@ def completion(shell: Literal["bash", "zsh", "fish"] | None = None, /) -> None:
         raise UsageError("unknown_shell", "cannot tell which shell this is.", fix) from error
     script = build_app().generate_completion(shell=chosen)
     output.show({"shell": chosen, "script": script}, script)
+    if output.interactive() and chosen in _PLACES:
+        output.note(f"To install it:  gemba completion {chosen} > {_PLACES[chosen]}")

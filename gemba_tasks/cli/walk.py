@@ -110,7 +110,9 @@ def _take_back(project: Project, item: Item) -> None:
     offer = offer_for(project, item.bead)
     if not offer or not _is_ours(offer):
         message = f"{item.bead} is rejected, and has no work that Gemba can take back."
-        raise GembaError("cannot_take_back", message, str(offer or f"See:  gemba walk {item.bead}"))
+        raise GembaError(
+            "cannot_take_back", message, str(offer or f"See:  gemba evidence {item.bead}")
+        )
     if not offer.act:
         from gemba_tasks.cli.main import build_app
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from gemba_tasks import caller
 from gemba_tasks.text import printable
 
-SECONDS = 30
+SECONDS = 60
 
 
 def probe(

@@ -30,9 +30,12 @@ def ask_remotes(
 
     It returns within `readiness.seconds`, less what an earlier try has `spent`.
     """
-    settings = load_settings(project)
-    together = Together(settings.readiness.seconds, spent)
     remotes = Remotes(project)
+    try:
+        settings = load_settings(project)
+    except Refused as error:
+        return {name: RemoteHealth.unknown(remotes.for_branch(name), error) for name in branches}
+    together = Together(settings.readiness.seconds, spent)
     groups: dict[Remote | None, list[str | None]] = {}
     for branch in branches:
         groups.setdefault(remotes.for_branch(branch), []).append(branch)

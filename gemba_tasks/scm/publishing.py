@@ -17,6 +17,7 @@ from gemba_tasks.scm.actions import (
 from gemba_tasks.scm.branches import branch_tip
 from gemba_tasks.scm.forges.contract import Access, Proposal, ReviewExists
 from gemba_tasks.scm.inquiry import ask_remotes
+from gemba_tasks.scm.problems import Problem
 from gemba_tasks.scm.remote_health import RemoteHealth
 from gemba_tasks.scm.subjects import no_branch, subject_named
 from gemba_tasks.sessions.evidence import evidence_for
@@ -29,6 +30,15 @@ class Plan:
     branch: str
     candidate: Candidate
     health: RemoteHealth
+
+
+def require_setup(project: Project) -> None:
+    """Refuse if no branch could be published. A fault that may pass is no reason to."""
+    health = ask_remotes(project, [None])[None]
+    barred = health.access.obstacle if isinstance(health.access, Access) else None
+    for part in (health.heads, health.access, barred):
+        if isinstance(part, GembaError | Problem) and not isinstance(part, PassingFault):
+            raise Refused(part.code, f"cannot publish: {part.message}", part.fix)
 
 
 def plan(project: Project, bead_id: str, push_only: bool = False) -> Plan:

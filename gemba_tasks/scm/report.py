@@ -12,6 +12,8 @@ from gemba_tasks.scm.local_health import LocalHealth
 from gemba_tasks.scm.remote_health import RemoteHealth
 from gemba_tasks.scm.subjects import Subject
 
+_UNREACHED = ("no_remote", "remote_unreachable", "git_timeout", "no_answer")
+
 
 def report(
     project: Project,
@@ -71,12 +73,13 @@ def _with_live_heads(
 
 def _remote_json(health: RemoteHealth, moved: bool) -> dict[str, Any]:
     remote, heads = health.remote, health.heads
-    reachable: bool | None = isinstance(heads, dict)
+    reachable = isinstance(heads, dict)
+    unasked = isinstance(heads, GembaError) and heads.code not in _UNREACHED
     return {
         "configured": bool(remote),
         "name": remote and remote.name,
         "url": remote and remote.shown_url,
-        "reachable": None if getattr(heads, "code", "") == "not_checked" else reachable,
+        "reachable": None if unasked else reachable,
         "fetch_needed": moved if reachable else None,
         "forge": health.forge and health.forge.name,
     }

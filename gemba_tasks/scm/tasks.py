@@ -31,17 +31,23 @@ def check_locally(project: Project, session: str | None) -> Survey:
 def check_remotes(project: Project, found: Survey, started: float) -> dict[str, Any]:
     """The report. A forge's passing fault is retried if there is time, and otherwise reported."""
     answers = ask_remotes(project, found.branches, spent=time.monotonic() - started)
-    left = load_settings(project).readiness.seconds - (time.monotonic() - started)
     fault = next((each for health in answers.values() for each in health.passing_faults), None)
-    spare = left - RETRY_DELAYS[0] - _SECONDS_FOR_A_TRY
-    if fault and task_run.run_count == 1 and fault.retry_after < spare:
-        raise fault
+    if fault and task_run.run_count == 1:
+        needed = fault.retry_after + RETRY_DELAYS[0] + _SECONDS_FOR_A_TRY
+        if time.monotonic() - started + needed < load_settings(project).readiness.seconds:
+            raise fault
     return compile_report(project, found, answers)
 
 
 @step("show the report")
 def show_readiness(project: Project, report: Mapping[str, Any]) -> None:
     artifacts.publish("readiness", _readiness_markdown(report), of=report["bead"] or project.name)
+
+
+@step("check that publishing is set up")
+def check_publishing(project: Project) -> None:
+    """For `--publish`: refuse now, and not after a night's work."""
+    publishing.require_setup(project)
 
 
 @step("check that it can be published")

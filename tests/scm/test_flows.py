@@ -27,7 +27,7 @@ def test_readiness_retries_a_passing_fault_and_leaves_an_artifact(service, hoste
     hosted.git("config", "--add", f"url.{github.bare('acme/app')}.insteadOf", address)
     work.write({"stray": ""})
     github.fail("GET", 502)
-    report = hosted.gemba("readiness", env={"GEMBA_READINESS__SECONDS": "90"})
+    report = hosted.gemba("readiness")
     assert report["auth"]["state"] == "ok"
 
     run = latest_run(service, "readiness of app")

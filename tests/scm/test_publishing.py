@@ -177,3 +177,11 @@ def test_a_refusal_after_the_push_says_that_the_branch_was_pushed(work, github, 
     with pytest.raises(GembaError, match=r"(?s)was pushed, but.*pull_requests=write") as raised:
         publish()
     assert type(raised.value) is GembaError
+
+
+def test_missing_setup_is_refused_up_front_and_a_passing_fault_is_not(hosted, github, as_user):
+    github.fail("GET", 503)
+    as_user(publishing.require_setup)
+    github.repos["acme/app"]["archived"] = True
+    with pytest.raises(Refused, match="archived"):
+        as_user(publishing.require_setup)

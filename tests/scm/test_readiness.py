@@ -214,7 +214,6 @@ def test_worktrees_share_calls_and_make_the_rest_at_once(hosted, github, branch_
         github.add_pull(branch)
     all_waiting = threading.Barrier(len(branches), timeout=60)
     github.before_reply = lambda request: request.endswith("/reviews") and all_waiting.wait()
-    hosted.env["GEMBA_READINESS__SECONDS"] = "90"
     reports = as_user(readiness)["worktrees"]
     assert [report["review"]["merge"] for report in reports] == ["clean"] * 6
     assert (github.count("/app$"), github.count("/pulls$")) == (1, 1)
@@ -242,3 +241,10 @@ def test_the_command_prints_a_table_and_works_with_the_service_down(hosted, work
     assert (report["branch"], report["clean"]) == ("bead/app-1", False)
     assert TOKEN not in text + json.dumps(report)
     assert hosted.refused("readiness", "app-9")["fix"]
+
+
+def test_a_project_cannot_say_where_tokens_go_and_still_gets_a_report(hosted, github, as_user):
+    hosted.configure(f'[github.hosts]\n"github.test" = "{github.api}"')
+    report = as_user(readiness)
+    assert "user_only_setting" in codes(report)
+    assert (report["branch"], report["remote"]["reachable"], github.requests) == ("main", None, [])

@@ -134,7 +134,8 @@ class GitHub:
     @property
     def environment(self):
         hosts = json.dumps({HOST: self.api})
-        return {"GEMBA_GITHUB__HOSTS": hosts, "GH_ENTERPRISE_TOKEN": self.token}
+        patient = {"GEMBA_READINESS__SECONDS": "120"}
+        return {"GEMBA_GITHUB__HOSTS": hosts, "GH_ENTERPRISE_TOKEN": self.token} | patient
 
     def host(self, repo, name="acme/app", remote="origin", url=None, parent=None, **facts):
         """Make a repository with `repo`'s main branch, and add it to `repo` as a remote."""
