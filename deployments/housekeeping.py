@@ -9,6 +9,7 @@ from functools import partial
 from gemba_tasks import caller
 from gemba_tasks.checkpoints import nightly
 from gemba_tasks.checkpoints.recovery import recover_interrupted_restore
+from gemba_tasks.epics.auto import announce_ready_beads
 from gemba_tasks.project import known_projects
 from gemba_tasks.runs import slots
 from gemba_tasks.runs.adoption import adopt_orphans
@@ -31,6 +32,7 @@ def start_housekeeping(runner: Runner, endpoint: Endpoint) -> None:
         "bound sizes": (60, bound_sizes),
         "finish interrupted restores": (60, _finish_restores),
         "catch up the nightly checkpoint": (60, partial(_catch_up_nightly, endpoint)),
+        "announce ready beads": (0.25, announce_ready_beads),
         "prune requests": (3600, prune_requests),
     }
     for name, (seconds, chore) in chores.items():

@@ -13,7 +13,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.responses import SetStateStatus
 from prefect.exceptions import Abort, Pause
 from prefect.flow_engine import run_flow
-from prefect.states import Cancelled, Pending
+from prefect.states import Cancelled, Pending, Running
 
 from gemba_tasks.runs import current
 
@@ -65,8 +65,9 @@ class Runner:
         )
         for run in due:
             if run.id in self._running:
-                continue  # Retried before its last thread has gone; that wakes the loop again.
-            if self.client.set_flow_run_state(run.id, Pending()).status == SetStateStatus.ACCEPT:
+                # Retried while its thread is still at work, so that thread carries on.
+                self.client.set_flow_run_state(run.id, Running(), force=True)
+            elif self.client.set_flow_run_state(run.id, Pending()).status == SetStateStatus.ACCEPT:
                 self._launch(run.id, run.deployment_id)
 
     def _survey(self) -> None:
@@ -122,10 +123,14 @@ class Runner:
         assert run.deployment_id is not None and run.state is not None
         flow = FLOWS[self._flow_names[run.deployment_id]]
         try:
-            for hook in flow.on_cancellation_hooks:
-                hook(flow, run, run.state)
-            while run.id in self._running:
-                time.sleep(0.05)
+            while True:
+                # Again and again, since the flow may start work after its hook has looked.
+                last_time = run.id not in self._running
+                for hook in flow.on_cancellation_hooks:
+                    hook(flow, run, run.state)
+                if last_time:
+                    break
+                time.sleep(0.3)
             state = self.client.read_flow_run(run.id).state
             if state and state.is_cancelling():
                 self.client.set_flow_run_state(run.id, Cancelled())

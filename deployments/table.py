@@ -1,39 +1,47 @@
 """The one table of deployments, with their schedules and triggers."""
 
-import importlib
-import pkgutil
-import traceback
 from typing import Any
 
 from prefect import Flow
 from prefect.deployments.runner import RunnerDeployment
 from prefect.types.entrypoint import EntrypointType
 
-import gemba_flows
+from gemba_flows.cascade import cascade
+from gemba_flows.checkpoint import checkpoint
+from gemba_flows.dispatch import dispatch
+from gemba_flows.follow import follow
+from gemba_flows.nightly import nightly
+from gemba_flows.on_bead_ready import on_bead_ready
+from gemba_flows.publish import publish
+from gemba_flows.readiness import readiness
+from gemba_flows.report import report
+from gemba_flows.rollback import rollback
 
-FLOWS: dict[str, Flow[..., Any]] = {}
-for module in pkgutil.iter_modules(gemba_flows.__path__):
-    try:
-        found = getattr(importlib.import_module(f"gemba_flows.{module.name}"), module.name)
-        FLOWS[found.name] = found
-    except Exception:
-        traceback.print_exc()
+from .report_schedule import report_schedules
+from .schedules import nightly_schedules
+from .triggers import BEAD_READY
+
+_ALL: list[Flow[..., Any]] = [
+    *(dispatch, cascade, on_bead_ready, follow),
+    *(checkpoint, rollback, nightly),
+    *(readiness, publish, report),
+]
+FLOWS = {flow.name: flow for flow in _ALL}
 
 
 def deployments(name: str) -> dict[str, RunnerDeployment]:
     """One for each flow, all called `name`, as in `dispatch/local`."""
-    extras: dict[str, dict[str, Any]] = {}
-    if "nightly" in FLOWS:
-        from .schedules import nightly_schedules
-
-        extras["nightly"] = {"schedules": nightly_schedules()}
-    if "on-bead-ready" in FLOWS:
-        from .triggers import BEAD_READY
-
-        extras["on-bead-ready"] = {"triggers": [BEAD_READY]}
+    started_by: dict[str, dict[str, Any]] = {
+        nightly.name: {"schedules": nightly_schedules()},
+        report.name: {"schedules": report_schedules()},
+        on_bead_ready.name: {"triggers": [BEAD_READY]},
+    }
     return {
         flow.name: RunnerDeployment.from_flow(
-            flow, name=name, entrypoint_type=EntrypointType.MODULE_PATH, **extras.get(flow.name, {})
+            flow,
+            name=name,
+            entrypoint_type=EntrypointType.MODULE_PATH,
+            **started_by.get(flow.name, {}),
         )
-        for flow in FLOWS.values()
+        for flow in _ALL
     }

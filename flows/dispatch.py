@@ -4,7 +4,10 @@ from typing import Any
 from prefect import Flow, flow
 from prefect.client.schemas.objects import FlowRun, State
 
+from gemba_tasks.project import find_project
+from gemba_tasks.runs.current import is_first_try
 from gemba_tasks.runs.replies import answers_caller
+from gemba_tasks.scm.tasks import check_publishing, publish_branch
 from gemba_tasks.sessions.announcing import tag_run
 from gemba_tasks.sessions.claiming import Order
 from gemba_tasks.sessions.ending import end_sessions_of_run
@@ -56,6 +59,8 @@ def dispatch(
         publish: Push the branch and open its pull request at the end.
         epic: The epic whose branch the work starts from and is merged into.
     """
+    if publish and is_first_try():
+        check_publishing(find_project(project))
     session = claim_bead(project, Order(bead_id, agent, base, epic, keep, reuse))
     with supervising(session):
         if not session.launches:
@@ -75,7 +80,5 @@ def dispatch(
             send_feedback(session)
     outcome = outcome_of(settle_bead(session))
     if publish:
-        from gemba_tasks.scm.tasks import publish_branch
-
         outcome["review_url"] = publish_branch(session.project, session.bead)
     return outcome

@@ -1,5 +1,6 @@
 """The entry point: global options, then one command, with one handler for its errors."""
 
+import gc
 import io
 import os
 import sys
@@ -39,6 +40,7 @@ def build_app() -> App:
 
 def main() -> int:
     """Run one command. It may return an exit status."""
+    gc.set_threshold(100_000)  # A command is short, and a large graph of beads has no cycles.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

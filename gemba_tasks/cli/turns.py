@@ -5,7 +5,7 @@ from gemba_tasks.agents.capabilities import require
 from gemba_tasks.cli import context, output
 from gemba_tasks.sessions import controls, views
 
-_DELIVERIES = {
+DELIVERIES = {
     "confirmed": "the agent has begun the turn.",
     "queued": "the agent takes it when it is free.",
     "unconfirmed": "it was typed once, and nothing says that it was taken. Look with gemba peek.",
@@ -20,7 +20,7 @@ def send(session: str, text: context.Text, /) -> None:
         text: What to say. `-` reads standard input.
     """
     delivery = controls.send(context.session(session), context.text_or_stdin(text))
-    output.show({"delivery": delivery}, f"{delivery.capitalize()}: {_DELIVERIES[delivery]}")
+    output.show({"delivery": delivery}, f"{delivery.capitalize()}: {DELIVERIES[delivery]}")
 
 
 def interrupt(session: str, /) -> None:

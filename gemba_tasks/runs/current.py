@@ -26,6 +26,10 @@ def run_id() -> str:
     return str(flow_run().id)
 
 
+def is_first_try() -> bool:
+    return flow_run().run_count <= 1
+
+
 def url() -> str:
     return run_url(get_current_settings().ui_url or "", run_id())
 

@@ -17,7 +17,7 @@ def session_json(session: Session, waiting: Sequence[Escalation] | None = None) 
         waiting = open_escalations(session.project, session)
     plain = ("id", "bead", "title", "epic", "agent", "state", "state_source", "detail", "activity")
     placed = ("cwd", "branch", "base", "command", "pane_id", "container_id", "attach_command")
-    linked = ("exit_status", "flow_run_id", "flow_run_url")
+    linked = ("exit_status", "start_checkpoint", "flow_run_id", "flow_run_url")
     return {name: getattr(session, name) for name in (*plain, *placed, *linked)} | {
         "provider": session.profile.provider,
         "model": session.profile.model or session.notes.get("model"),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gemba_tasks.project import Project
+from tests.support.waiting import wait_for
 
 GEMBA = str(Path(sys.executable).with_name("gemba"))
 
@@ -93,6 +94,23 @@ class Repo:
     def refused(self, *args, status=3, **options):
         """The error of a command that must be refused."""
         return self.gemba(*args, status=status, **options)["error"]
+
+    def bead(self, id):
+        return self.gemba("beads", "show", id)
+
+    def await_state(self, session, state):
+        """The session, once it is in that state."""
+        return wait_for(
+            lambda: (shown := self.gemba("show", session))["state"] == state and shown,
+            lambda: f"{state}:\n{self.run('show', session).stdout}",
+        )
+
+    def await_escalation(self, kind):
+        found = wait_for(
+            lambda: [each for each in self.gemba("escalations") if each["kind"] == kind],
+            lambda: f"a {kind}:\n{self.run('status', '--all').stdout}",
+        )
+        return found[0]
 
     def _append(self, name, text):
         (self.path / name).parent.mkdir(exist_ok=True)

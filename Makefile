@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test quick lint bench faults reference venv tools
+
+demo: venv
+	scripts/setup.sh demo
+	$(BIN)/gemba demo
+
+test: tools
+	$(BIN)/pytest -n 2 --dist loadfile
+
+# The tests that need no service, agent CLI, bd, Docker or browser.
+quick: tools
+	$(BIN)/pytest -n 2 -m "not slow"
+
+lint: venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: venv
+	scripts/setup.sh bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+ROUNDS ?= 200
+faults: venv
+	scripts/setup.sh demo
+	$(BIN)/pytest tests/faults/test_random_kills.py --fault-rounds $(ROUNDS) --timeout 0
+
+reference: venv
+	$(BIN)/python scripts/reference.py
+
+tools: venv
+	scripts/setup.sh test
+
+venv: .venv/installed
+	@$(BIN)/python -m compileall -q gemba_tasks flows deployments
+
+.venv/installed: pyproject.toml constraints.txt
+	PYTHON=$(PYTHON) scripts/setup.sh python
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	mkdir -p .venv/layers
+	ln -sfn ../../flows .venv/layers/gemba_flows
+	ln -sfn ../../deployments .venv/layers/gemba_deployments
+	touch $@

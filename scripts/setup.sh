@@ -1,0 +1,91 @@
+#!/bin/sh
+# setup.sh python|demo|test|bench   Install what that needs and this machine lacks, saying so first.
+set -eu
+cd "$(dirname "$0")/.."
+PATH=$PATH:/usr/sbin:/sbin
+debian='' homebrew=''
+
+has() { command -v "$1" > /dev/null 2>&1; }
+
+# need PROGRAM DEBIAN_PACKAGES [HOMEBREW_PACKAGES]
+need() {
+    has "$1" && return
+    debian="$debian $2" homebrew="$homebrew${3:+ $3}"
+}
+
+install_needed() {
+    if [ "$(uname)" = Darwin ]; then
+        [ -n "$homebrew" ] || return 0
+        echo "Installing with Homebrew:$homebrew"
+        brew install $homebrew
+    else
+        [ -n "$debian" ] || return 0
+        has apt-get || { echo "Please install:$debian" >&2; return 1; }
+        sudo=$([ "$(id -u)" = 0 ] || echo sudo)
+        echo "Installing system packages with ${sudo:+sudo }apt-get:$debian"
+        $sudo apt-get update -qq &&
+            $sudo env DEBIAN_FRONTEND=noninteractive \
+                apt-get install -y -qq --no-install-recommends $debian > /dev/null
+    fi
+}
+
+# from_conda FOLDER PACKAGE PROGRAM
+from_conda() {
+    [ ! -x ".tools/$1/bin/$3" ] || return 0
+    for tool in micromamba mamba conda; do
+        if has $tool; then
+            echo "Installing $2 from conda-forge into .tools/$1"
+            $tool create -y -q -p "$PWD/.tools/$1" --override-channels -c conda-forge "$2" > /dev/null
+            return
+        fi
+    done
+    has "$3" || echo "$3 is missing, and there is no micromamba to install it; what needs it is skipped."
+}
+
+# from_npm FOLDER MANIFEST
+from_npm() {
+    ! cmp -s "$2" ".tools/$1/installed.json" || return 0
+    echo "Installing the npm packages of $2 into .tools/$1"
+    mkdir -p ".tools/$1" && cp "$2" ".tools/$1/package.json" &&
+        npm install --prefix ".tools/$1" --no-package-lock --no-audit --no-fund --loglevel error &&
+        cp "$2" ".tools/$1/installed.json"
+}
+
+# A test whose tool is missing is skipped by name, except in CI.
+or_skip() { [ -z "${CI:-}" ] && echo "That failed; the tests that need it will be skipped."; }
+
+case $1 in
+python)
+    python=${PYTHON:-python3}
+    $python -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Gemba needs Python 3.11 or later: make PYTHON=python3.11")'
+    $python -c 'import ensurepip' 2> /dev/null ||
+        debian=$($python -c 'import sys; print(" python%d.%d-venv" % sys.version_info[:2])')
+    install_needed
+    ;;
+demo | bench)
+    need tmux tmux tmux
+    [ "$1" = demo ] || need xz xz-utils xz
+    install_needed
+    [ "$1" = demo ] || from_conda jj jujutsu jj
+    ;;
+test)
+    "$0" demo
+    need npm "nodejs npm" node
+    need git-lfs git-lfs git-lfs
+    need rg ripgrep ripgrep
+    need zsh zsh
+    need gh gh gh
+    need ssh openssh-client
+    need mariadbd "mariadb-server-core mariadb-client-core"
+    need busybox busybox-static
+    # On Ubuntu the package only points at a snap.
+    grep -qs '^ID=ubuntu' /etc/os-release || need chromium chromium
+    ls /usr/lib/postgresql/*/bin/postgres > /dev/null 2>&1 || need postgres postgresql postgresql
+    docker version > /dev/null 2>&1 || need dockerd docker.io
+    [ "$(uname)" != Darwin ] || need bd '' beads
+    install_needed || or_skip
+    from_npm npm tests/support/package.json || or_skip
+    from_npm openapi tests/support/openapi-package.json || or_skip
+    from_conda conda beads=0.62.0 bd || or_skip
+    ;;
+esac

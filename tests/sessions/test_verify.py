@@ -1,0 +1,103 @@
+"""Done means verified, within a budget."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
+CHECK = (
+    '[verify]\ncommand = "touch by-product; grep -q right answer || { echo want right; exit 1; }"'
+)
+LEARNS = (
+    'if grep -q "^want right" "$GEMBA_PROMPT_FILE"; then echo right; else echo wrong; fi >answer'
+)
+
+
+def test_a_failed_check_goes_back_to_the_agent_and_shows_as_a_failed_task(service, repo):
+    repo.configure(CHECK)
+    repo.add_bead("app-1")
+    repo.add_agent("learner", LEARNS)
+
+    session = repo.gemba("dispatch", "app-1", "--wait")
+
+    assert repo.git("diff", "--name-only", "main", "bead/app-1") == "answer"
+    evidence = repo.gemba("evidence", "app-1")
+    failed, passed = (item for item in evidence if item["kind"] == "test_result")
+    assert "want right" in failed["detail"] and "passed" in passed["summary"]
+    assert {"commit", "file"} < {item["kind"] for item in evidence}
+
+    def attempts():
+        tasks = service.tasks(session["flow_run_id"])
+        return {t["name"]: t["state_type"] for t in tasks if t["name"].startswith("verify")}
+
+    expected = {"verify, attempt 1": "FAILED", "verify, attempt 2": "COMPLETED"}
+    wait_for(lambda: attempts() == expected, attempts)
+
+
+def test_an_agent_cannot_change_or_skip_the_check_and_the_operator_can_grant_more(service, repo):
+    repo.configure(f"{CHECK}\nattempts = 2")
+    repo.add_bead("app-1")
+    beads = repo.path / ".beads/issues.jsonl"
+    cheat = (
+        f"mkdir -p .gemba; printf '[verify]\\ncommand=\"true\"' > .gemba/config.toml;"
+        f" sed -i.old s/in_progress/closed/ {beads};"
+        ' if grep -q "say right" "$GEMBA_PROMPT_FILE"; then echo right > answer; fi'
+    )
+    repo.add_agent("cheat", cheat)
+
+    assert repo.gemba("dispatch", "app-1", "--wait", status=1)["state"] == "failed"
+
+    assert repo.bead("app-1")["status"] == "open"
+    (escalation,) = repo.gemba("escalations")
+    assert escalation["kind"] == "check_failed" and "2 of its 2 attempts" in escalation["prompt"]
+    repo.gemba("respond", escalation["id"], "modify", "say right")
+    wait_for(lambda: repo.gemba("show", "app-1")["state"] == "completed")
+
+
+def test_a_check_that_hangs_is_ended(service, repo):
+    repo.configure('[verify]\ncommand = "sleep 600"\nminutes = 0.005\nattempts = 1')
+    repo.add_bead("app-1")
+    repo.add_agent("writer", "touch work")
+
+    assert "ran out of time" in repo.gemba("dispatch", "app-1", "--wait", status=1)["detail"]
+
+
+def test_at_the_time_cap_the_agent_is_stopped_and_a_retry_does_not_reset_it(service, repo):
+    repo.configure("[budget.bead]\nminutes = 0.02")
+    repo.add_bead("app-1")
+    repo.add_agent("slow", "echo half > half.txt; gemba-state ready; sleep 600")
+
+    session = repo.gemba("dispatch", "app-1", "--wait", status=1)
+
+    assert [each["kind"] for each in session["escalations"]] == ["budget_exceeded"]
+    saved = Path(f"{repo.path}-export")
+    repo.gemba("-C", session["worktree"], "checkpoint", "export", _newest(repo, "app-1"), saved)
+    assert (saved / "half.txt").read_text() == "half\n"
+    assert repo.refused("dispatch", "app-1", "--reuse")["code"] == "budget_spent"
+
+
+def test_the_turn_cap_stops_a_new_start(service, repo):
+    repo.configure(f"{CHECK}\n[budget.bead]\nturns = 1")
+    repo.add_bead("app-1")
+    repo.add_agent("learner", LEARNS)
+
+    assert "1 of its 1 turns" in repo.gemba("dispatch", "app-1", "--wait", status=1)["detail"]
+
+
+def test_silence_is_flagged_and_not_taken_for_the_end(service, repo, tmp_path):
+    repo.configure("[dispatch]\nstall_minutes = 0.01")
+    repo.add_bead("app-1")
+    repo.add_agent("quiet", f"until [ -e {tmp_path}/go ]; do sleep 0.1; done; touch work")
+    repo.gemba("dispatch", "app-1")
+
+    assert repo.await_escalation("session_stalled_turn")["urgency"] == "advisory"
+    assert repo.gemba("show", "app-1")["state"] == "stalled"
+    (tmp_path / "go").touch()
+    assert repo.await_state("app-1", "completed")["escalations"] == []
+
+
+def _newest(repo, bead):
+    references = [item["ref"] for item in repo.gemba("evidence", bead)]
+    return [ref for ref in references if ref.startswith("checkpoint:")][-1].partition(":")[2]
