@@ -30,8 +30,10 @@ def main() -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
+    from .pages import with_pages
+
     take_write_lock_at_once()
-    app = create_app(final=True)
+    app = with_pages(create_app(final=True))
     gc.freeze()
     gc.enable()
     config = uvicorn.Config(

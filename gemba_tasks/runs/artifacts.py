@@ -8,6 +8,7 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.filters import ArtifactFilter
 
 from gemba_tasks.runs import current
+from gemba_tasks.service.endpoint import run_url
 from gemba_tasks.text import one_line
 
 
@@ -28,8 +29,19 @@ def publish(name: str, markdown: str, *, of: str = "") -> None:
         )
 
 
+class _Link(str):
+    """Markdown of Gemba's own, which a table leaves as it is."""
+
+
+def run_link(label: str, flow_run_id: str | None) -> str:
+    """By its path alone, so that it holds behind a tunnel or on another port."""
+    return _Link(f"[{code(label)}]({run_url('', flow_run_id)})") if flow_run_id else label
+
+
 def code(value: object, width: int = 300) -> str:
     """One line of inert text, fit for a table's cell too."""
+    if isinstance(value, _Link):
+        return value
     text = one_line("" if value is None else str(value), width).replace("`", "'").replace("|", "¦")
     return f"`{text}`" if text else ""
 

@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from prefect import flow
+from pydantic import Field
+
+from gemba_tasks.errors import GembaError, explain
+from gemba_tasks.project import find_project, known_projects
+from gemba_tasks.runs.night_report import report_on
+from gemba_tasks.runs.replies import answers_caller
+
+
+@flow(flow_run_name="nightly report")
+@answers_caller
+def report(
+    project: Path | None = None, hours: Annotated[int, Field(gt=0, le=744)] = 24
+) -> list[dict[str, Any]]:
+    """Sum up the night: beads done and failed, durations, retries, tokens and checkpoints.
+
+    Args:
+        project: The absolute path of a repository. Default: every project.
+        hours: How far back to look, from the time for which the run was scheduled.
+    """
+    totals, failures = [], []
+    for each in [find_project(project)] if project else known_projects():
+        try:
+            if project or each.root.is_dir():
+                totals.append(report_on(each, hours))
+        except Exception as error:
+            failures.append(f"{each.root}: {explain(error)}")
+    if failures:
+        raise GembaError("report_failed", "\n".join(failures), "Mend that, and Retry this run.")
+    return totals

@@ -1,0 +1,207 @@
+"""The main screen: it reads in threads, and paints only what has changed."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import Container, VerticalScroll
+from textual.content import Content
+from textual.screen import Screen
+from textual.widgets import OptionList, Static
+
+from gemba_tasks.cli.cockpit import painting
+from gemba_tasks.cli.cockpit.overview import Overview, read_overview
+from gemba_tasks.errors import explain
+from gemba_tasks.project import Project
+from gemba_tasks.sessions.escalations import Escalation
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.transcript import recent_output
+
+OUTPUT_LINES = 200
+_EMPTY = "No session in the last day. Start one:\n\n  gemba beads ready\n  gemba dispatch BEAD"
+
+
+class Shown(Static):
+    """Hidden while empty, and not laid out again for the same text."""
+
+    def show(self, content: Content) -> None:
+        self.display = bool(content)
+        if not (isinstance(self.content, Content) and content.is_same(self.content)):
+            self.update(content)
+
+
+class SessionList(OptionList):
+    BINDINGS: ClassVar[list[BindingType]] = [("j", "cursor_down"), ("k", "cursor_up")]
+
+    def show(self, rows: list[Content], chosen: int | None) -> None:
+        """In place, which keeps the scroll position."""
+        for index, (option, row) in enumerate(zip(self.options, rows, strict=False)):
+            if not (isinstance(option.prompt, Content) and row.is_same(option.prompt)):
+                self.replace_option_prompt_at_index(index, row)
+        while self.option_count > len(rows):
+            self.remove_option_at_index(self.option_count - 1)
+        self.add_options(rows[self.option_count :])
+        self.highlighted = chosen
+
+
+class Board(Screen[None]):
+    AUTO_FOCUS = "SessionList"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]  # noqa: RUF012
+
+    def __init__(self, project: Project) -> None:
+        super().__init__()
+        self.project = project
+        self.overview = Overview()
+        self._list = SessionList(markup=False, classes="line")
+        self._health: dict[Path, Content] = {}
+        self._output_of: str | None = None
+        self._wakers: dict[str, asyncio.Event] = {}
+        self._faults: dict[str, Content] = {}
+
+    @property
+    def selected(self) -> Session | None:
+        index = self._list.highlighted
+        return None if index is None else self.overview.sessions[index]
+
+    @property
+    def waiting(self) -> list[Escalation]:
+        return self.overview.waiting[self.selected.id] if self.selected else []
+
+    def compose(self) -> ComposeResult:
+        yield Shown(painting.line(self.project.name, "bold"), id="header", classes="bar line")
+        yield Shown(id="warning", classes="line")
+        yield Shown(id="epics", classes="line")
+        yield Shown(id="heads", classes="line")
+        yield self._list
+        with Container(id="detail"):
+            with VerticalScroll(id="facts-pane", classes="pane"):
+                yield Shown(id="facts")
+            with VerticalScroll(id="output-pane", classes="pane") as pane:
+                pane.border_title = "Output"
+                yield Shown(id="output")
+        yield Shown(id="message")
+        yield Shown(id="keys", classes="bar")
+
+    def on_mount(self) -> None:
+        self.say("")
+        self._repeat("sessions", 1, self._read_sessions)
+        self._repeat("output", 0.5, self._read_output)
+        self._repeat("git", 5, self._read_git)
+        self._repeat("checkout", 10, self._read_checkout)
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._paint_selected)
+
+    def on_option_list_option_highlighted(self) -> None:
+        if self.selected and self.selected.id != self._output_of:
+            self._output_of = self.selected.id
+            self._show("output", Content())
+            self.say("")
+            self._paint_selected()
+            self.read_again("output", "git")
+
+    def read_again(self, *names: str) -> None:
+        for name in names or self._wakers:
+            self._wakers[name].set()
+
+    def say(self, words: str, style: str = "") -> None:
+        self._show("message", painting.text(words, style))
+
+    def toggle_output(self) -> None:
+        self.query_one("#detail").toggle_class("-peek")
+        self.query_one("#output-pane").scroll_end(animate=False)
+        self.call_after_refresh(self._paint_selected)
+
+    def _repeat(self, name: str, seconds: float, read: Callable[[], Awaitable[None]]) -> None:
+        woken = self._wakers[name] = asyncio.Event()
+
+        async def loop() -> None:
+            while True:
+                woken.clear()
+                started = time.monotonic()
+                try:
+                    await read()
+                    self._faults.pop(name, None)
+                except Exception as error:
+                    fault = f"Cannot read the {name}: {explain(error).message}"
+                    self._faults[name] = painting.line(fault, painting.BAD)
+                self._paint_warning()
+                # A slow read, such as git's in a huge worktree, is made less often.
+                pause = max(seconds, min(4 * (time.monotonic() - started), 6 * seconds))
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(woken.wait(), pause)
+
+        self.run_worker(loop, name=name)
+
+    async def _read_sessions(self) -> None:
+        self.show_overview(await asyncio.to_thread(read_overview, self.project))
+
+    async def _read_output(self) -> None:
+        if not (session := self.selected):
+            return
+        output = await asyncio.to_thread(recent_output, session, OUTPUT_LINES)
+        if session.id == self._output_of:
+            pane = self.query_one("#output-pane")
+            following = pane.is_vertical_scroll_end
+            self._show("output", painting.text(output or "No output yet."))
+            if following:
+                pane.scroll_end(animate=False)
+
+    async def _read_git(self) -> None:
+        if session := self.selected:
+            health = await asyncio.to_thread(self._health_of, session.worktree, session.base)
+            self._health[session.worktree] = health
+            self._paint_selected()
+
+    async def _read_checkout(self) -> None:
+        root = self.project.root
+        self._health[root] = await asyncio.to_thread(self._health_of, root, None)
+        self._paint_header()
+
+    def _health_of(self, worktree: Path, base: str | None) -> Content:
+        from gemba_tasks.scm.local_health import local_health
+
+        if not worktree.is_dir():
+            return painting.line("there is no worktree", painting.WARN)
+        health = local_health(self.project, worktree, base)
+        troubled = health.clean is not True or health.conflicts or health.status.operation
+        return painting.line(health.summary(), painting.WARN if troubled else painting.GOOD)
+
+    def show_overview(self, overview: Overview) -> None:
+        """The selection stays on its session, wherever that moves to."""
+        ids = [each.id for each in overview.sessions]
+        before = self.selected.id if self.selected else None
+        self.overview = overview
+        heads, rows = painting.session_table(overview)
+        self._list.show(rows, ids.index(before) if before in ids else 0 if ids else None)
+        self._show("heads", heads if rows else painting.text(_EMPTY, painting.MUTED))
+        self._show("epics", painting.epics(overview.epics))
+        self.query_one("#detail").visible = bool(rows)
+        self.on_option_list_option_highlighted()
+        self._paint_header()
+        self._paint_selected()
+
+    def _paint_header(self) -> None:
+        checkout = self._health.get(self.project.root, Content())
+        self._show("header", painting.header(self.project.name, self.overview, checkout))
+
+    def _paint_warning(self) -> None:
+        self._show("warning", next(iter(self._faults.values()), painting.warning(self.overview)))
+
+    def _paint_selected(self) -> None:
+        self._show("keys", painting.key_bar(self.selected, self.waiting, self.size.width - 2))
+        if session := self.selected:
+            pane = self.query_one("#facts-pane")
+            named = f"{session.id} · {session.bead} · {session.title}"
+            pane.border_title = painting.line(named, "bold")
+            width = pane.scrollable_content_region.width
+            git = self._health.get(session.worktree)
+            self._show("facts", painting.facts(session, self.waiting, git, width))
+
+    def _show(self, name: str, content: Content) -> None:
+        self.query_one(f"#{name}", Shown).show(content)

@@ -1,0 +1,132 @@
+"""A session's turns, with the diff of each."""
+
+import asyncio
+from typing import ClassVar
+
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widgets import OptionList, Static
+
+from gemba_tasks.agents.capabilities import capability
+from gemba_tasks.cli.cockpit import painting
+from gemba_tasks.errors import explain
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.turns import Turn, list_turns
+from gemba_tasks.text import one_line
+
+MAX_DIFF_LINES = 2000
+_MAX_SPOKEN_LINES = 12
+
+
+class Turns(ModalScreen[int]):
+    """Dismissed with how many turns to roll back, if the operator asks for that."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        ("escape,q,t", "dismiss"),
+        ("b", "roll_back"),
+        Binding("pageup", "page(-1)", priority=True),
+        Binding("pagedown,space", "page(1)", priority=True),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._turns: list[Turn] = []
+
+    def compose(self) -> ComposeResult:
+        title = f"Turns of {self._session.bead}  {self._session.title}"
+        yield Static(painting.line(title, "bold"), classes="bar line")
+        yield OptionList(markup=False, classes="line")
+        with VerticalScroll(classes="pane"):
+            yield Static(id="turn")
+        hints = {"↑↓": "turn", "PgUp PgDn": "scroll", "b": "roll back to before it", "Esc": "close"}
+        yield Static(painting.hints(**hints), classes="bar")
+
+    def on_mount(self) -> None:
+        self._follow()
+        self.set_interval(2, self._follow)
+
+    def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
+        if event.option_index < len(self._turns):
+            self._show(self._turns[event.option_index])
+
+    def action_page(self, pages: int) -> None:
+        pane = self.query_one(VerticalScroll)
+        pane.scroll_relative(y=pages * pane.size.height, animate=False)
+
+    def action_roll_back(self) -> None:
+        if (chosen := self.query_one(OptionList).highlighted) is not None:
+            self.dismiss(len(self._turns) - chosen)
+
+    @work(exclusive=True, group="list")
+    async def _follow(self) -> None:
+        turns, listed = (
+            await asyncio.to_thread(list_turns, self._session),
+            self.query_one(OptionList),
+        )
+        if not turns:
+            self.query_one("#turn", Static).update(painting.line("No turn yet.", painting.MUTED))
+        if turns != self._turns:
+            self._turns, chosen = turns, listed.highlighted
+            listed.set_options(map(self._row, turns))
+            listed.highlighted = len(turns) - 1 if chosen is None else chosen
+
+    @work(exclusive=True, group="turn")
+    async def _show(self, turn: Turn) -> None:
+        self.query_one("#turn", Static).update(painting.line("Reading…", painting.MUTED))
+        self.query_one("#turn", Static).update(await asyncio.to_thread(self._describe, turn))
+        self.query_one(VerticalScroll).scroll_home(animate=False)
+
+    def _row(self, turn: Turn) -> Content:
+        style = {None: painting.WARN, "finished": painting.GOOD}.get(turn.ending, painting.BAD)
+        return Content.assemble(
+            f"{turn.number:>3}  ",
+            painting.line(turn.ending or "running", style).truncate(13, pad=True),
+            (f"{turn.checkpoint or '':<15}", painting.MUTED),
+            one_line(turn.prompt[:1000], 200),
+        )
+
+    def _describe(self, turn: Turn) -> Content:
+        thread = capability(self._session, "read_thread")
+        said = [_spoken(turn.prompt, "> ", painting.MUTED), _spoken(turn.reply, "", "")]
+        if not thread.available:
+            said = [painting.line(f"Files only: {thread.reason}.", painting.MUTED)]
+        return Content("\n\n").join([*filter(None, said), self._changes(turn)])
+
+    def _changes(self, turn: Turn) -> Content:
+        before, after = turn.start_checkpoint, turn.checkpoint
+        if not before or (turn.ending and not after):
+            return painting.line("Its diff needs a checkpoint on each side of it.", painting.WARN)
+        try:
+            patch = _patch(self._session, before, after).rstrip("\n")
+        except Exception as error:
+            return painting.text(str(explain(error)), painting.BAD)
+        shown = patch.split("\n", MAX_DIFF_LINES)
+        if len(shown) > MAX_DIFF_LINES:
+            shown[-1] = f"\nThere is more:  gemba checkpoint diff {before} {after or ''}"
+        so_far = [] if after else [painting.line("So far:", painting.MUTED)]
+        return painting.lines([*so_far, painting.diff("\n".join(shown) or "No file changed.")])
+
+
+def _patch(session: Session, before: str, after: str | None) -> str:
+    """With no checkpoint after it, up to the files as they are now."""
+    from gemba_tasks.checkpoints import capture, compare, objects, records
+
+    project = session.project
+    if after:
+        return compare.diff_text(project, before, after)
+    with objects.open_objects(project) as opened:
+        now = capture.capture_part(project, opened, session.worktree)
+        then = records.find_checkpoint(project, before).parts[0]
+        return compare.patch_between(opened, then.snapshot, now.snapshot)
+
+
+def _spoken(words: str, prefix: str, style: str) -> Content:
+    lines = words.strip().splitlines()
+    if len(lines) > _MAX_SPOKEN_LINES:
+        lines[_MAX_SPOKEN_LINES:] = ["… (gemba thread has all of it)"]
+    return painting.text("\n".join(prefix + each for each in lines), style)

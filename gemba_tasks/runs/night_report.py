@@ -1,0 +1,154 @@
+"""What a project's agents did in a span of hours, as an artifact."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.sorting import TaskRunSort
+
+from gemba_tasks import ledger
+from gemba_tasks.clock import duration
+from gemba_tasks.project import Project
+from gemba_tasks.runs import artifacts, current
+from gemba_tasks.runs.steps import step
+from gemba_tasks.sessions import store
+from gemba_tasks.sessions.escalations import open_escalations
+from gemba_tasks.sessions.model import Session
+from gemba_tasks.text import count
+
+MAX_ROWS = 500
+_PAGE = 200
+_RESULTS = ("failed", "canceled", "live", "done")
+
+
+@dataclass(frozen=True)
+class _Work:
+    """One bead, over all of its sessions in the span."""
+
+    latest: Session
+    seconds: float
+    tokens: int | None
+    retries: Counter[str]
+    checkpoints: int
+
+    @property
+    def result(self) -> str:
+        return "done" if self.latest.finished else self.latest.outcome or "live"
+
+
+@step("report on the project", task_run_name="report on {project.name}")
+def report_on(project: Project, hours: int) -> dict[str, Any]:
+    """A late run reports on the day that it was meant for, so that no hours go unreported."""
+    until = (current.flow_run().expected_start_time or datetime.now()).timestamp()
+    since = until - hours * 3600
+    sql = "SELECT session_id, trigger FROM checkpoints WHERE created_at BETWEEN ? AND ?"
+    checkpoints = ledger.query(project, sql, since, until)
+    work = _work(project, since, until, Counter(row["session_id"] for row in checkpoints))
+    totals: dict[str, Any] = {
+        "project": str(project.root),
+        **{result: sum(each.result == result for each in work) for result in _RESULTS},
+        "seconds": round(sum(each.seconds for each in work), 1),
+        "retries": sum(each.retries.total() for each in work),
+        "tokens": sum(each.tokens or 0 for each in work),
+        "checkpoints": len(checkpoints),
+    }
+    triggers = Counter(row["trigger"] for row in checkpoints)
+    parts = [
+        f"## {artifacts.code(project.name)}: {totals['done']} done, {totals['failed']} failed",
+        f"From {_moment(since)} to {_moment(until)}, in {artifacts.code(project.root)}.",
+        _totals(totals, work, triggers),
+        _waiting(project),
+        _beads(work),
+    ]
+    # Two projects may have one name, and a key holds one artifact for each run.
+    of = f"{project.name} {project.key[:6]}"
+    artifacts.publish("report", "\n\n".join(filter(None, parts)), of=of)
+    return totals
+
+
+def _work(project: Project, since: float, until: float, saved: Counter[str]) -> list[_Work]:
+    within = "created_at <= ? AND coalesce(ended_at >= ?, 1) ORDER BY rowid"
+    sessions = store.select(project, within, until, since)
+    repeated = _steps_retried([each.flow_run_id for each in sessions if each.flow_run_id])
+    by_bead: dict[str, list[Session]] = {}
+    for session in sessions:
+        by_bead.setdefault(session.bead, []).append(session)
+    work = []
+    for own in by_bead.values():
+        counted = [each.tokens_in + each.tokens_out for each in own if each.traits.reports_tokens]
+        retries = {
+            "failed attempt": sum(each.attempts for each in own),
+            "new session": len(own) - 1,
+            "repeated step": sum(repeated[run] for run in {each.flow_run_id for each in own}),
+        }
+        seconds = sum(map(store.seconds_spent, own))
+        tokens, checkpoints = sum(counted) if counted else None, sum(saved[s.id] for s in own)
+        work.append(_Work(own[-1], seconds, tokens, +Counter(retries), checkpoints))
+    return sorted(work, key=lambda each: _RESULTS.index(each.result))
+
+
+def _steps_retried(run_ids: list[str]) -> Counter[str | None]:
+    """How often Prefect ran a task again, for each run."""
+    retried: Counter[str | None] = Counter()
+    for start in range(0, len(run_ids), _PAGE):
+        runs = FlowRunFilter.model_validate({"id": {"any_": run_ids[start : start + _PAGE]}})
+        seen = 0
+        while page := current.client().read_task_runs(
+            flow_run_filter=runs, sort=TaskRunSort.ID_DESC, limit=_PAGE, offset=seen
+        ):
+            seen += len(page)
+            for task in page:
+                retried[str(task.flow_run_id)] += max(task.run_count - 1, 0)
+    return retried
+
+
+def _totals(totals: dict[str, Any], work: list[_Work], triggers: Counter[str]) -> str:
+    silent = sum(each.tokens is None for each in work)
+    unknown = f", not counting {count(silent, 'bead')} whose agent reports none" if silent else ""
+    kinds = ", ".join(f"{number} {artifacts.code(name)}" for name, number in triggers.most_common())
+    lines = [
+        "Beads: " + ", ".join(f"{totals[result]} {result}" for result in reversed(_RESULTS)),
+        f"Agent time: {duration(totals['seconds'])}",
+        f"Retries: {_retries(sum((each.retries for each in work), Counter())) or 0}",
+        f"Tokens: {totals['tokens']:,}{unknown}",
+        f"Checkpoints: {totals['checkpoints']}" + (f" ({kinds})" if kinds else ""),
+    ]
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def _waiting(project: Project) -> str:
+    rows = [(each.bead, each.kind, each.prompt) for each in open_escalations(project)[:MAX_ROWS]]
+    table = artifacts.table(("Bead", "Kind", "Asks"), rows)
+    return f"### Waiting for you\n\n{table}" if rows else ""
+
+
+def _beads(work: list[_Work]) -> str:
+    if not work:
+        return "No agent worked in this time."
+    shown = work[:MAX_ROWS]
+    failures = [(each.latest.bead, each.latest.detail) for each in shown if each.result == "failed"]
+    headers = ("Bead", "Title", "Result", "Agent", "Time", "Retries", "Tokens", "Checkpoints")
+    rows = [
+        (
+            artifacts.run_link(each.latest.bead, each.latest.flow_run_id),
+            *(each.latest.title, each.result, each.latest.agent, duration(each.seconds)),
+            _retries(each.retries),
+            "unknown" if each.tokens is None else f"{each.tokens:,}",
+            each.checkpoints,
+        )
+        for each in shown
+    ]
+    parts = ["### Failures", artifacts.table(("Bead", "Why"), failures)] if failures else []
+    parts += ["### Beads", artifacts.table(headers, rows)]
+    more = [f"And {len(work) - MAX_ROWS:,} more."] * (len(work) > MAX_ROWS)
+    return "\n\n".join(parts + more)
+
+
+def _retries(retries: Counter[str]) -> str:
+    return ", ".join(count(number, kind) for kind, number in retries.items())
+
+
+def _moment(moment: float) -> str:
+    return datetime.fromtimestamp(moment).astimezone().strftime("%a %d %b %H:%M %Z")
