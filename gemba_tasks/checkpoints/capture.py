@@ -14,7 +14,7 @@ from gemba_tasks.checkpoints.retention import tidy_soon
 from gemba_tasks.checkpoints.scanning import holding, scan
 from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.checkpoints.store import open_store
-from gemba_tasks.checkpoints.watching import stop_watching
+from gemba_tasks.checkpoints.watching import is_watched, stop_watching
 from gemba_tasks.errors import GembaError, Refused, UsageError
 from gemba_tasks.project import Project
 from gemba_tasks.scm.worktrees import bead_worktrees
@@ -51,12 +51,16 @@ def checkpoint_project(project: Project, *, trigger: str, label: str | None = No
     with open_objects(project) as objects:
         parts, missed = [capture_part(project, objects, project.root)], []
         for worktree in worktrees[1:]:
+            in_use = is_watched(worktree)
             try:
                 parts.append(capture_part(project, objects, worktree))
             except (GembaError, OSError):
                 if worktree.is_dir():
                     raise
                 missed.append({"path": str(worktree), "reason": "removed while it was being read"})
+            if not in_use:  # Watches are scarce, and this one has no turns to come.
+                with holding(objects.store, [worktree]):
+                    stop_watching(worktree)
         beads, unread = capture_beads(project, objects)
         skipped = skipped_in(objects, parts) + missed + unread
         facts = {"trigger": trigger, "label": label, "beads": beads}

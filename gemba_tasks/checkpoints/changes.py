@@ -63,7 +63,8 @@ def find_changes(
     going = {step.path for step in removals} - kept.keys()
     going -= {folder for path in kept for folder in ancestors(path)}
 
-    steps, overwritten, blocked = [], {}, set()
+    steps, overwritten = [], {}
+    blocked: set[str] = set()
     for step in found:
         path = step.path
         if not step.after:

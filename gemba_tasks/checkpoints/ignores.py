@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gemba_tasks.checkpoints.staged import nul_separated
-from gemba_tasks.checkpoints.store import PrivateGit, Store
+from gemba_tasks.checkpoints.store import WORKTREE_SECONDS, PrivateGit, Store
 from gemba_tasks.errors import PassingFault
 
 _PIPE_BYTES = 4096
@@ -32,7 +32,7 @@ class Ignores:
         view = self._view()
         (view.folder / "patterns").write_bytes(patterns)
         asked = ("ls-files", "-z", "--others", "--ignored", "-X", view.folder / "patterns")
-        return os.fsdecode(view.run(*asked)).split("\0")[:-1]
+        return os.fsdecode(view.run(*asked, timeout=WORKTREE_SECONDS)).split("\0")[:-1]
 
     def close(self) -> None:
         self._cleanup.close()

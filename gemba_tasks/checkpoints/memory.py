@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,17 +65,15 @@ class Memory:
         shares = min(os.cpu_count() or 1, _MOST_CORES)
         if self._run("SELECT count(*) FROM folders").fetchone()[0] < WORTH_SWEEPING:
             return None
-        program = [
-            sys.executable,
-            "-I",
-            "-S",
-            "-X",
-            f"utf8={sys.flags.utf8_mode}",
-            listing.__file__,
-        ]
-        commands = [[*program, worktree, self._path, str(shares), str(n)] for n in range(shares)]
+        options = ("-I", "-S", f"-Xutf8={sys.flags.utf8_mode}")
+        program = [sys.executable, *options, listing.__file__]
+
+        def one(share: int) -> "subprocess.CompletedProcess[bytes]":
+            command = [*program, str(worktree), str(self._path), str(shares), str(share)]
+            return subprocess.run(command, capture_output=True)
+
         with ThreadPoolExecutor(shares) as pool:
-            runs = list(pool.map(partial(subprocess.run, capture_output=True), commands))
+            runs = list(pool.map(one, range(shares)))
         if any(run.returncode for run in runs):
             return None
         return {os.fsdecode(path) for run in runs for path in run.stdout.split(b"\0")[:-1]}

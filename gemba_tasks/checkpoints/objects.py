@@ -8,6 +8,7 @@ import subprocess
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from io import BufferedRandom
 from pathlib import Path
 from typing import BinaryIO
 
@@ -62,6 +63,13 @@ class Reader:
         self.stream(oid, chunks.append)
         return b"".join(chunks)
 
+    def holds(self, oid: str) -> bool:
+        try:
+            self.stream(oid, len)
+        except Damaged:
+            return False
+        return True
+
     def close(self) -> None:
         if self._process:
             with suppress(BrokenPipeError), self._process as process:
@@ -80,7 +88,7 @@ class Objects(Reader):
         self._waiting_bytes = 0
         self._packed: set[str] = set()
         self._sizes: dict[str, int] = {}
-        self._draft: BinaryIO | None = None
+        self._draft: BufferedRandom | None = None
         self._recent: dict[str, bytes] = {}
 
     def name(self, data: bytes, kind: str = "blob") -> str:
@@ -132,7 +140,7 @@ class Objects(Reader):
             draft.seek(0)
             draft.write(struct.pack(">4sII", b"PACK", 2, len(self._packed)))
             draft.seek(0)
-            checksum = hashlib.file_digest(draft, self.store.algorithm)  # type: ignore[arg-type]
+            checksum = hashlib.file_digest(draft, self.store.algorithm)
             draft.write(checksum.digest())
             draft.close()
             self.store.git.run("-c", "core.fsync=none", "index-pack", draft.name)
@@ -147,7 +155,7 @@ class Objects(Reader):
             digest.update(chunk)
         return digest.hexdigest()
 
-    def _pack(self) -> BinaryIO:
+    def _pack(self) -> BufferedRandom:
         if not self._draft:
             folder = self._cleanup.enter_context(self.store.scratch())
             self._draft = self._cleanup.enter_context((folder / "draft.pack").open("w+b"))

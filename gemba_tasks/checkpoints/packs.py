@@ -1,11 +1,11 @@
 """Bringing a repository's objects into the store, and keeping its packs few and small."""
 
 import os
-import shutil
 from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
+from gemba_tasks import progress
 from gemba_tasks.checkpoints.objects import Damaged, Objects, Reader, sizes_of
 from gemba_tasks.checkpoints.repos import Repo
 from gemba_tasks.checkpoints.store import PrivateGit, Store
@@ -13,6 +13,7 @@ from gemba_tasks.files import sync_path
 
 MANY_PACKS = 24
 _WORTH_LINKING = 1000
+_SLOW_BYTES = 50 * 2**20
 
 
 def import_blobs(objects: Objects, repo: Repo, view: PrivateGit, oids: Iterable[str]) -> bool:
@@ -65,6 +66,8 @@ def keep_only(store: Store, roots: Collection[str]) -> None:
     """Drop what `roots` do not reach. Whatever is still shared with the project is free."""
     packs = list(store.packs.glob("*.pack"))
     shared = [pack for pack in packs if pack.stat().st_nlink > 1 and _is_linked(pack)]
+    if sum(pack.stat().st_size for pack in packs) > _SLOW_BYTES:
+        progress.report("Repacking the checkpoint store")
     asked = ("rev-list", "--objects", "--missing=allow-any", "--stdin")
     reached = store.git.run(*asked, stdin="".join(f"{root}\n" for root in roots).encode())
     lines = {line.partition(b" ")[0].decode(): line + b"\n" for line in reached.split(b"\n")[:-1]}
@@ -77,7 +80,6 @@ def keep_only(store: Store, roots: Collection[str]) -> None:
     _remove_packs(set(packs) - set(shared), new)
     for loose in dropped:
         loose.unlink()
-    shutil.rmtree(store.subfolder("scratch"))
 
 
 def _is_linked(pack: Path) -> bool:

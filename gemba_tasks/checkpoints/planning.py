@@ -18,6 +18,7 @@ from gemba_tasks.checkpoints.scanning import holding
 from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.errors import GembaError, Refused
 from gemba_tasks.project import Project
+from gemba_tasks.sessions.store import live_sessions
 from gemba_tasks.text import count
 
 
@@ -68,6 +69,11 @@ class _Planner:
             except GembaError as error:
                 plan.beads = None
                 self.notes.append(f"The beads stay as they are: {error.message}")
+        for session in live_sessions(self.project):
+            if session.worktree in intent.worktrees and session.state == "working":
+                self.notes.append(
+                    f"The agent of {session.bead} is working. It is held still meanwhile."
+                )
         self.objects.flush()
         first = find_repo(self.project, intent.worktrees[0])
         return plan, {

@@ -31,12 +31,19 @@ class Repo:
     nested: bool = False
 
     def git(
-        self, *args: str | Path, stdin: bytes = b"", check: bool = True, **variables: str
+        self,
+        *args: str | Path,
+        stdin: bytes = b"",
+        check: bool = True,
+        timeout: float | None = None,
+        **variables: str,
     ) -> "subprocess.CompletedProcess[bytes]":
         """Run git under the project's own configuration, in the project's git folder."""
         assert self.common and not self.nested
         env = {"GIT_DIR": str(self.git_folder), "GIT_COMMON_DIR": str(self.common), **variables}
-        return run_git(self.common, *args, stdin=stdin, env=env, ok=(0,) if check else None)
+        return run_git(
+            self.common, *args, stdin=stdin, env=env, ok=(0,) if check else None, timeout=timeout
+        )
 
     def ask(self, *args: str) -> str | None:
         """What git prints, or None if it fails or the repository is gone."""

@@ -24,7 +24,7 @@ from gemba_tasks.errors import GembaError, Refused, explain
 from gemba_tasks.files import write_atomically
 from gemba_tasks.locks import locked
 from gemba_tasks.project import Project
-from gemba_tasks.sessions import conversation
+from gemba_tasks.sessions import controls, conversation
 from gemba_tasks.sessions.stillness import held_still
 from gemba_tasks.sessions.store import find_session
 from gemba_tasks.text import count, one_line
@@ -52,7 +52,7 @@ def confirm_restore(project: Project, nonce: str) -> dict[str, Any]:
                 raise Refused(
                     "plan_expired", "that plan has expired.", _PLAN_AGAIN.format(plan.asked)
                 )
-            _check_conversation(project, plan)
+            _stop_conversation(project, plan)
             with _in_control(project, plan) as objects:
                 undo = _prepare(project, objects, plan)
                 surprises = _apply(project, objects, plan, undo, again=False)
@@ -140,9 +140,11 @@ def _recheck(project: Project, objects: Objects, plan: Plan, move: Move) -> Part
             raise _stale(plan, f"{move.path / changed.path} has changed")
     if repo.head() != (move.head, move.branch):
         raise _stale(plan, f"HEAD has moved in {move.path}")
+    if _stages(planned) != _stages(current):
+        raise _stale(plan, f"what is staged in {move.path} has changed")
     changes = changes_to(project, objects, repo, now, move.target, plan.paths)
     if digest_of(changes) != move.digest:
-        raise _stale(plan, f"the staged or ignored files in {move.path} have changed")
+        raise _stale(plan, f"ignored files in {move.path} have changed")
     before = changes.before
     if move.head and move.new_head and commits.has_commit(repo, move.new_head):
         if reason := commits.why_branch_stays(repo, move.head, move.new_head):
@@ -152,6 +154,10 @@ def _recheck(project: Project, objects: Objects, plan: Plan, move: Move) -> Part
         )
     move.now, move.steps, move.staged = before.save(objects), changes.steps, changes.staged
     return Part(move.path, move.now, move.head, move.branch)
+
+
+def _stages(snapshot: Snapshot) -> dict[str, object]:
+    return {prefix: staged.stages for prefix, staged in snapshot.staged.items()}
 
 
 def _apply(
@@ -197,12 +203,15 @@ def _close(project: Project, plan: Plan, state: str, **columns: object) -> None:
     update_plan(project, replace(plan, moves=moves), state, **columns)
 
 
-def _check_conversation(project: Project, plan: Plan) -> None:
+def _stop_conversation(project: Project, plan: Plan) -> None:
+    """End a running turn, which would go on writing once the agent is thawed."""
     if talk := plan.conversation:
-        mark = conversation.position(find_session(project, talk.session))
-        if json.loads(mark)["turns"] != json.loads(talk.mark)["turns"]:
+        session = find_session(project, talk.session)
+        if json.loads(conversation.position(session))["turns"] != json.loads(talk.mark)["turns"]:
             raise _stale(plan, "the conversation has moved on")
-        talk.mark = mark
+        if conversation.can_rewind(session).available:
+            session = controls.interrupt(session)
+        talk.mark = conversation.position(session)
 
 
 def _move_conversation(project: Project, plan: Plan) -> None:

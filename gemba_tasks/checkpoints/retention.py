@@ -1,5 +1,6 @@
 """Thinning old checkpoints, and freeing what only they held."""
 
+import shutil
 import threading
 import time
 from collections.abc import Sequence
@@ -38,6 +39,7 @@ def prune(project: Project, *, dry_run: bool = False, thorough: bool = True) -> 
             if dropped or thorough:
                 head_start_path(store).unlink(missing_ok=True)
                 packs.keep_only(store, sizes_of(store.git, roots))
+            shutil.rmtree(store.subfolder("scratch"))  # Left by killed processes.
             (store.folder / "pruned").touch()
     return {"dropped": dropped, "kept": len(known) - len(dropped)}
 
@@ -63,7 +65,8 @@ def _tidy(project: Project, store: Store) -> None:
 
 def expired(newest_first: Sequence[Checkpoint], pinned: set[str], now: float) -> list[Checkpoint]:
     """Each worktree's checkpoints are thinned on their own, and the project's on theirs."""
-    seen, dropped = set(), []
+    seen: set[tuple[object, ...]] = set()
+    dropped = []
     for each in newest_first:
         days = (now - each.created_at) / DAY
         period = next(form for limit, form in _THINNING if days <= limit)

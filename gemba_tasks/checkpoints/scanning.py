@@ -28,7 +28,7 @@ from gemba_tasks.checkpoints.seeds import Seeds, find_seeds
 from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.checkpoints.staged import Staged, read_staged
 from gemba_tasks.checkpoints.store import Store
-from gemba_tasks.checkpoints.walking import Doubt, Note, Scope, Walk, is_settled
+from gemba_tasks.checkpoints.walking import INCLUDED, Doubt, Note, Scope, Walk, is_settled
 from gemba_tasks.checkpoints.watching import mapped_files, watch_of
 from gemba_tasks.errors import Refused
 from gemba_tasks.files import MAX_CONFIG_BYTES, write_atomically
@@ -82,7 +82,7 @@ class _Scan:
         self.seeds: Seeds | None = None
         self.facts_used = {"last"}
         self.last = memory.fact("last")
-        if self.last and objects.missing([self.last["snapshot"]]):
+        if self.last and not objects.holds(self.last["snapshot"]):
             memory.clear()
             self.last = None
 
@@ -182,7 +182,7 @@ class _Scan:
 
     def _head_start(self, repo: Repo) -> Staged | None:
         tree = read_plain(head_start_path(self.objects.store), 64).decode(errors="ignore")
-        if repo.nested or not tree.isalnum() or self.objects.missing([tree]):
+        if repo.nested or not tree.isalnum() or not self.objects.holds(tree):
             return None
         return Staged((tree, None, None, None, None))
 
@@ -191,6 +191,10 @@ class _Scan:
         listed = Path(os.path.realpath(self.project.root / ".worktreeinclude"))
         if not (patterns := read_plain(listed, MAX_CONFIG_BYTES)):
             return scope
-        blank = (trees.FILE, self.objects.name(b""))
-        named = {path.rstrip("/"): blank for path in scope.ignores.named_by(patterns)}
+        tracked, mark = (
+            trees.Lookup(self.objects, scope.tracked),
+            (INCLUDED, self.objects.name(b"")),
+        )
+        paths = (path.rstrip("/") for path in scope.ignores.named_by(patterns))
+        named = {path: mark for path in paths if not tracked.get(path)}
         return scope._replace(tracked=trees.edit_tree(self.objects, scope.tracked, named))

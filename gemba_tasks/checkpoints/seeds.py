@@ -8,7 +8,7 @@ from contextvars import copy_context
 from gemba_tasks.checkpoints.objects import Objects
 from gemba_tasks.checkpoints.repos import Repo
 from gemba_tasks.checkpoints.staged import nul_separated
-from gemba_tasks.checkpoints.store import PrivateGit
+from gemba_tasks.checkpoints.store import WORKTREE_SECONDS, PrivateGit
 
 # About a thousand files. Below that, reading them all is as quick.
 _LEAST_INDEX_BYTES = 80_000
@@ -52,6 +52,7 @@ def _converted(repo: Repo, view: PrivateGit, rows: list[tuple[str, str, str]]) -
     answer = repo.git(
         *("-C", repo.worktree, "check-attr", "-z", "--stdin", *_CONVERSIONS),
         stdin=nul_separated(row[1] for row in rows),
+        timeout=WORKTREE_SECONDS,
         GIT_WORK_TREE=str(repo.worktree),
         GIT_INDEX_FILE=str(view.folder / "no-index"),
         GIT_FLUSH="0",

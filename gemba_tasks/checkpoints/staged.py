@@ -13,7 +13,6 @@ from gemba_tasks.checkpoints.packs import import_blobs
 from gemba_tasks.checkpoints.repos import Repo
 from gemba_tasks.checkpoints.store import PrivateGit
 from gemba_tasks.checkpoints.trees import Entry
-from gemba_tasks.errors import GembaError
 from gemba_tasks.files import write_atomically
 from gemba_tasks.scm.git import GitError
 
@@ -57,9 +56,12 @@ def read_staged(objects: Objects, repo: Repo, view: PrivateGit, earlier: Staged)
                 others[int(stage)][path] = (mode, oid)
     except GitError:
         return None
-    entries = [entry for each in (edits, *others.values()) for entry in each.values() if entry]
+    entries = [item for each in others.values() for item in each.items()]
+    entries += [(path, entry) for path, entry in edits.items() if entry]
+    if any("//" in f"/{path}/" or "/../" in f"/{path}/" for path, _ in entries):
+        return None  # Git never writes such a path.
     objects.add(b"")
-    blobs = (oid for mode, oid in entries if mode != trees.SUBMODULE and oid != blank)
+    blobs = (oid for _, (mode, oid) in entries if mode != trees.SUBMODULE and oid != blank)
     complete = import_blobs(objects, repo, view, blobs) and earlier.complete
     rest = (trees.edit_tree(objects, None, others[stage]) for stage in range(1, 5))
     return Staged((trees.edit_tree(objects, earlier.stages[0], edits), *rest), complete)
@@ -121,8 +123,6 @@ def _intend(view: PrivateGit, modes: dict[str, str]) -> None:
     """Only `git add -N` makes such entries, and it wants files, so it is shown stand-ins."""
     for path, mode in modes.items():
         stand_in = Path(view.variables["GIT_WORK_TREE"], path)
-        if ".." in path.split("/") or path.startswith("/"):
-            raise GembaError("unsafe_path", f"the index names {path}.", "Use --path.")
         stand_in.parent.mkdir(parents=True, exist_ok=True)
         if mode == trees.SYMLINK:
             stand_in.symlink_to("nothing")

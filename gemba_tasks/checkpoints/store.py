@@ -16,6 +16,8 @@ from gemba_tasks.project import Project
 from gemba_tasks.scm.git import run_git, try_git
 
 FORMAT = "1"
+WORKTREE_SECONDS = 300
+"""For git commands that read a worktree, where a named pipe could hold them for ever."""
 # Git commands on the store and on private views obey no configuration but Gemba's.
 _UNCONFIGURED = {
     "GIT_CONFIG_COUNT": "0",
@@ -46,10 +48,10 @@ class PrivateGit:
         )
         return cls(folder, variables)
 
-    def run(self, *args: str | Path, stdin: bytes = b"", **variables: str) -> bytes:
-        env = self._environment() | variables
+    def run(self, *args: str | Path, stdin: bytes = b"", timeout: float | None = None) -> bytes:
+        env = self._environment()
         cwd = Path(env.get("GIT_WORK_TREE", self.folder))
-        return run_git(cwd, *args, stdin=stdin, env=env).stdout
+        return run_git(cwd, *args, stdin=stdin, env=env, timeout=timeout).stdout
 
     def start(self, *args: str) -> "subprocess.Popen[bytes]":
         """A git command that answers questions on its stdin, one after another."""

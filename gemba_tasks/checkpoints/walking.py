@@ -23,6 +23,8 @@ from gemba_tasks.checkpoints.watching import Watch
 from gemba_tasks.errors import GembaError
 
 MAX_DEPTH = 200
+INCLUDED = trees.SUBMODULE
+"""In a tracked tree, the mode of a file that is wanted although it is untracked."""
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 Note = tuple[str, str, Any]
@@ -117,6 +119,8 @@ class Walk:
         if unsure or new.linked:
             self.watch.doubt(path)
         subtrees, notes = self._descend(folder, path, scope, new)
+        if nested and scope.prefix == path:
+            scope.ignores.close()  # Hundreds of submodules would use up the open files.
         if new is old and (subtrees, notes) == (old.subtrees, old.notes):
             return old
         for name in old.subtrees.keys() - subtrees.keys() if old else ():
@@ -189,7 +193,7 @@ class _Reading:
                 self.subfolders.append((name, inode, trees.subtree(tracked.get(name))))
             elif not disk.is_saveable(mode):
                 self._note("skipped", name, "a socket, pipe or device")
-            elif size > self._walk.size_limit and name not in tracked:
+            elif size > self._walk.size_limit and tracked.get(name, [INCLUDED])[0] == INCLUDED:
                 self._note("skipped", name, too_large(self._walk.size_limit))
             elif entry := self._entry(status):
                 files[name] = entry

@@ -100,6 +100,10 @@ def watch_of(worktree: Path) -> Watch:
         return _watches.setdefault(worktree, Watch())
 
 
+def is_watched(worktree: Path) -> bool:
+    return worktree in _watches
+
+
 def stop_watching(worktree: Path, *, moved_to: Path | None = None) -> None:
     with _lock:
         if not (watch := _watches.pop(worktree, None)):

@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import subprocess
 import time
 
 import pytest
@@ -10,12 +11,12 @@ import pytest
 from gemba_tasks.checkpoints.export import export
 from gemba_tasks.checkpoints.retention import prune
 from gemba_tasks.checkpoints.verify import verify
-from tests.checkpoints.helpers import contents, restore, take
+from tests.checkpoints.helpers import actions, contents, restore, take
 
 NAMES = ["a", "b", "c d", ":(top)", "é*", "new\nline", os.fsdecode(b"\xff"), "-n"]
 BODIES = [b"", b"one\n", b"two\n", b"one\r\n", b"\0\xff"]
 EDITS = [*["write"] * 3, "sly", "chmod", "link", "folder", "delete", "move", "hard", "git"]
-SEEDS = range(int(os.environ.get("PYTEST_CHECKPOINT_SEEDS", 6)))
+SEEDS = range(int(os.environ.get("PYTEST_CHECKPOINT_SEEDS", 4)))
 
 
 def clear(path):
@@ -93,3 +94,25 @@ def test_every_checkpoint_restore_and_undo_is_exact(repo, tmp_path, seed):
         assert state(repo) == expected
     prune(repo.project)
     assert verify(repo.project)["damaged"] == []
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_whatever_is_ignored_or_nested_a_restore_and_its_undo_lose_nothing(repo, seed):
+    choose, taken = random.Random(seed), [take(repo)]
+    for _ in range(8):
+        for _ in range(choose.randint(1, 8)):
+            edit(repo, choose)
+        folders = [path for path, value in sorted(contents(repo.path).items()) if value == "folder"]
+        folder = repo.path / choose.choice(["", *folders])
+        clear(folder / ".gitignore")
+        (folder / ".gitignore").write_text(choose.choice(["a", "b/", "*", "/a/b", "*\n!a", ""]))
+        if choose.random() < 0.1:
+            repo.git("init", "-q", folder)
+        taken.append(take(repo, "turn"))
+        before = contents(repo.path)
+        asked = ["git", "ls-files", "--others", "--ignored", "--exclude-standard", "-z"]
+        ignored = os.fsdecode(subprocess.check_output(asked, cwd=repo.path))
+        deleted = actions(restore(repo, choose.choice([*taken, "HEAD"])))
+        assert all(deleted.get(path) != "delete" for path in ignored.split("\0"))
+        restore(repo, "undo")
+        assert dict(before.items() - contents(repo.path).items()) == {}

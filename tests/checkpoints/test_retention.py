@@ -59,3 +59,8 @@ def test_a_project_may_have_its_own_time_or_none(repo):
         when = hours_ago and time.strftime("%H:%M", time.localtime(time.time() - hours_ago * 3600))
         repo.write({".gemba/config.toml": f'[checkpoints]\nnightly = "{when or "off"}"'})
         assert nightly.is_owed(repo.project, time.time()) == owed
+
+
+def test_an_empty_store_can_be_pruned_and_verified(repo):
+    assert prune(repo.project) == {"dropped": [], "kept": 0}
+    assert verify(repo.project)["ok"]

@@ -14,6 +14,7 @@ from gemba_tasks.checkpoints.capture import warm_worktree, worktree_moved
 from gemba_tasks.checkpoints.compare import changed_files
 from gemba_tasks.checkpoints.export import export
 from gemba_tasks.checkpoints.memory import WORTH_SWEEPING, memory_path
+from gemba_tasks.checkpoints.retention import prune
 from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.checkpoints.verify import verify
 from tests.checkpoints.helpers import bead_worktree, contents, in_process, restore, take
@@ -172,7 +173,9 @@ def test_a_large_repository_is_exact_although_most_files_are_never_read(repo, tm
     (tmp_path / "other-name").write_text("x")
     assert len(restore(repo, before)["changes"]) == 2
     assert contents(repo.path) == saved
+    prune(repo.project)
     shutil.rmtree(repo.path / ".git")
+    prune(repo.project)
     export(repo.project, before.parts[0], tmp_path / "out")
     assert contents(tmp_path / "out") == saved
     assert verify(repo.project)["ok"]
