@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
+from gemba_tasks.locks import locked
 
 TREES = Path(__file__).resolve().parents[1] / ".tools" / "trees"
 SMALL_FILES = 2386
@@ -35,7 +35,7 @@ def copy_of(tree: Path, place: Path) -> Path:
 def _cached(name: str, fill: Callable[[Path], None]) -> Path:
     TREES.mkdir(parents=True, exist_ok=True)
     tree, draft = TREES / name, TREES / f"{name}.draft"
-    with FileLock(TREES / f"{name}.lock"):
+    with locked(TREES / f"{name}.lock"):
         if not tree.exists():
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir()

@@ -44,6 +44,8 @@ def prefect_environment(settings: Settings, port: int | None) -> dict[str, str]:
         "PREFECT_API_AUTH_STRING": auth_string,
         "PREFECT_SERVER_API_AUTH_STRING": auth_string,
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": origin,
+        # Finished runs go after Prefect's 90 days, and events after its 7.
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
         "PREFECT_SERVER_UI_API_URL": f"{origin}/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (

@@ -17,6 +17,7 @@ from gemba_tasks.runs.replies import own_environment
 from gemba_tasks.service.calls import start_flow
 from gemba_tasks.service.endpoint import Endpoint
 from gemba_tasks.service.requests import prune_requests
+from gemba_tasks.sessions.spares import make_ordered_spares
 from gemba_tasks.sessions.upkeep import bound_sizes, sweep_backends
 
 from .runner import Runner
@@ -33,6 +34,7 @@ def start_housekeeping(runner: Runner, endpoint: Endpoint) -> None:
         "finish interrupted restores": (60, _finish_restores),
         "catch up the nightly checkpoint": (60, partial(_catch_up_nightly, endpoint)),
         "announce ready beads": (0.25, announce_ready_beads),
+        "make spare worktrees": (1, make_ordered_spares),
         "prune requests": (3600, prune_requests),
     }
     for name, (seconds, chore) in chores.items():

@@ -79,6 +79,8 @@ class Worktrees(Table):
     """A shell command that runs once in each new worktree."""
     setup_minutes: PositiveFloat = 30
     """The time limit of the setup command."""
+    spare: bool = True
+    """In a repository of over about 10,000 files, keep one worktree ready for the next bead."""
 
 
 class Verify(Table):

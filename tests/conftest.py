@@ -15,6 +15,11 @@ from tests.support.repo import Repo
 SANDBOX = Path(tempfile.mkdtemp(prefix="gemba-")).resolve()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fault-rounds", type=int, default=3, help="rounds of random kills")
+    parser.addoption("--fault-seed", type=int, default=1, help="seed of the first round")
+
+
 def pytest_sessionstart(session):
     if session.config.pluginmanager.has_plugin("dsession"):
         return  # The xdist controller runs no test, and its workers must see the real variables.

@@ -19,7 +19,7 @@ _MAX_OUTPUT_BYTES = 1024 * 1024
 
 
 def marked_processes(mark: str, leader: int | None) -> list[psutil.Process]:
-    """Those that carry `mark` or share `leader`'s terminal session, then all their children."""
+    """Those whose mark starts with `mark`, those in `leader`'s terminal session, and children."""
     found: dict[int, psutil.Process] = {}
     children: dict[int, list[psutil.Process]] = {}
     for pid in psutil.pids():
@@ -28,7 +28,7 @@ def marked_processes(mark: str, leader: int | None) -> list[psutil.Process]:
             if pid == os.getpid() or process.status() == psutil.STATUS_ZOMBIE:
                 continue
             children.setdefault(process.ppid(), []).append(process)
-            if os.getsid(pid) == leader or process.environ().get(PROCESS_MARK) == mark:
+            if os.getsid(pid) == leader or process.environ().get(PROCESS_MARK, "").startswith(mark):
                 found[pid] = process
     waiting = list(found)
     while waiting:

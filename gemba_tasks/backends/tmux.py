@@ -132,9 +132,16 @@ class TmuxBackend:
     def run(
         self, session: Session, argv: Sequence[str], env: dict[str, str], seconds: float
     ) -> Finished:
-        from gemba_tasks.backends.processes import run_bounded
+        from gemba_tasks.backends.processes import end_all, marked_processes, run_bounded
 
-        return run_bounded(argv, session.worktree, _variables(session, env), seconds)
+        mark, running = f"{session.id}/run", session.folder / "command-running"
+        if running.exists():  # The service died during the last one, which may live on.
+            end_all(partial(marked_processes, mark, None))
+        running.touch()
+        variables = _variables(session, env) | {caller.PROCESS_MARK: mark}
+        finished = run_bounded(argv, session.worktree, variables, seconds)
+        running.unlink(missing_ok=True)
+        return finished
 
     def git(self, session: Session, args: Sequence[str]) -> Finished:
         result = run_git(session.worktree, *args, ok=None)

@@ -91,7 +91,7 @@ def _walk_text(view: dict[str, Any]) -> str:
 
 
 def _show_decided(project: Project, item: Item) -> None:
-    offer = offer_for(project, item.bead) if item.decision == "reject" else None
+    offer = offer_for(project, item) if item.decision == "reject" else None
     whole = views.walk_json(project, walking.reload(project))
     view = item.as_json() | {"take_back": offer and offer.as_json(), "walk": whole}
     lines = [item.outcome, f"To take its work back: {offer}" if offer else ""]
@@ -107,9 +107,9 @@ def _rejected(project: Project, reference: str) -> Item:
 
 
 def _take_back(project: Project, item: Item) -> None:
-    offer = offer_for(project, item.bead)
+    offer = offer_for(project, item)
     if not offer or not _is_ours(offer):
-        message = f"{item.bead} is rejected, and has no work that Gemba can take back."
+        message = f"{item.bead} is rejected, but Gemba cannot take that work back."
         raise GembaError(
             "cannot_take_back", message, str(offer or f"See:  gemba evidence {item.bead}")
         )
@@ -171,7 +171,7 @@ def _try_deciding(project: Project, item: Item, word: str, note: str) -> bool:
     try:
         item = decisions.decide(project, item, decision, note)
         print(printable(item.outcome))
-        if decision == "reject" and (offer := offer_for(project, item.bead)):
+        if decision == "reject" and (offer := offer_for(project, item)):
             print(printable(f"To take its work back: {offer}"))
             if _is_ours(offer) and input("Do that now? [y/N] ").strip().lower() in ("y", "yes"):
                 _take_back(project, item)

@@ -11,6 +11,22 @@ from gemba_tasks.runs import current
 from gemba_tasks.service.endpoint import run_url
 from gemba_tasks.text import one_line
 
+# What each artifact's card says on the run's page.
+_DESCRIPTIONS = {
+    "session": "The agent, what it can do, and how to attach.",
+    "transcript": "The agent's latest output.",
+    "evidence": "Commits, checks and checkpoints.",
+    "epic-progress": "Where each bead stands, and why.",
+    "restore-plan": "What a restore would change.",
+    "readiness": "Source control, Beads and analysis.",
+    "published": "What was pushed, and its pull request.",
+    "report": "Beads done and failed, time, retries and tokens.",
+}
+
+
+class Own(str):
+    """Markdown of Gemba's own, which a table leaves as it is."""
+
 
 def publish(name: str, markdown: str, *, of: str = "") -> None:
     """Show Markdown under the key `name-of`, replacing what this run showed there before."""
@@ -24,29 +40,28 @@ def publish(name: str, markdown: str, *, of: str = "") -> None:
     if earlier := client.read_artifacts(artifact_filter=same):
         client.update_artifact(earlier[0].id, ArtifactUpdate(data=markdown))
     else:
+        about = _DESCRIPTIONS.get(name)
         client.create_artifact(
-            ArtifactCreate(key=key, type="markdown", data=markdown, flow_run_id=run.id)
+            ArtifactCreate(
+                key=key, type="markdown", data=markdown, description=about, flow_run_id=run.id
+            )
         )
-
-
-class _Link(str):
-    """Markdown of Gemba's own, which a table leaves as it is."""
 
 
 def run_link(label: str, flow_run_id: str | None) -> str:
     """By its path alone, so that it holds behind a tunnel or on another port."""
-    return _Link(f"[{code(label)}]({run_url('', flow_run_id)})") if flow_run_id else label
+    return Own(f"[{code(label)}]({run_url('', flow_run_id)})" if flow_run_id else code(label))
 
 
 def code(value: object, width: int = 300) -> str:
     """One line of inert text, fit for a table's cell too."""
-    if isinstance(value, _Link):
+    if isinstance(value, Own):
         return value
     text = one_line("" if value is None else str(value), width).replace("`", "'").replace("|", "¦")
     return f"`{text}`" if text else ""
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """The headers are Gemba's own words; every cell is inert."""
+    """The headers are Gemba's own words; every cell that is not `Own` is inert."""
     lines = [headers, ["---"] * len(headers), *([code(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

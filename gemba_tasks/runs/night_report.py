@@ -16,7 +16,7 @@ from gemba_tasks.runs.steps import step
 from gemba_tasks.sessions import store
 from gemba_tasks.sessions.escalations import open_escalations
 from gemba_tasks.sessions.model import Session
-from gemba_tasks.text import count
+from gemba_tasks.text import count, one_line
 
 MAX_ROWS = 500
 _PAGE = 200
@@ -59,8 +59,8 @@ def report_on(project: Project, hours: int) -> dict[str, Any]:
         f"## {artifacts.code(project.name)}: {totals['done']} done, {totals['failed']} failed",
         f"From {_moment(since)} to {_moment(until)}, in {artifacts.code(project.root)}.",
         _totals(totals, work, triggers),
-        _waiting(project),
         _beads(work),
+        _waiting(project),
     ]
     # Two projects may have one name, and a key holds one artifact for each run.
     of = f"{project.name} {project.key[:6]}"
@@ -107,7 +107,7 @@ def _steps_retried(run_ids: list[str]) -> Counter[str | None]:
 def _totals(totals: dict[str, Any], work: list[_Work], triggers: Counter[str]) -> str:
     silent = sum(each.tokens is None for each in work)
     unknown = f", not counting {count(silent, 'bead')} whose agent reports none" if silent else ""
-    kinds = ", ".join(f"{number} {artifacts.code(name)}" for name, number in triggers.most_common())
+    kinds = ", ".join(f"{number} {name}" for name, number in triggers.most_common())
     lines = [
         "Beads: " + ", ".join(f"{totals[result]} {result}" for result in reversed(_RESULTS)),
         f"Agent time: {duration(totals['seconds'])}",
@@ -119,31 +119,37 @@ def _totals(totals: dict[str, Any], work: list[_Work], triggers: Counter[str]) -
 
 
 def _waiting(project: Project) -> str:
-    rows = [(each.bead, each.kind, each.prompt) for each in open_escalations(project)[:MAX_ROWS]]
-    table = artifacts.table(("Bead", "Kind", "Asks"), rows)
-    return f"### Waiting for you\n\n{table}" if rows else ""
+    items = "\n".join(
+        f"- {_link(store.find_session(project, each.session))}: {artifacts.code(each.prompt)}"
+        for each in open_escalations(project)[:MAX_ROWS]
+    )
+    return items and f"### Waiting for you\n\n{items}"
 
 
 def _beads(work: list[_Work]) -> str:
     if not work:
         return "No agent worked in this time."
     shown = work[:MAX_ROWS]
-    failures = [(each.latest.bead, each.latest.detail) for each in shown if each.result == "failed"]
-    headers = ("Bead", "Title", "Result", "Agent", "Time", "Retries", "Tokens", "Checkpoints")
+    failures = [each.latest for each in shown if each.result == "failed"]
+    headers = ("Bead", "Agent", "Result", "Time", "Retries", "Tokens", "Checkpoints")
     rows = [
         (
-            artifacts.run_link(each.latest.bead, each.latest.flow_run_id),
-            *(each.latest.title, each.result, each.latest.agent, duration(each.seconds)),
-            _retries(each.retries),
-            "unknown" if each.tokens is None else f"{each.tokens:,}",
-            each.checkpoints,
+            _link(each.latest),
+            each.latest.agent,
+            *map(artifacts.Own, (each.result, duration(each.seconds), _retries(each.retries))),
+            artifacts.Own("unknown" if each.tokens is None else f"{each.tokens:,}"),
+            artifacts.Own(each.checkpoints),
         )
         for each in shown
     ]
-    parts = ["### Failures", artifacts.table(("Bead", "Why"), failures)] if failures else []
-    parts += ["### Beads", artifacts.table(headers, rows)]
+    causes = "\n".join(f"- {_link(each)}: {artifacts.code(each.detail)}" for each in failures)
+    parts = ["### Beads", artifacts.table(headers, rows), *["### Failures", causes] * bool(causes)]
     more = [f"And {len(work) - MAX_ROWS:,} more."] * (len(work) > MAX_ROWS)
     return "\n\n".join(parts + more)
+
+
+def _link(session: Session) -> str:
+    return artifacts.run_link(f"{session.bead} {one_line(session.title, 60)}", session.flow_run_id)
 
 
 def _retries(retries: Counter[str]) -> str:

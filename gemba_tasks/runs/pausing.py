@@ -4,17 +4,21 @@
 """
 
 import os
+import textwrap
 import time
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from prefect import get_run_logger
 from prefect.client.schemas.objects import State
+from prefect.client.schemas.responses import SetStateStatus
 from prefect.input.run_input import RunInput, keyset_from_paused_state
 from prefect.states import Paused, Running
-from pydantic import Field
+from pydantic import Field, create_model
 
+from gemba_tasks.agents.provider import Decision
 from gemba_tasks.errors import GembaError
 from gemba_tasks.runs import current
+from gemba_tasks.runs.artifacts import code
 from gemba_tasks.sessions.escalations import Escalation, blocking_escalation
 from gemba_tasks.sessions.model import Session
 from gemba_tasks.sessions.responding import respond
@@ -22,10 +26,11 @@ from gemba_tasks.text import fenced, one_line
 
 # Under a stock worker nobody tells the run of a resume, so it also asks.
 _ASK_SECONDS = 15
+_FORM_COLUMNS = 50
 
 
 class Answer(RunInput):
-    decision: Literal["approve", "deny", "modify", "defer"] = Field(description="Your answer.")
+    decision: Decision
     text: str = Field("", description="What to tell the agent. Needed for modify.")
 
 
@@ -33,6 +38,7 @@ class Pause:
     def __init__(self) -> None:
         self._shown: tuple[Escalation, State] | None = None
         self._asked_at = 0.0
+        self._refusal = ""
 
     def follow(self, session: Session) -> None:
         """Take an answer from the form, and be Paused exactly while a blocking one is open."""
@@ -53,12 +59,16 @@ class Pause:
         # A key of its own each time, so that a stale form can answer nothing else.
         state: State = Paused(
             pause_key=f"{escalation.id}-{os.urandom(3).hex()}",
-            message=f"{escalation.kind} {escalation.id}: {one_line(escalation.prompt, 400)}",
+            message=f"{escalation.kind} {escalation.id}: {one_line(escalation.prompt, 400)}"
+            "\nAnswer it with Resume, in this run's menu.",
         )
         keyset = keyset_from_paused_state(state)
         state.state_details.run_input_keyset = {str(part): key for part, key in keyset.items()}
-        Answer.with_initial_data(description=_describe(escalation)).save(keyset)
-        current.client().set_flow_run_state(current.flow_run().id, state)
+        form, self._refusal = _form(escalation, self._refusal), ""
+        # In this order: as the run pauses, the server deletes whatever is under the keys.
+        result = current.client().set_flow_run_state(current.flow_run().id, state)
+        if result.status == SetStateStatus.ACCEPT:
+            form.save(keyset)
         self._shown, self._asked_at = (escalation, state), time.monotonic()
 
     def _may_have_resumed(self) -> bool:
@@ -76,11 +86,28 @@ class Pause:
             answer = cast(Answer, Answer.load(keyset_from_paused_state(state)))
             respond(session.project, escalation.id, answer.decision, answer.text, via="Prefect UI")
         except (GembaError, ValueError) as error:
-            get_run_logger().warning("The answer was not taken: %s", error)
+            cause = error.message if isinstance(error, GembaError) else str(error)
+            self._refusal = one_line(cause, 300)
+            get_run_logger().warning("The answer was not taken: %s", self._refusal)
 
 
-def _describe(escalation: Escalation) -> str:
-    answers = escalation.as_json()["answers"].items()
-    choices = "".join(f"\n{n}. {choice}" for n, choice in enumerate(escalation.choices, 1))
-    meanings = "\n".join(f"{decision}: {meaning}" for decision, meaning in answers)
-    return f"{fenced(escalation.prompt + choices)}\n\n{fenced(meanings)}"
+def _form(escalation: Escalation, refusal: str) -> type[RunInput]:
+    """It offers only the answers that this escalation takes, and chooses none."""
+    answers = escalation.as_json()["answers"]
+    offered = cast(Any, Literal)[tuple(answers)]
+    decision = (offered, Field(description="Your answer."))
+    form = create_model("Answer", __base__=Answer, decision=decision)
+    parts = [
+        f"**Your last answer was not taken:** {code(refusal)}" if refusal else "",
+        f"{code(escalation.bead)} has a {code(escalation.kind)} ({escalation.source}):",
+        fenced(_question(escalation)),
+        "\n".join(f"- **{name}**: {code(meaning)}" for name, meaning in answers.items()),
+    ]
+    return form.with_initial_data(description="\n\n".join(filter(None, parts)))
+
+
+def _question(escalation: Escalation) -> str:
+    """Wrapped, as the form is narrow and the end of a command matters as much as its start."""
+    choices = [f"{number}. {choice}" for number, choice in enumerate(escalation.choices, 1)]
+    lines = [*escalation.prompt.splitlines(), *choices]
+    return "\n".join(textwrap.fill(line, _FORM_COLUMNS, subsequent_indent="  ") for line in lines)

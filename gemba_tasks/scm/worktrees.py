@@ -51,13 +51,16 @@ def worktree_path(project: Project, chosen_root: Path | None, bead_id: str) -> P
     return worktree_root(project, chosen_root) / f"bead-{safe_name(bead_id)}"
 
 
-def add_worktree(project: Project, path: Path, branch: str, start: str) -> None:
+def add_worktree(project: Project, path: Path, branch: str | None, start: str) -> None:
     """Register it with no files yet. Git does not guard its list of worktrees against itself."""
     with locked(project.state / "worktrees.lock"):
         if any(worktree.path == path for worktree in list_worktrees(project)):
             remove_worktree(project, path)
-        new = () if branch_tip(project, branch) else ("--no-track", "-b", branch)
-        git(project.root, "worktree", "add", "--no-checkout", *new, path, start if new else branch)
+        if branch and branch_tip(project, branch):
+            how: tuple[str | Path, ...] = (path, branch)
+        else:
+            how = (*(("--no-track", "-b", branch) if branch else ("--detach",)), path, start)
+        git(project.root, "worktree", "add", "--no-checkout", *how)
 
 
 def fill_worktree(path: Path) -> None:

@@ -11,6 +11,7 @@ from gemba_tasks.scm.status import linked_worktrees
 from gemba_tasks.scm.worktrees import Worktree, list_worktrees, remove_worktree
 from gemba_tasks.sessions import store, workspace
 from gemba_tasks.sessions.snapshots import release_checkpoints
+from gemba_tasks.sessions.spares import remove_spare
 
 # Ignored files that a tool makes again by itself.
 _REBUILT = (
@@ -23,7 +24,6 @@ _REBUILT = (
 @dataclass(frozen=True)
 class Verdict:
     path: Path
-    bead: str
     reason: str | None
     """Why it is kept."""
 
@@ -47,7 +47,9 @@ def clean(project: Project, *, dry_run: bool, discard_ignored: bool) -> list[Ver
                     remove_worktree(project, worktree.path)
                     workspace.forget_setup(project, worktree.path)
                     release_checkpoints(session)
-            verdicts.append(Verdict(worktree.path, session.bead, reason))
+            verdicts.append(Verdict(worktree.path, reason))
+    if not dry_run and (spare := remove_spare(project)):
+        verdicts.append(Verdict(spare, None))
     return verdicts
 
 

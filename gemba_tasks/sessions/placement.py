@@ -14,6 +14,7 @@ from gemba_tasks.scm.includes import copy_included
 from gemba_tasks.scm.status import linked_worktrees
 from gemba_tasks.sessions import workspace
 from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.spares import take_spare
 from gemba_tasks.settings import Settings
 from gemba_tasks.text import count
 
@@ -67,7 +68,8 @@ def make_worktree(session: Session) -> None:
     earlier = branch_tip(project, session.branch)
     if not (path / ".git").exists():
         workspace.forget_setup(project, path)
-        worktrees.add_worktree(project, path, session.branch, session.base_commit)
+        if not take_spare(session):
+            worktrees.add_worktree(project, path, session.branch, session.base_commit)
     if earlier:
         progress.report(f"Carrying on from the existing branch {session.branch}, in {path}.")
     if not _is_filled(project, path):

@@ -29,6 +29,7 @@ from gemba_tasks.sessions import (
     placement,
     review,
     snapshots,
+    spares,
     store,
     supervision,
     turns,
@@ -114,6 +115,8 @@ def take_checkpoint(session: Session) -> None:
 @step("launch the agent")
 def launch_agent(session: Session) -> None:
     session = agent_process.start_agent(session)
+    if load_settings(session.project).worktrees.spare:
+        spares.order_spare(session)
     announcing.emit(session, "bead.claimed")
     announcing.emit(session, "session.started", fidelity=session.traits.fidelity)
 

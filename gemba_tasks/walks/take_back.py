@@ -22,6 +22,7 @@ from gemba_tasks.scm.git import git, is_ancestor
 from gemba_tasks.scm.problems import git_command
 from gemba_tasks.sessions.model import Session
 from gemba_tasks.sessions.store import sessions_of
+from gemba_tasks.walks.store import Item
 from gemba_tasks.walks.work import REVERT, landings
 
 
@@ -40,10 +41,11 @@ class Offer:
         return f"{self.summary}:  {shlex.join(self.command)}"
 
 
-def offer_for(project: Project, bead_id: str) -> Offer | None:
-    """None if the bead has no work, or an agent is still on it."""
-    sessions = sessions_of(project, bead_id)
-    if not sessions or not sessions[-1].ended_at:
+def offer_for(project: Project, item: Item) -> Offer | None:
+    """None if the bead has no work, or an agent is still on it or has done newer work."""
+    bead_id, sessions = item.bead, sessions_of(project, item.bead)
+    # Beads keeps its times in whole seconds.
+    if not sessions or not sessions[-1].ended_at or sessions[-1].created_at > item.at + 1:
         return None
     session, here = sessions[-1], ["gemba", "walk", bead_id, "--take-back"]
     if session.epic and landings(project, session):

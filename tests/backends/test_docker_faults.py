@@ -120,3 +120,22 @@ def test_with_live_restore_an_agent_outlives_an_engine_restart(sandbox, docker_e
     wait_for(hears_again, lambda: agent.screen(50))
     agent.press("e", "n", "d", "Enter")
     assert agent.ending().status == 0
+
+
+def test_prefect_retries_a_dispatch_until_the_engine_is_back(
+    repo, service, docker_engine, docker_image
+):
+    repo.env |= docker_engine.env
+    repo.add_bead("app-away")
+    repo.add_agent("boxed", "echo work > file", f'[agent.container]\nimage = "{docker_image}"')
+    docker_engine.stop()
+    with repo.start("dispatch", "app-away", "--wait") as dispatch:
+        try:
+            query = {"flow_runs": {"name": {"any_": ["dispatch app-away"]}}}
+            (run,) = wait_for(lambda: service.api("POST", "/flow_runs/filter", query))
+            wait_for(lambda: "no Docker engine answers" in service.logs(run["id"]))
+        finally:
+            docker_engine.start()
+        errors = dispatch.communicate()[1]
+    assert dispatch.returncode == 0, errors
+    assert repo.git("show", "bead/app-away:file") == "work"

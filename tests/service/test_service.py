@@ -99,7 +99,8 @@ def test_agents_outlive_the_service_and_its_database(repo, tmp_path):
         repo.add_bead(bead)
     repo.add_agent(
         "waiter",
-        f'echo $$ >> {tmp_path}/starts; until [ -e {tmp_path}/"$GEMBA_BEAD_ID" ]; do sleep 0.1; done;'
+        f"echo $$ >> {tmp_path}/starts;"
+        f' until [ -e {tmp_path}/"$GEMBA_BEAD_ID" ]; do sleep 0.1; done;'
         " gemba-state working --note awake; touch a",
     )
     try:

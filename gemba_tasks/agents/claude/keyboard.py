@@ -9,7 +9,7 @@ from gemba_tasks.sessions.model import Session
 _PROBE = "§"
 _ECHO_SECONDS = 3
 _PASTE_SECONDS = 20
-_TRIES = 4
+_TRIES = 5
 
 
 def clear_the_way(session: Session, *, may_escape: bool) -> bool:
@@ -55,16 +55,13 @@ def confirm_cleaned_text(session: Session) -> None:
 def escape_until_idle(session: Session) -> bool:
     """A menu or vim's insert mode takes the first Escape. Two at once would open a menu."""
     for _ in range(_TRIES):
+        if look(session).awaits_subagents:
+            _stop_subagents(session)
         session.backend.press(session, "Escape")
-        if idle := look_until(session, lambda now: now.looks_idle, 2):
-            time.sleep(0.15)
-            if look(session).above == idle.above or look(session).looks_idle:
+        if look_until(session, lambda now: now.looks_idle, 2):
+            time.sleep(0.15)  # A frame can fall between two signs of work.
+            if look(session).looks_idle:
                 return True
-        elif "background agent" in look(session).above.rstrip()[-400:]:
-            session.backend.press(session, "C-x", "C-k")
-            if look_until(session, lambda now: "ctrl+k again" in now.text, _ECHO_SECONDS):
-                session.backend.press(session, "C-x", "C-k")
-                look_until(session, lambda now: "ctrl+k again" not in now.text, _ECHO_SECONDS)
     return False
 
 
@@ -84,6 +81,15 @@ def choose(session: Session, dialog_key: str, word: str) -> None:
         "that dialog is no longer on the screen, or has no such choice.",
         f"See what is there:  gemba peek {session.bead}",
     )
+
+
+def _stop_subagents(session: Session) -> None:
+    """Escape leaves them running. Claude Code then wakes the model to say that they stopped."""
+    session.backend.press(session, "C-x", "C-k")
+    if look_until(session, lambda now: "ctrl+k again" in now.text, _ECHO_SECONDS):
+        session.backend.press(session, "C-x", "C-k")
+        look_until(session, lambda now: not now.awaits_subagents, _ECHO_SECONDS)
+        time.sleep(0.5)
 
 
 def _empty_the_box(session: Session) -> bool:

@@ -38,6 +38,15 @@ _ALLOWED_COMMANDS = ("gemba-state", "gemba-ask", "git add", "git commit", "git m
 _MODE_FLAGS = {"--permission-mode", "--dangerously-skip-permissions"}
 _NO_TERMINAL_OR_HOOKS = {"-p", "--print", "--bare", "--safe-mode", "--bg", "--background"}
 _OWN_CONVERSATION = {"-c", "--continue", "-r", "--resume", "--session-id", "-w", "--worktree"}
+_VARIABLES = {
+    # The agent view moves a conversation to a daemon, where Gemba could not pause or end it.
+    "CLAUDE_CODE_DISABLE_AGENT_VIEW": "1",
+    # A dispatch from inside another Claude Code must not make this one its child.
+    "CLAUDECODE": "",
+    "CLAUDE_CODE_CHILD_SESSION": "",
+    "CLAUDE_CODE_MESSAGING_SOCKET": "",
+    "CLAUDE_CODE_MESSAGING_TOKEN": "",
+}
 # A container's home starts empty, and the sandbox is what makes its folder safe to trust.
 _SEED_HOME = (
     'state=${CLAUDE_CONFIG_DIR:-$HOME}/.claude.json; mkdir -p "${state%/*}";'
@@ -84,8 +93,7 @@ def idle_launch(session: Session, *extra: str) -> Launch:
         trusted = {session.cwd: {"hasTrustDialogAccepted": True}}
         state = json.dumps({"hasCompletedOnboarding": True, "projects": trusted})
         argv = ["sh", "-c", _SEED_HOME, state, *argv]
-    # The agent view moves a conversation to a daemon, where Gemba could not pause or end it.
-    return Launch(argv, env={"CLAUDE_CODE_DISABLE_AGENT_VIEW": "1"})
+    return Launch(argv, env=dict(_VARIABLES))
 
 
 def as_text(message: str) -> str:
@@ -99,13 +107,10 @@ def hooks(kit: Path) -> dict[str, list[dict[str, Any]]]:
         command = f"{shlex.quote(str(kit / program))} {words} 2>/dev/null || :"
         return {"hooks": [{"type": "command", "command": command, **options}]}
 
-    def usage(pauses: str) -> dict[str, Any]:
-        return entry("claude/usage.sh", pauses, **{"async": True})
-
     table = {name: [entry("bin/gemba-report", "hook", timeout=10)] for name in _REPORTED}
     for name, pauses in _USAGE_PAUSES.items():
-        table.setdefault(name, []).append(usage(pauses))
-    table["SessionStart"].append(usage("skip") | {"matcher": "resume|fork"})
+        table.setdefault(name, []).append(entry("claude/usage.sh", pauses, **{"async": True}))
+    table["SessionStart"].append(entry("claude/usage.sh", "skip") | {"matcher": "resume|fork"})
     table["SessionEnd"] = [entry("claude/usage.sh", "0")]
     table["PermissionRequest"] = [entry("claude/request.sh", timeout=_REQUEST_SECONDS)]
     return table

@@ -14,11 +14,13 @@ _RULE = r"^─{8}.*\n"
 _INPUT_BOX = re.compile(
     rf"{_RULE}(?P<text>[{CURSOR}!].*\n(?:(?!─{{8}}).*\n)*){_RULE}", re.MULTILINE
 )
-_SPINNER = re.compile(r"^[·✢✳✶✻✽*] .*(…|retrying|Waiting for)", re.MULTILINE | re.IGNORECASE)
+# With reduced motion the spinner is the same dot that begins a reply.
+_SPINNER = re.compile(r"[·✢✳✶✻✽*] .*(…|[Rr]etrying|Waiting for)|● (\S+…\n|.*… \()")
 _BUSY_HINT = re.compile(r"esc to interrupt|edit queued messages")
 # A dialog gives way to the input box while that holds text, and says so.
-_DIALOG_BEHIND_BOX = re.compile(r"your message to answer|can answer in a moment")
+_DIALOG_BEHIND_BOX = re.compile(r"Send or clear your|You can answer in")
 _CLOSES_ON_ESCAPE = re.compile(r"\besc\b|ctrl\+o to toggle", re.IGNORECASE)
+_KEY = re.compile(r"sk-ant-\S+")
 _CHOICE = re.compile(rf"^ *(?P<cursor>{CURSOR})? *(?:\d\. )?(?P<word>Yes|No)\b", re.MULTILINE)
 
 
@@ -42,14 +44,22 @@ class Screen:
 
     @property
     def in_dialog(self) -> bool:
-        return self.box is None or bool(_DIALOG_BEHIND_BOX.search(_last_lines(self.above, 3)))
+        return self.box is None or bool(_DIALOG_BEHIND_BOX.search(_last_lines(self.above, 4)))
 
     @property
     def looks_idle(self) -> bool:
         """A draft hides one sign of work and streaming another, so it must also stand still."""
-        status = re.split(r"(?m)^(?=[^\s])", self.above)[-1]
-        busy = _SPINNER.match(status) or _BUSY_HINT.search(f"{self.box}{self.footer}")
+        busy = _SPINNER.match(self._status) or _BUSY_HINT.search(f"{self.box}{self.footer}")
         return not (self.in_dialog or busy)
+
+    @property
+    def awaits_subagents(self) -> bool:
+        return bool(re.match(r". Waiting for \d+ background agent", self._status))
+
+    @property
+    def _status(self) -> str:
+        """The last item of the conversation, which is the spinner while there is one."""
+        return re.split(r"(?m)^(?=\S)", self.above)[-1]
 
     @property
     def has_overlay(self) -> bool:
@@ -62,9 +72,10 @@ class Screen:
 
     @property
     def dialog(self) -> str:
-        """The dialog's words, wherever its cursor is and however they wrap."""
+        """The dialog's words, wherever its cursor is, and without any part of an API key."""
         words = re.split(_RULE, self.text, flags=re.MULTILINE)[-1].replace(CURSOR, " ")
-        return "\n".join(line.strip() for line in words.splitlines() if line.strip())
+        lines = _KEY.sub("sk-ant-…", words).splitlines()
+        return "\n".join(line.strip() for line in lines if line.strip())
 
     @property
     def dialog_key(self) -> str:

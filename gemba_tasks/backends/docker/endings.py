@@ -39,9 +39,10 @@ def _ending(api: APIClient, container: str) -> Exit | None:
     if found["State"]["Running"]:
         return None
     status = found["State"]["ExitCode"]
-    if status == _KILLED and not found["State"]["OOMKilled"]:
-        time.sleep(0.3)  # Word of an out-of-memory kill can come after the exit.
     happened = _events(api, container)
+    if not happened or (status == _KILLED and "oom" not in happened):
+        time.sleep(0.3)  # An event can come just after the exit.
+        happened = _events(api, container)
     if not happened:
         return ENGINE_LOST
     if status and (found["State"]["OOMKilled"] or "oom" in happened):

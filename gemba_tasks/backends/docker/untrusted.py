@@ -93,6 +93,8 @@ class UntrustedFolder:
 
     @contextmanager
     def _parent(self, name: str, *, create: bool = False) -> Iterator[int]:
+        if name.startswith("/") or ".." in PurePosixPath(name).parts:
+            raise ValueError(f"{name} leads out of {self.path}")
         descriptor = os.open(self.path, _FOLDER)
         try:
             for part in PurePosixPath(name).parent.parts:

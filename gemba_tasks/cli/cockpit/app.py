@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
+import libtmux  # noqa: F401  It reads `sys.stdout.encoding`, which a running app does not have.
 from textual.app import App
 from textual.binding import BindingType
 

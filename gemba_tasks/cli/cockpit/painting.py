@@ -6,6 +6,7 @@ from typing import Any
 from rich.cells import set_cell_size
 from textual.content import Content
 
+from gemba_tasks.agents.capabilities import VERBS, capability
 from gemba_tasks.cli.cockpit import keys
 from gemba_tasks.cli.cockpit.overview import Overview
 from gemba_tasks.clock import duration
@@ -23,6 +24,7 @@ _STATES |= {"prompting": f"bold {WARN}", "stalled": BAD}
 _FIDELITIES = {"Integrated": GOOD, "Managed": "$text-primary", "Invoked": MUTED}
 _COLUMNS = ("BEAD", "AGENT", "FIDELITY", "STATE", "TIME")
 _WIDEST_COLUMN = 24
+_NAMES = 10
 
 
 def text(words: str, style: str = "") -> Content:
@@ -95,21 +97,26 @@ def kind(escalation: Escalation) -> str:
 def facts(
     session: Session, waiting: Sequence[Escalation], git: Content | None, width: int
 ) -> Content:
-    known = views.session_facts(session)
+    known, room = views.session_facts(session), max(width - _NAMES, 20)
     values = {name: line(value) for name, value in known.items() if value}
-    agent = [known["Agent"], f"model {known['Model'] or 'not reported'}"]
-    values["Agent"] = line(", ".join(map(str, agent)))
+
+    def brief(words: object, style: str = "") -> Content:
+        return line(one_line(str(words), 2 * room - 15), style)
+
+    why = "" if views.doing(session) == session.activity else views.doing(session)
+    values["State"] = brief(" · ".join(filter(None, [views.state_label(session), why])))
+    values["Agent"] = line(f"{known['Agent']}, model {known['Model'] or 'not reported'}")
     values["Backend"] = line(f"{known['Backend']} · {known['Signals']}")
-    values["Command"] = line(one_line(str(known["Command"]), 2 * max(width - 10, 20) - 20))
+    values["Command"] = brief(known["Command"])
     values["Git"] = git or line("checking…", MUTED)
     if session.cwd == str(session.worktree):
         values["Cwd"] = line("the worktree")
-    if "Cannot" in values:
-        values["Cannot"] = text(str(known["Cannot"]), MUTED)
-    order = ("State", "Agent", "Backend", "Worktree", "Cwd", "Branch", "Command", "Git", "Used")
-    rows = [("Waiting", line(one_line(f"{kind(e)}: {e.prompt}", 300), WARN)) for e in waiting[:3]]
-    rows += [(name, values[name]) for name in (*order, "Epic", "Cannot", "Run") if name in values]
-    return lines(_hanging(line(name, MUTED), value, 9, width) for name, value in rows)
+    if lacking := [name for name in VERBS if not capability(session, name).available]:
+        values["Cannot"] = line(f"{', '.join(lacking)} (? says why)", MUTED)
+    order = ("State", "Agent", "Backend", "Worktree", "Cwd", "Branch", "Git", "Command", "Used")
+    rows = [("Waiting", brief(f"{kind(each)}: {each.prompt}", WARN)) for each in waiting[:3]]
+    rows += [(name, values[name]) for name in (*order, "Can", "Cannot", "Run") if name in values]
+    return lines(_hanging(line(name, MUTED), value, _NAMES, width) for name, value in rows)
 
 
 def key_bar(session: Session | None, waiting: Sequence[Escalation], width: int) -> Content:
@@ -135,8 +142,13 @@ def key_help(session: Session | None, waiting: Sequence[Escalation], width: int)
         meaning = line(key.meaning) if able.available else line(f"Not now: {able.reason}.", WARN)
         rows.append(_hanging(hint(key.key, keys.label(name, session)), meaning, 13, width))
     moving = "↑ ↓ or j k choose a session. Tab moves to a pane, to scroll it."
-    limits = [line(each, MUTED) for each in (session.traits.limitations if session else ())]
-    return lines([*rows, Content(), line(moving), *([Content(), *limits] if limits else [])])
+    rows += [Content(), line(moving)]
+    if session:
+        keyless = [name for name in VERBS if name not in {k.capability for k in keys.KEYS.values()}]
+        reasons = [(name, capability(session, name).reason) for name in keyless]
+        limits = [f"No {name}: {reason}." for name, reason in reasons if reason]
+        rows += [Content(), *(line(each, MUTED) for each in limits + session.traits.limitations)]
+    return lines(rows)
 
 
 def hint(key: str, words: str) -> Content:

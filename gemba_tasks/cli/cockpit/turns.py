@@ -19,7 +19,6 @@ from gemba_tasks.sessions.turns import Turn, list_turns
 from gemba_tasks.text import one_line
 
 MAX_DIFF_LINES = 2000
-_MAX_SPOKEN_LINES = 12
 
 
 class Turns(ModalScreen[int]):
@@ -92,7 +91,7 @@ class Turns(ModalScreen[int]):
 
     def _describe(self, turn: Turn) -> Content:
         thread = capability(self._session, "read_thread")
-        said = [_spoken(turn.prompt, "> ", painting.MUTED), _spoken(turn.reply, "", "")]
+        said = [_spoken(turn.prompt, 3, "> ", painting.MUTED), _spoken(turn.reply, 12)]
         if not thread.available:
             said = [painting.line(f"Files only: {thread.reason}.", painting.MUTED)]
         return Content("\n\n").join([*filter(None, said), self._changes(turn)])
@@ -125,8 +124,8 @@ def _patch(session: Session, before: str, after: str | None) -> str:
         return compare.patch_between(opened, then.snapshot, now.snapshot)
 
 
-def _spoken(words: str, prefix: str, style: str) -> Content:
-    lines = words.strip().splitlines()
-    if len(lines) > _MAX_SPOKEN_LINES:
-        lines[_MAX_SPOKEN_LINES:] = ["… (gemba thread has all of it)"]
+def _spoken(words: str, most: int, prefix: str = "", style: str = "") -> Content:
+    lines = [each for each in words.splitlines() if each.strip()]
+    if len(lines) > most:
+        lines[most:] = ["… (gemba thread has all of it)"]
     return painting.text("\n".join(prefix + each for each in lines), style)
