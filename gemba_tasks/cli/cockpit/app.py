@@ -133,7 +133,7 @@ class Cockpit(App[None]):
             self._tell(*await asyncio.to_thread(_outcome, work))
 
         self.board.say(meanwhile, painting.MUTED)
-        self.run_worker(run)
+        self.run_worker(run())
 
     def _lend_terminal(self, work: Callable[[], str]) -> None:
         with self.suspend():  # It takes the terminal back only if nothing is raised.

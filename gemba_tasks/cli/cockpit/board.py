@@ -136,7 +136,7 @@ class Board(Screen[None]):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(woken.wait(), pause)
 
-        self.run_worker(loop, name=name)
+        self.run_worker(loop(), name=name)
 
     async def _read_sessions(self) -> None:
         self.show_overview(await asyncio.to_thread(read_overview, self.project))

@@ -82,9 +82,13 @@ class Dialog(ModalScreen[Any]):
         body.scroll_relative(y=pages * body.size.height, animate=False)
 
     async def _attempt(self, work: Callable[[], object]) -> None:
+        loop = asyncio.get_running_loop()
+
+        def tell(words: str) -> None:
+            loop.call_soon_threadsafe(self.say, words)
+
         try:
-            tell = partial(asyncio.get_running_loop().call_soon_threadsafe, self.say)
-            with progress.reporting_to(cast(Callable[[str], None], tell)):
+            with progress.reporting_to(tell):
                 result = await asyncio.to_thread(work)
         except Exception as error:
             self.say(str(explain(error)), painting.BAD)
