@@ -5,14 +5,23 @@ from tzlocal import get_localzone_name
 
 from gemba_tasks.checkpoints.nightly import nightly_time
 
+_EACH_MORNING = "0 7 * * *"
+
 
 def nightly_schedules() -> list[CronSchedule]:
     """The user's time. A project with a time of its own is served by the catch-up run."""
     if not (at := nightly_time()):
         return []
-    cron = f"{at.minute} {at.hour} * * *" + (f" {at.second}" if at.second else "")
+    return [_local(f"{at.minute} {at.hour} * * *" + (f" {at.second}" if at.second else ""))]
+
+
+def report_schedules() -> list[CronSchedule]:
+    return [_local(_EACH_MORNING)]
+
+
+def _local(cron: str) -> CronSchedule:
     try:
-        return [CronSchedule(cron=cron, timezone=get_localzone_name())]
+        return CronSchedule(cron=cron, timezone=get_localzone_name())
     except (LookupError, ValueError):
-        # A zone without a name, such as TZ=EST5. The catch-up run keeps local time instead.
-        return [CronSchedule(cron=cron, timezone="UTC")]
+        # A zone without a name, such as TZ=EST5. The nightly catch-up run still keeps local time.
+        return CronSchedule(cron=cron, timezone="UTC")

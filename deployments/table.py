@@ -17,8 +17,7 @@ from gemba_flows.readiness import readiness
 from gemba_flows.report import report
 from gemba_flows.rollback import rollback
 
-from .report_schedule import report_schedules
-from .schedules import nightly_schedules
+from .schedules import nightly_schedules, report_schedules
 from .triggers import BEAD_READY
 
 _ALL: list[Flow[..., Any]] = [
