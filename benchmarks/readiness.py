@@ -1,44 +1,20 @@
-"""Readiness beside `git status` on the large tree, and with 20 worktrees beside one.
+"""Readiness beside `git status` on the large tree, and with 20 worktrees beside one."""
 
-Run it from the checkout:  python -m benchmarks.readiness
-"""
-
-import os
-import statistics
-import subprocess
-import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
+from benchmarks.harness import medians, report, running, sandbox
 from benchmarks.trees import copy_of, large_tree
 from tests.support.github import GitHub
 from tests.support.repo import GEMBA, Repo
 from tests.support.service import Service
 
-ROUNDS = 7
 WORKTREES = 20
 LATENCY = 0.2
 
 
-def medians(*commands: Callable[[], object]) -> list[float]:
-    """The commands take turns, so that a busy moment costs them all. The first round warms up."""
-    seconds: list[list[float]] = [[] for _ in commands]
-    for _ in range(ROUNDS + 1):
-        for command, samples in zip(commands, seconds, strict=True):
-            start = time.perf_counter()
-            command()
-            samples.append(time.perf_counter() - start)
-    return [statistics.median(samples[1:]) for samples in seconds]
-
-
-def running(repo: Repo, *argv: str) -> Callable[[], object]:
-    env = os.environ | repo.env
-    return lambda: subprocess.run(argv, cwd=repo.path, env=env, check=True, capture_output=True)
-
-
-def on_the_large_tree(folder: Path) -> None:
-    repo = Repo(copy_of(large_tree(), folder / "large"))
+def on_the_large_tree(tree: Path, folder: Path) -> None:
+    repo = Repo(copy_of(tree, folder / "large"))
     repo.add_bead("app-1")
     repo.write(dict.fromkeys(repo.git("ls-files", "kernel").splitlines()[:10], "edited\n"))
     time.sleep(1)  # Git rereads files that are as new as its index.
@@ -49,10 +25,10 @@ def on_the_large_tree(folder: Path) -> None:
     )
     with Service(folder / "state"):
         [served] = medians(running(repo, GEMBA, "readiness"))
-    print(f"git status                    {status:.2f} s")
-    print(f"gemba readiness --local       {local:.2f} s  ({local - status:+.2f}; the aim is +0.50)")
-    print(f"gemba readiness, no remote    {whole:.2f} s  ({whole - status:+.2f})")
-    print(f"the same, as a Prefect run    {served:.2f} s  ({served - status:+.2f})")
+    report("git status on the large tree", status)
+    report("gemba readiness --local", local, f"{local - status:+.2f} s")
+    report("gemba readiness, with no remote", whole, f"{whole - status:+.2f} s")
+    report("the same, as a Prefect run", served, f"{served - status:+.2f} s")
 
 
 def with_many_worktrees(folder: Path) -> None:
@@ -73,21 +49,15 @@ def with_many_worktrees(folder: Path) -> None:
         github.requests.clear()
         commands[1]()
         requests = len(github.requests)
-    print(f"1 worktree and pull request   {one:.2f} s  (each reply takes {LATENCY} s)")
-    print(f"{WORKTREES} of each                    {every:.2f} s  ({requests} requests)")
-    print(f"{WORKTREES} of each, one by one        {one * WORKTREES:.2f} s  (calculated)")
+    report("gemba readiness, 1 worktree and pull request", one, f"each reply takes {LATENCY} s")
+    report(f"{WORKTREES} of each", every, f"{requests} requests")
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory(prefix="gemba-bench-") as name:
-        folder = Path(name).resolve()
-        (folder / ".gitconfig").write_text("[user]\nname = Bench\nemail = bench@example.com\n")
-        large_tree()  # While a download can still see the proxy settings.
-        path = os.environ["PATH"]
-        os.environ.clear()
-        os.environ.update(PATH=path, HOME=str(folder), GEMBA_HOME=str(folder / "state"))
+    large = large_tree()
+    with sandbox() as folder:
         with_many_worktrees(folder)
-        on_the_large_tree(folder)
+        on_the_large_tree(large, folder)
 
 
 if __name__ == "__main__":

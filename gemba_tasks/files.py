@@ -7,6 +7,11 @@ from typing import Any
 from gemba_tasks.errors import Refused
 
 MAX_CONFIG_BYTES = 1024 * 1024
+# What comes along when a file is copied from a web page.
+_PASTED = {
+    "\xa0": "The file has a no-break space, which looks like a space; type a plain one.",
+    "```": "Remove the ``` lines.",
+}
 
 
 def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, sync: bool = False) -> None:
@@ -51,11 +56,11 @@ def read_text(path: Path) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     import tomllib
 
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise Refused(
-            "bad_toml",
-            f"{path} is not valid TOML: {error}.",
-            'Correct that line. Text needs straight quotes, as in name = "value".',
-        ) from error
+        pasted = [advice for mark, advice in _PASTED.items() if mark in text]
+        fix = " ".join(pasted) or 'Text needs straight quotes, as in name = "value".'
+        message = f"{path} is not valid TOML: {error}."
+        raise Refused("bad_toml", message, f"Correct that line. {fix}") from error

@@ -41,19 +41,34 @@ class Profile:
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid"}
 
     name: str
+    """What `--agent` and the label `agent:NAME` call it. It must be unique."""
     binary: str
+    """The program. `gemba-codex-driver` means Codex under Gemba's driver."""
     provider: str = ""
-    """Always set once the registry has read the profile."""
+    """`claude`, `codex`, `opencode`, `shell` or `generic`. Default: from `binary` and `hooks`."""
     args: list[str] = field(default_factory=list)
+    """Its arguments. `{{prompt}}` stands for the task, and `{{prompt_file}}` for a file of it."""
     model: str = ""
+    """The model that Claude Code, Codex or OpenCode is to use. For another CLI it is a label."""
     env: dict[str, str] = field(default_factory=dict)
+    """Variables to set, beside those of the command that dispatched it."""
     preamble: Literal["claude_md", "first_message", "codex_exec", "stdout_banner"] | None = None
+    """How the task arrives. `first_message` types it, and so allows `send` to any CLI;
+    `stdout_banner` shows it. `claude_md` and `codex_exec` mean those agents' usual way."""
     hooks: Literal["claude_code", "prompt_command", "none"] | None = None
+    """With `prompt_command`, a shell reports each command and its exit status."""
     interaction_mode: Literal["dangerous", "balanced", "cautious"] = "balanced"
+    """`dangerous`: it may not ask. `balanced`: a blocker stops it, and a question does not.
+    `cautious`: both stop it."""
     interaction_profile: str = ""
+    """A Markdown file whose `## MODE` section joins the prompt.
+    Default: `.gemba/interaction_profile.md`."""
     intra_parallel: bool = False
+    """Accepted, with no effect: each bead always has its own pane and worktree."""
     max_parallel: int | None = None
+    """How many sessions of it may run at once. Default: no limit of its own."""
     container: Container | None = None
+    """Run it in Docker. See [the keys](docker.md#keys-of-agentcontainer)."""
 
     @property
     def backend(self) -> str:

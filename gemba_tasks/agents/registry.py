@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -57,7 +58,7 @@ def load_profiles(project: Project) -> list[Profile]:
             faults = [str(error)]
         else:
             faults = list(_faults(profile))
-            if any(other.name.lower() == profile.name.lower() for other in profiles):
+            if any(_plain(other.name) == _plain(profile.name) for other in profiles):
                 faults.append("name: used twice; give each agent its own")
             profiles.append(profile)
         found += [f"{label}: {fault}" for fault in faults]
@@ -93,13 +94,17 @@ def choose_profile(project: Project, name: str | None) -> Profile:
             f"Install one, or add your own to {registry_path(project)}",
         )
     for profile in profiles:
-        if profile.name.lower() == name.lower():
+        if _plain(profile.name) == _plain(name):
             return profile
     raise Refused(
         "unknown_agent",
         f'there is no agent "{name}". The agents are: {names}.',
         f"Use one of those, or add it to {registry_path(project)}",
     )
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).lower()
 
 
 def _normalised(table: Any) -> Any:
@@ -147,7 +152,7 @@ def _is_interactive(profile: Profile) -> bool:
 
 
 def _faults(profile: Profile) -> Iterator[str]:
-    if not re.fullmatch(r"\w[\w. -]*", profile.name):
+    if not re.fullmatch(r"\w[\w. -]*", _plain(profile.name)):
         yield "name: use letters, digits, spaces, dots, dashes and underscores"
     if profile.provider not in PROVIDERS:
         yield f"provider: use one of {', '.join(PROVIDERS)}"

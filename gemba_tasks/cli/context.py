@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gemba_tasks.sessions.model import Session
 
 Text = Annotated[str, Parameter(allow_leading_hyphen=True)]
+SessionId = Annotated[str, Parameter(help="A session id, or a bead id for its latest session.")]
 
 
 @dataclass

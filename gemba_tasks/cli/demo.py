@@ -51,7 +51,7 @@ def demo() -> None:
     _one_bead(tour)
     _rollback(tour)
     _epic(tour)
-    beads = {bead["id"]: bead["status"] for bead in tour.ask("beads", "list", "--all")}
+    beads = {bead["id"]: bead["status"] for bead in tour.ask("beads", "list")}
     output.show(
         {"project": str(tour.root), "agent": "scripted", "beads": beads, "url": endpoint.url},
         "\nThat is the demo. See its runs with `gemba ui`; stop the service with `gemba stop`.",

@@ -4,19 +4,19 @@ from gemba_tasks.sessions import controls, views
 from gemba_tasks.sessions.model import Session
 
 
-def pause(session: str, /) -> None:
+def pause(session: context.SessionId, /) -> None:
     _show(controls.pause(context.session(session)))
 
 
-def resume(session: str, /) -> None:
+def resume(session: context.SessionId, /) -> None:
     _show(controls.resume(context.session(session)))
 
 
-def recycle(session: str, /) -> None:
+def recycle(session: context.SessionId, /) -> None:
     _show(controls.recycle(context.session(session)))
 
 
-def end(session: str, /) -> None:
+def end(session: context.SessionId, /) -> None:
     from gemba_tasks.sessions.ending import end_session
 
     ended = end_session(context.session(session), f"ended by {caller.name()}")

@@ -25,12 +25,8 @@ def status(*, all: bool = False) -> None:
         output.show(None, _overview(sessions, waiting))
 
 
-def show(session: str, /) -> None:
-    """Show one session.
-
-    Args:
-        session: A session id, or a bead id for its latest session.
-    """
+def show(session: context.SessionId, /) -> None:
+    """Show one session."""
     from gemba_tasks.scm.local_health import local_health
     from gemba_tasks.sessions.transcript import recent_output
     from gemba_tasks.sessions.turns import count_turns

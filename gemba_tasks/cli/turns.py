@@ -12,23 +12,22 @@ DELIVERIES = {
 }
 
 
-def send(session: str, text: context.Text, /) -> None:
+def send(session: context.SessionId, text: context.Text, /) -> None:
     """Send an agent another turn.
 
     Args:
-        session: A session id, or a bead id for its latest session.
         text: What to say. `-` reads standard input.
     """
     delivery = controls.send(context.session(session), context.text_or_stdin(text))
     output.show({"delivery": delivery}, f"{delivery.capitalize()}: {DELIVERIES[delivery]}")
 
 
-def interrupt(session: str, /) -> None:
+def interrupt(session: context.SessionId, /) -> None:
     found = controls.interrupt(context.session(session))
     output.show(views.session_json(found), f"{found.bead} is {found.state}.")
 
 
-def thread(session: str, /) -> None:
+def thread(session: context.SessionId, /) -> None:
     found = context.session(session)
     require(found, "read_thread")
     turns = views.thread_json(found)

@@ -1,13 +1,47 @@
-"""Gemba's events in Prefect, for automations. `docs/events.md` lists them."""
+"""Gemba's events in Prefect, for automations."""
 
 from prefect.events import emit_event
 
 from gemba_tasks.project import Project
 from gemba_tasks.text import one_line
 
+_SESSION = "session bead epic agent"
+# When each is emitted, and the keys of its payload beside `project`. The reference prints this.
+EVENTS = {
+    "bead.ready": ("A bead became ready while `auto` is on. Starts a dispatch.", "bead source"),
+    "bead.claimed": ("A session has the bead, and its agent runs.", _SESSION),
+    "bead.closed": ("The bead is done. An epic has only `bead` and `epic`.", _SESSION),
+    "bead.released": ("A session gave its bead back.", _SESSION),
+    "bead.published": ("Its branch was pushed, and any pull request is up to date.", "bead url"),
+    "session.started": ("The agent was launched.", f"{_SESSION} fidelity"),
+    "session.completed": ("The session finished its bead.", f"{_SESSION} detail"),
+    "session.failed": ("The session failed.", f"{_SESSION} detail"),
+    "session.canceled": ("Someone ended the session.", f"{_SESSION} detail"),
+    "turn.ended": ("A turn is over, and checkpointed.", f"{_SESSION} number"),
+    "escalation.opened": (
+        "Something waits for the operator.",
+        f"{_SESSION} escalation kind urgency prompt",
+    ),
+    "escalation.closed": (
+        "It was answered, or no longer matters.",
+        f"{_SESSION} escalation kind urgency resolution",
+    ),
+    "epic.started": ("A cascade began.", "epic"),
+    "epic.completed": ("All of its beads are merged and closed.", "epic detail"),
+    "epic.failed": ("It stopped with beads that failed or are blocked.", "epic detail"),
+    "epic.canceled": ("Its run was cancelled.", "epic detail"),
+    "checkpoint.taken": (
+        "One was taken on request, at night, or around an epic.",
+        "checkpoint trigger scope skipped",
+    ),
+    "restore.planned": ("A rollback was planned, and nothing has changed.", "target changes"),
+    "restore.done": ("A rollback was carried out.", "undo_checkpoint changes"),
+}
+
 
 def emit(name: str, project: Project, subject: str, **payload: str | float | None) -> None:
     """Emit `gemba.NOUN.VERB`, given `NOUN.VERB`, about the noun whose id is `subject`."""
+    assert name in EVENTS, name
     noun = name.partition(".")[0]
     emit_event(
         f"gemba.{name}",

@@ -95,7 +95,7 @@ def settle_bead(session: Session) -> None:
             beads.comment(session.bead, evidence.summary_of(session) + ending)
     except GembaError as error:
         if error.code != "unknown_bead":
-            prompt = f"The bead could not be updated: {error}\nGemba tries again every minute."
+            prompt = f"The bead could not be updated: {error}\nGemba keeps trying."
             escalations.escalate(session, "beads_degraded", prompt, urgency="advisory")
             raise
     (session.folder / "settled").touch()

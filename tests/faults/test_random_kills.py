@@ -77,7 +77,7 @@ def test_nothing_is_lost_doubled_or_left_behind(own_service, repo, tmp_path, see
             wait_for(lambda: not active_runs(own_service), lambda: active_runs(own_service))
     commands[0].communicate(timeout=90)
 
-    statuses = {bead["status"] for bead in repo.gemba("beads", "list", "--all")}
+    statuses = {bead["status"] for bead in repo.gemba("beads", "list")}
     assert statuses == {"closed"}, last
     assert not (journal / "twins").exists()
     assert set(entries(journal, "files")) <= set(
