@@ -1,5 +1,6 @@
 """A bead: one work item, under Beads' own field names."""
 
+import unicodedata
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -163,7 +164,7 @@ def _deferral(value: object) -> float:
 
 @lru_cache(maxsize=1024)
 def _word(text: str, joiner: str) -> str:
-    word = text.strip().lower()
+    word = unicodedata.normalize("NFKC", text).strip().rstrip(".").lower()
     return word.replace(" ", joiner).replace("-", joiner).replace("_", joiner)
 
 

@@ -57,6 +57,17 @@ def test_a_linked_file_stays_a_link(repo, tmp_path):
     assert json.loads((tmp_path / "shared.jsonl").read_text())["status"] == "closed"
 
 
+@pytest.mark.parametrize("status", ["Open.", "\uff4f\uff50\uff45\uff4e"])
+def test_a_status_may_be_typed_loosely(repo, status):
+    repo.add_bead("app-1", status=status)
+    assert [bead.id for bead in open_store(repo.project).load().ready()] == ["app-1"]
+
+
+def test_a_json_array_is_named_as_such(repo):
+    repo.write({".beads/issues.jsonl": '[\n  {"id": "app-1"}\n]\n'})
+    assert "one JSON array" in repo.refused("beads", "ready")["message"]
+
+
 def test_the_newer_of_two_lines_for_a_bead_counts(repo):
     repo.add_bead("app-1", status="closed", updated_at="2099-01-02T00:00:00Z")
     repo.add_bead("app-1", updated_at="2099-01-01T00:00:00Z")
