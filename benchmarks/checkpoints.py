@@ -10,13 +10,13 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks.harness import report, sandbox, seconds
 from benchmarks.trees import TREES, copy_of, large_tree, small_tree
 from gemba_tasks.checkpoints.capture import checkpoint_worktree
 from gemba_tasks.checkpoints.store import open_store
@@ -45,9 +45,7 @@ class Bench:
             self.repo.write({f"new-{self.choose.getrandbits(32)}.c": "int x;\n"})
 
     def measure(self, name: str, work: Callable[[], object]) -> None:
-        start = time.perf_counter()
-        work()
-        self.times[name].append(time.perf_counter() - start)
+        self.times[name].append(seconds(work))
 
     def capture(self, worktree: Path | None = None) -> None:
         checkpoint_worktree(self.project, worktree or self.repo.path, trigger="turn")
@@ -57,7 +55,7 @@ class Bench:
 
     def report(self) -> None:
         for name in self.times:
-            print(f"  {name:<58}{self.median(name) * 1000:>9,.0f} ms", flush=True)
+            report(name, self.median(name))
         self.times.clear()
 
 
@@ -186,11 +184,7 @@ def main() -> None:
     trees = {"small": small_tree, "large": large_tree}
     for name in sys.argv[1:] or trees:
         tree = trees[name]()
-        with tempfile.TemporaryDirectory(dir=TREES) as folder:
-            place = Path(folder)
-            (place / "gitconfig").write_text("[user]\nname = Bench\nemail = bench@example.com\n")
-            os.environ.update(GEMBA_HOME=f"{place}/home", GIT_CONFIG_GLOBAL=f"{place}/gitconfig")
-            os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        with sandbox() as place:
             bench = Bench(tree, place)
             print(f"Checkpoints, {len(bench.repo.git('ls-files').splitlines()):,} files (medians)")
             first_captures(bench, place)

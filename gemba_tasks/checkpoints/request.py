@@ -9,7 +9,7 @@ from gemba_tasks.checkpoints import targets
 from gemba_tasks.checkpoints.capture import project_worktrees
 from gemba_tasks.checkpoints.commits import why_branch_stays
 from gemba_tasks.checkpoints.places import sync_branches, worktree_at
-from gemba_tasks.checkpoints.plans import Conversation, Restore, find_restores
+from gemba_tasks.checkpoints.plans import Conversation, Plan, Restore, find_restores
 from gemba_tasks.checkpoints.records import find_checkpoint
 from gemba_tasks.checkpoints.repos import find_repo
 from gemba_tasks.checkpoints.targets import Target
@@ -125,6 +125,11 @@ def _named(project: Project, here: Path, request: Request) -> Intent:
         )
     elif checkpoint.scope == "project":
         intent.notes.append("It covers the whole project; --project restores the rest too.")
+    if checkpoint and not request.paths:
+        undone = find_restores(project, "undo_checkpoint = ? AND state = 'done'", checkpoint.id)
+        if undone and undone[0].plan.conversation:
+            # The files, commits and conversation went back as one, so they return as one.
+            _reverse(project, undone[0].plan, intent)
     return intent
 
 
@@ -157,14 +162,19 @@ def _undo(project: Project, here: Path, request: Request) -> Intent:
     intent.notes.append(f"This undoes:  gemba rollback {plan.asked}")
     if not request.session:
         intent.scope, intent.worktrees = plan.scope, [move.path for move in plan.moves]
+    _reverse(project, plan, intent)
+    return intent
+
+
+def _reverse(project: Project, plan: Plan, intent: Intent) -> None:
+    """Also give back what the plan moved besides files: branches and a conversation."""
     for move in plan.moves:
         if move.new_head and find_repo(project, move.path).head() == (move.new_head, move.branch):
             intent.move_heads.add(move.path)
     if talk := plan.conversation:
         mark = conversation.position(find_session(project, talk.session))
         intent.conversation = Conversation(talk.session, mark, return_to=talk.mark)
-        intent.notes.append("The turns go back to how they were before that.")
-    return intent
+        intent.notes.append("The turns go back to how they were before that restore.")
 
 
 def _touched(restore: Restore, here: Path, whole_project: bool) -> bool:

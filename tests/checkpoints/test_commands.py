@@ -84,6 +84,13 @@ def test_a_turn_is_taken_back_with_its_commit_and_given_back_by_undo(service, re
     repo.gemba("rollback", "--confirm", repo.gemba("rollback", "undo")["nonce"])
     assert (bead.git("rev-parse", "HEAD"), contents(bead.path)) == (tip, later)
 
+    planned = repo.gemba("rollback", "--session", "app-1", "--turns", "1")
+    way_back = repo.gemba("rollback", "--confirm", planned["nonce"])["undo_checkpoint"]
+    by_id = repo.gemba("rollback", way_back, "--session", "app-1")
+    assert by_id["conversation"]
+    repo.gemba("rollback", "--confirm", by_id["nonce"])
+    assert (bead.git("rev-parse", "HEAD"), contents(bead.path)) == (tip, later)
+
 
 def test_the_schedule_fires_and_one_broken_project_does_not_stop_the_rest(tmp_path):
     tools.require("tmux")
