@@ -1,11 +1,21 @@
 from gemba_tasks.cli import context, output
-from gemba_tasks.sessions.evidence import evidence_for
+from gemba_tasks.sessions import store
+from gemba_tasks.sessions.evidence import evidence_for, evidence_of
 
 
 def evidence(bead: str, /) -> None:
-    session = context.session(bead)
-    items = evidence_for(session.project, session.bead)
-    columns = ("session", "kind", "source", "summary")
+    """Show the proof of a bead's work.
+
+    Args:
+        bead: A bead, one of its sessions, or an epic for all of its beads.
+    """
+    project = context.project()
+    columns: tuple[str, ...] = ("session", "kind", "source", "summary")
+    if of_epic := store.select(project, "epic = ? ORDER BY rowid", bead):
+        items = [item for session in of_epic for item in evidence_of(session)]
+        columns = ("bead", *columns[1:])
+    else:
+        items = evidence_for(project, context.session(bead).bead)
     output.show(
         items, lambda: output.table(columns, ([item[c] for c in columns] for item in items), 110)
     )

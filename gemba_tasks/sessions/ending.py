@@ -6,7 +6,6 @@ from contextlib import suppress
 from gemba_tasks import caller, ledger
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.errors import GembaError, explain
-from gemba_tasks.scm.history import commits_between, diff_summary
 from gemba_tasks.sessions import escalations, evidence, store, turns
 from gemba_tasks.sessions.agent_process import stop_agent
 from gemba_tasks.sessions.model import Outcome, Session
@@ -82,7 +81,7 @@ def settle_bead(session: Session) -> None:
     beads = open_store(session.project)
     if session.launches:
         with suppress(GembaError):  # The repository itself may be gone.
-            _record_commits(session)
+            evidence.record_commits(session)
     try:
         if session.finished:
             beads.close(session.bead, f"Done by {session.agent} on {session.branch}.")
@@ -102,13 +101,3 @@ def settle_bead(session: Session) -> None:
 
 
 _ENDINGS = {"failed": "failed", "canceled": "was canceled", "completed": "ended", None: "ended"}
-
-
-def _record_commits(session: Session) -> None:
-    span = (session.project, session.base_commit, f"refs/heads/{session.branch}")
-    commits = commits_between(*span)
-    for commit, subject in commits:
-        evidence.add(session, "commit", commit, f"Commit {commit[:10]} {subject}")
-    if commits:
-        summary, detail = diff_summary(*span)
-        evidence.add(session, "file", "diff", summary, detail)

@@ -7,6 +7,8 @@ from typing import Any
 from gemba_tasks import ledger
 from gemba_tasks.clock import duration, iso
 from gemba_tasks.project import Project
+from gemba_tasks.scm.git import commit_of, is_ancestor, try_git
+from gemba_tasks.scm.history import commits_between, diff_summary
 from gemba_tasks.sessions import store, turns
 from gemba_tasks.sessions.model import Session
 from gemba_tasks.text import count, one_line, printable
@@ -35,6 +37,30 @@ def add(
     )
 
 
+def record_commits(session: Session) -> None:
+    """The bead's own commits and diff, without what its branch merged in from its base."""
+    if not (head := commit_of(session.project.root, f"refs/heads/{session.branch}")):
+        return
+    fork = _fork_point(session, head)
+    commits = commits_between(session.project, [fork, session.base_commit], head)
+    for commit, subject in commits:
+        add(session, "commit", commit, f"Commit {commit[:10]} {subject}")
+    if commits:
+        add(session, "file", "diff", *diff_summary(session.project, fork, head))
+
+
+def _fork_point(session: Session, head: str) -> str:
+    """The newest commit of the base that the branch has, its own work aside."""
+    root = session.project.root
+    fork = try_git(root, "merge-base", "--end-of-options", session.base, head)
+    if fork == head:
+        # The merge that lands a bead has the epic's earlier tip as its first parent.
+        fork = commit_of(root, f"{head}^") if session.epic else None
+    return (
+        fork if fork and not is_ancestor(root, fork, session.base_commit) else session.base_commit
+    )
+
+
 def evidence_for(project: Project, bead_id: str) -> list[dict[str, Any]]:
     """Of all the bead's sessions, oldest first."""
     return [item for each in store.sessions_of(project, bead_id) for item in evidence_of(each)]
@@ -44,7 +70,9 @@ def evidence_of(session: Session) -> list[dict[str, Any]]:
     sql = "SELECT * FROM evidence WHERE session = ? ORDER BY id"
     items = [*map(dict, ledger.query(session.project, sql, session.id)), *_measures(session)]
     return [
-        item | {"id": f"{session.id}.{number}", "captured_at": iso(item["captured_at"])}
+        item
+        | {"id": f"{session.id}.{number}", "bead": session.bead}
+        | {"captured_at": iso(item["captured_at"])}
         for number, item in enumerate(items, 1)
     ]
 

@@ -11,7 +11,7 @@ from gemba_tasks.epics.branches import starting_point
 from gemba_tasks.epics.merging import Landing, land
 from gemba_tasks.epics.trust import trusted_graph
 from gemba_tasks.errors import Refused
-from gemba_tasks.sessions import escalations, store
+from gemba_tasks.sessions import escalations, evidence, store
 from tests.support.repo import Repo
 from tests.support.waiting import wait_for
 
@@ -128,6 +128,30 @@ def test_a_conflict_goes_back_until_its_markers_are_gone(repo):
     side.commit({"both": "a\nb\n"})
     assert land(repo.project, second, never).merged
     assert repo.git("show", "epic/e:both") == "a\nb"
+
+
+def test_evidence_has_a_beads_own_work_whatever_was_merged_into_it(repo):
+    files = {"a": {"a": "", "both": "a\n"}, "b": {"b": ""}, "c": {"both": "c\n"}, "d": {"d": ""}}
+    repo.git("branch", "epic/e")
+    start = {"base": "epic/e", "base_commit": repo.git("rev-parse", "main")}
+    a, b, c, d = (store.update(session_with(repo, *each), **start) for each in files.items())
+
+    def recorded(session):
+        evidence.record_commits(session)
+        items = evidence.evidence_of(session)
+        [table] = (item["detail"] for item in items if item["kind"] == "file")
+        subjects = [item["summary"][18:] for item in items if item["kind"] == "commit"]
+        return subjects, [line.split()[0] for line in table.splitlines()[:-1]]
+
+    for session in (a, b):
+        land(repo.project, session, lambda: True)
+    Repo(c.worktree).git("merge", "-X", "ours", "--no-edit", "epic/e")
+    land(repo.project, c, lambda: True)
+    assert not land(repo.project, d, lambda: False).merged
+
+    assert [recorded(session) for session in (a, b, c, d)] == [
+        ([f"Do {bead}"], list(own)) for bead, own in files.items()
+    ]
 
 
 def test_uncommitted_work_in_the_way_of_a_merge_is_kept(repo):

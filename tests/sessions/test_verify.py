@@ -18,7 +18,7 @@ LEARNS = (
 def test_a_failed_check_goes_back_to_the_agent_and_shows_as_a_failed_task(service, repo):
     repo.configure(CHECK)
     repo.add_bead("app-1")
-    repo.add_agent("learner", LEARNS)
+    repo.add_agent("learner", f"{LEARNS}; gemba-state bead-done --note 'All tests pass'")
 
     session = repo.gemba("dispatch", "app-1", "--wait")
 
@@ -27,6 +27,14 @@ def test_a_failed_check_goes_back_to_the_agent_and_shows_as_a_failed_task(servic
     failed, passed = (item for item in evidence if item["kind"] == "test_result")
     assert "want right" in failed["detail"] and "passed" in passed["summary"]
     assert {"commit", "file"} < {item["kind"] for item in evidence}
+    assert {"turns", "time", "tokens", "checkpoint"} < {i["ref"].split(":")[0] for i in evidence}
+    said = {item["summary"] for item in evidence if item["source"] != "observed"}
+    assert said == {"All tests pass"}
+    [comment] = repo.bead("app-1")["comments"]
+    assert "- All tests pass (reported)" in comment["text"]
+    assert f"- {passed['summary']} (observed)" in comment["text"]
+    shown = wait_for(lambda: service.artifacts(session["flow_run_id"]).get("evidence-app-1"))
+    assert "want right" in shown
 
     def attempts():
         tasks = service.tasks(session["flow_run_id"])
