@@ -17,8 +17,10 @@ from gemba_tasks.epics.tasks import (
     take_stock,
     watch,
 )
+from gemba_tasks.project import find_project
+from gemba_tasks.runs.current import is_first_try
 from gemba_tasks.runs.replies import answers_caller
-from gemba_tasks.scm.tasks import publish_branch
+from gemba_tasks.scm.tasks import check_publishing, publish_branch
 
 
 def end_the_children(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
@@ -45,7 +47,9 @@ def cascade(
         base: What the epic's branch starts from. Default: the default branch.
         publish: Push the epic's branch and open its pull request once it is done.
     """
-    with running_epic(project, EpicOrder(epic_id, agent, limit, base)) as run:
+    if publish and is_first_try():
+        check_publishing(find_project(project))
+    with running_epic(project, EpicOrder(epic_id, agent, limit, base, publish)) as run:
         if open_epic(run):
             take_project_checkpoint(run.project, "before-epic")
         for _ in watch(run):

@@ -53,5 +53,9 @@ def _show_status(project: Project) -> None:
     lines = ["Auto is on: ready beads go to agents. Stop that:  gemba auto off"]
     if not (serving := is_serving()):
         lines.append("But the service is stopped. Start it:  gemba serve --detach")
+    elif fault := auto_rules.fault(project):
+        lines.append(f"But the service cannot look for them: {fault}")
+        lines.append("To give it this shell's environment:  gemba stop && gemba serve --detach")
     lines += [f"Left alone: {bead_id}, {one_line(why, 200)}" for bead_id, why in held.items()]
-    output.show({"enabled": True, "service": serving, "held_back": held}, "\n".join(lines))
+    state = {"service": serving, "fault": auto_rules.fault(project), "held_back": held}
+    output.show({"enabled": True, **state}, "\n".join(lines))

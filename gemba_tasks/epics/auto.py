@@ -23,7 +23,6 @@ AUTO = "auto"
 _RECHECK_SECONDS = 15
 
 _last_seen: dict[Path, object] = {}
-_last_fault: dict[Path, str] = {}
 
 
 def announce_ready_beads() -> None:
@@ -40,9 +39,10 @@ def announce_ready_beads() -> None:
             if _last_seen.get(project.root) != news:
                 _last_seen[project.root] = news
                 _announce(project)
+                auto_rules.set_fault(project, None)
         except (GembaError, OSError) as error:  # One broken project must not stop the others.
-            if _last_fault.get(project.root) != str(error):
-                _last_fault[project.root] = str(error)
+            if auto_rules.fault(project) != str(error):
+                auto_rules.set_fault(project, str(error))
                 log.warning("cannot announce the beads of %s: %s", project.root, error)
 
 

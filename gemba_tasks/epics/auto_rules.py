@@ -19,6 +19,7 @@ LOST_AFTER_SECONDS = 45
 def switch_on(project: Project) -> None:
     """Beads whose dispatch was refused get another try."""
     ledger.query(project, "DELETE FROM ready_beads WHERE taken_by IS NULL")
+    set_fault(project, None)
     setting = {"version": 1, "project": str(project.root)}
     write_atomically(_switch(project), json.dumps(setting).encode(), sync=True)
 
@@ -45,15 +46,29 @@ def _switch(project: Project) -> Path:
     return state_folder("auto") / f"{project.key}.json"
 
 
+def fault(project: Project) -> str | None:
+    """Why the service, whose environment is not the user's, could not look for ready beads."""
+    try:
+        return _switch(project).with_suffix(".fault").read_text()
+    except FileNotFoundError:
+        return None
+
+
+def set_fault(project: Project, cause: str | None) -> None:
+    path = _switch(project).with_suffix(".fault")
+    if cause:
+        write_atomically(path, cause.encode(errors="replace"))
+    else:
+        path.unlink(missing_ok=True)
+
+
 def held_back(project: Project, graph: Graph) -> dict[str, str]:
     """Why each of these beads waits for a person, or for its epic, even if it is ready."""
     latest = "SELECT bead, max(rowid), finished, outcome FROM sessions WHERE launches GROUP BY bead"
     reasons = {
-        row[
-            "bead"
-        ]: f"its last session {'failed' if row['outcome'] == 'failed' else 'was canceled'}"
-        for row in ledger.query(project, latest)
-        if row["outcome"] and not row["finished"]
+        bead_id: f"its last session {'failed' if outcome == 'failed' else 'was canceled'}"
+        for bead_id, _, finished, outcome in ledger.query(project, latest)
+        if outcome and not finished
     }
     for epic in records.select(project, "ended_at IS NULL"):
         members = (bead.id for bead in graph.descendants(epic.id))

@@ -24,6 +24,7 @@ class EpicOrder:
     agent: str | None = None
     limit: int | None = None
     base: str | None = None
+    publish: bool = False
 
 
 class Cascade:
@@ -54,7 +55,9 @@ class Cascade:
         self._gather()
         if self._unmerged:
             self.plan = Plan(as_in_progress(graph, self._unmerged), self.epic_id)
-        awaited = set(filter(self.plan.waits_for, busy))
+        awaited = set(
+            filter(self.plan.waits_for, busy | next_for_other_epics(self.project, self.plan))
+        )
         self.running = awaited & {bead.id for bead in self.plan.members}
         self.waits_for_others = bool(awaited - self.running)
         self.failures = records.failures(self.project, self.epic_id) | self._unmerged
@@ -72,9 +75,8 @@ class Cascade:
         self.spent = spent_budget(self.project, self.epic_id)
         if self.spent:
             return []
-        return self.limits.fitting(
-            candidates, [self.plan.graph.beads[each] for each in self.running]
-        )
+        running = [self.plan.graph.beads[each] for each in self.running]
+        return self.limits.fitting(candidates, running)[: self._turns_left()]
 
     def standing(self) -> Standing:
         standing = standing_of(self.plan, self.running, self.failures)
@@ -99,6 +101,15 @@ class Cascade:
             time.monotonic() // (1 if self.waits_for_others else 30),
         )
 
+    def _turns_left(self) -> int | None:
+        """Each start takes a turn, and one start too many would stop every running agent."""
+        sql = (
+            "SELECT bead FROM sessions WHERE ended_at IS NULL AND id IN (SELECT session FROM turns)"
+        )
+        starting = self.running - {row["bead"] for row in ledger.query(self.project, sql)}
+        left = budgets.turns_left(self.project, self.epic_id, load_settings(self.project))
+        return None if left is None else max(left - len(starting), 0)
+
     def _gather(self) -> None:
         """Merge the epic's beads that were finished apart from it, such as by a lone dispatch."""
         sql = "SELECT id, bead FROM sessions WHERE finished AND epic IS NOT ? ORDER BY rowid"
@@ -114,11 +125,19 @@ class Cascade:
 
 
 def busy_beads(project: Project, epic_id: str) -> set[str]:
-    """Those with a session, and those that this epic or another is about to give one."""
-    busy = {*live_beads(project), *records.children(project, epic_id)}
-    for other in records.select(project, "ended_at IS NULL AND id != ?", epic_id):
-        busy.update(other.standing.running if other.standing else ())
-    return busy
+    """Those with a session, and those that this epic is about to give one."""
+    return {*live_beads(project), *records.children(project, epic_id)}
+
+
+def next_for_other_epics(project: Project, plan: Plan) -> set[str]:
+    """The beads that other running epics are about to start or close."""
+    found = set()
+    for other in records.select(project, "ended_at IS NULL AND id != ?", plan.epic.id):
+        if other.id in plan.graph.beads:
+            theirs, failed = Plan(plan.graph, other.id), records.failures(project, other.id)
+            coming = [*theirs.ready(), *theirs.finished_groups(keep_open=failed)]
+            found |= {bead.id for bead in coming} - failed.keys()
+    return found - {bead.id for bead in (plan.epic, *plan.members)}
 
 
 def spent_budget(project: Project, epic_id: str) -> budgets.Meter | None:

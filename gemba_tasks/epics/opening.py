@@ -5,7 +5,7 @@ from gemba_tasks.agents.registry import choose_profile
 from gemba_tasks.backends.backend import backend_named
 from gemba_tasks.beads.graph import claim_obstacle
 from gemba_tasks.epics.branches import checked_out_refusal, require_commit
-from gemba_tasks.epics.cascading import Cascade, busy_beads
+from gemba_tasks.epics.cascading import Cascade, busy_beads, next_for_other_epics
 from gemba_tasks.epics.merges import try_merge
 from gemba_tasks.epics.plan import Plan
 from gemba_tasks.epics.standing import standing_of
@@ -32,7 +32,8 @@ def require_runnable(run: Cascade) -> None:
         budgets.require_countable(profile, provider.traits(profile), run.epic_id, settings)
     if free:
         budgets.require_room(project, run.epic_id, run.epic_id, settings)
-    under_way = any(map(plan.waits_for, busy_beads(project, run.epic_id)))
+    busy = busy_beads(project, run.epic_id) | next_for_other_epics(project, plan)
+    under_way = any(map(plan.waits_for, busy))
     if not (plan.ready() or plan.finished_groups() or under_way):
         reasons = standing_of(plan, (), {}).explanation().splitlines()[:10]
         raise plan.graph.delay(plan.epic) or Refused(

@@ -11,7 +11,7 @@ from prefect.client.orchestration import get_client
 
 from gemba_tasks import progress
 from gemba_tasks.beads.stores import open_store
-from gemba_tasks.epics import records
+from gemba_tasks.epics import allowance, records
 from gemba_tasks.epics.branches import open_epic_branch
 from gemba_tasks.epics.cascading import Cascade, EpicOrder
 from gemba_tasks.epics.children import cancel_children, observe_children
@@ -64,6 +64,7 @@ def open_epic(run: Cascade) -> bool:
         require_runnable(run)
     open_epic_branch(run.project, run.epic_id, run.base)
     records.begin(run.project, run.plan.epic, current.run_id(), current.url())
+    allowance.stop_asking(run.project, run.epic_id)
     current.tag(project=run.project.name, epic=run.epic_id)
     state = current.client().read_flow_run(current.flow_run().id).state
     if state and state.is_cancelling():  # Cancelled before there was a record to mark.
@@ -138,6 +139,8 @@ def _close_group(run: Cascade, bead_id: str) -> None:
 def outcome_of(run: Cascade) -> dict[str, Any]:
     """The epic's standing, if it is done. Anything else is no Completed run."""
     standing = run.standing()
+    if run.spent and standing.queued:
+        allowance.ask_for_more(run.project, run.order, run.spent)
     standing.blocked.extend(standing.queued)
     standing.queued.clear()
     show_progress(run, standing)

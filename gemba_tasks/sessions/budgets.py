@@ -81,6 +81,13 @@ def attempts(project: Project, bead: str, settings: Settings) -> Meter:
     )
 
 
+def turns_left(project: Project, epic: str, settings: Settings) -> int | None:
+    for meter in meters(project, epic, epic, settings):
+        if meter.setting == "budget.epic.turns":
+            return int(meter.cap - meter.used)
+    return None
+
+
 def grant(project: Project, bead: str, epic: str | None, settings: Settings) -> None:
     """Give one more allowance of whatever has run out."""
     with ledger.transaction(project):

@@ -120,10 +120,13 @@ def _after_the_end(session: Session, escalation: Escalation, decision: Decision,
     if escalation.kind == "beads_degraded":
         return "the bead is up to date"
 
+    from gemba_tasks.epics import allowance
     from gemba_tasks.service.calls import start_flow
     from gemba_tasks.sessions.budgets import grant
     from gemba_tasks.settings import load_settings
 
+    if escalation.kind == allowance.KIND:
+        return f"the epic runs again: {allowance.grant_and_run(project, escalation)}"
     open_store(project).load().require_dispatchable(session.bead)
     grant(project, session.bead, session.epic, load_settings(project))
     controls.leave_follow_up(session, text or _GO_ON)

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from gemba_tasks.epics import auto_rules
+from tests.epics.crew import Crew
+from tests.support.service import Service
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -68,6 +70,28 @@ def test_auto_follows_the_graph_and_leaves_failures_alone(repo, crew):
     held = repo.gemba("auto", "status")["held_back"]
     assert held["fails"] == "its last session failed"
     assert 'no agent "nobody"' in held["nobody"]
+
+
+def test_auto_notices_a_plain_bd_close_and_bd_create(bd_repo, tmp_path):
+    repo, crew = bd_repo, Crew(bd_repo, tmp_path / "gates")
+    choice = repo.create_bead("Choose", "--type=decision")
+    chosen = repo.create_bead("Do it", f"--deps={choice}")
+    with Service(tmp_path / "home", **repo.env) as own:
+        repo.env |= own.env
+        repo.gemba("auto", "on")
+        repo.bd("close", choice)
+        crew.await_start(chosen)
+        late = repo.create_bead("Added later")
+        crew.await_start(late)
+    assert crew.started() == [chosen, late]
+
+
+def test_status_says_when_the_service_cannot_read_the_beads(bd_repo):
+    bd_repo.gemba("auto", "on")
+    try:
+        assert "not on PATH" in wait_for(lambda: bd_repo.gemba("auto", "status")["fault"])
+    finally:
+        bd_repo.gemba("auto", "off")
 
 
 def test_auto_off_stops_work_that_is_on_its_way(repo, crew, service):

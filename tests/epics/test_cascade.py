@@ -8,6 +8,7 @@ import pytest
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.epics.progress import epic_progress
 from tests.epics.crew import Crew
+from tests.support.github import GitHub
 from tests.support.service import Service
 from tests.support.waiting import wait_for
 
@@ -81,6 +82,10 @@ def test_thirty_beads_with_a_conflict_and_a_bead_that_never_passes(repo, crew, s
     child = service.run(crew.sessions("b0")[0].flow_run_id)
     parent_task = service.api("GET", f"/task_runs/{child['parent_task_run_id']}")
     assert parent_task["flow_run_id"] == run_id(result)
+    evidence = repo.gemba("evidence", "e")
+    for bead in good[2:]:
+        files = [item for item in evidence if (item["bead"], item["kind"]) == (bead, "file")]
+        assert [item["summary"] for item in files] == ["1 file changed, 1 insertion(+)"]
 
     crew.instruct("bad", "rm broken")
     again = repo.gemba("dispatch", "e", "--wait")
@@ -167,8 +172,35 @@ def test_what_cannot_work_is_refused_before_anything_starts(repo, crew, service)
     repo.add_bead("b", parent="typo", after=["a"], labels=["agent:wroker"])
     assert repo.refused("dispatch", "empty")["code"] == "epic_empty"
     assert repo.refused("dispatch", "typo")["code"] == "unknown_agent"
+    assert "cannot publish" in repo.refused("dispatch", "typo", "--publish")["message"]
     assert repo.git("branch", "--format=%(refname:short)") == "main"
     assert crew.sessions("a") == []
+
+
+def test_a_finished_epic_is_published_as_one_pull_request(repo, crew, service, tmp_path):
+    repo.add_bead("e", issue_type="epic")
+    repo.add_bead("a", parent="e")
+    with GitHub(tmp_path / "github") as github:
+        github.host(repo)
+        result = repo.gemba("dispatch", "e", "--wait", "--publish")
+        assert len(github.pulls) == 1 and result["review_url"].endswith("/pull/1")
+        assert github.commit_at("acme/app", "epic/e") == repo.git("rev-parse", "epic/e")
+    for name in ("epic.started", "checkpoint.taken", "epic.completed"):
+        wait_for(lambda name=name: service.events(f"gemba.{name}", repo.path), name)
+
+
+def test_the_hosts_limit_holds_across_an_epic_and_a_lone_bead(repo, crew, service):
+    repo.env["GEMBA_HOST__MAX_SESSIONS"] = "1"
+    repo.add_bead("lone")
+    repo.add_bead("e", issue_type="epic")
+    repo.add_bead("a", parent="e")
+    crew.hold("lone")
+    repo.gemba("dispatch", "lone")
+    started = repo.gemba("dispatch", "e")
+    wait_for(lambda: any("waiting for a slot" in each.detail for each in crew.sessions("a")))
+    crew.release("lone")
+    service.await_state(run_id(started), "COMPLETED")
+    assert (crew.started(), crew.most_at_once()) == (["lone", "a"], 1)
 
 
 def test_a_restarted_service_carries_on_with_the_same_agents(bd_repo, tmp_path):
