@@ -63,7 +63,7 @@ def dispatch(
         check_publishing(find_project(project))
     session = claim_bead(project, Order(bead_id, agent, base, epic, keep, reuse))
     with supervising(session):
-        if not session.launches:
+        if not (session.launches or session.outcome):
             check_readiness(session)
             take_slot(session)
             prepare_worktree(session)

@@ -78,7 +78,6 @@ test)
     need ssh openssh-client
     need mariadbd "mariadb-server-core mariadb-client-core"
     need busybox busybox-static
-    ls /usr/lib/*/faketime > /dev/null 2>&1 || debian="$debian libfaketime"
     # On Ubuntu the package only points at a snap.
     grep -qs '^ID=ubuntu' /etc/os-release || need chromium "chromium fonts-dejavu-core"
     ls /usr/lib/postgresql/*/bin/postgres > /dev/null 2>&1 || need postgres postgresql postgresql

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _TERMINAL_VARIABLES = ("TERM", "TMUX", "TMUX_PANE", "COLUMNS", "LINES", "PWD", "OLDPWD")
 # The script holds the named pipe `alive` open. Unlike a pid, that cannot outlive it or be reused.
+# The exit status goes in the name of an empty file, which a full disk still takes.
 _SCRIPT = """\
 exec 9<> {folder}/alive
 echo $$ > {folder}/pid
@@ -40,7 +41,7 @@ trap : INT QUIT
 {exports}
 cd {worktree} && {command} 9>&-
 status=$?
-echo $status > {folder}/exit
+: > {folder}/exit.$status
 : > {spool}/wake.$$
 exit $status
 """
@@ -70,10 +71,9 @@ class TmuxBackend:
     def poll(self, session: Session) -> Exit | None:
         if _is_alive(session):
             return None
-        try:
-            status = int((session.folder / "exit").read_text())
-        except (FileNotFoundError, ValueError):
+        if not (written := next(session.folder.glob("exit.*"), None)):
             return Exit(None, "lost its tmux pane: it was killed, or the machine restarted")
+        status = int(written.suffix[1:])
         with suppress(ValueError):
             if status > 128:
                 return Exit(status, f"was killed by {signal.Signals(status - 128).name}")
@@ -126,7 +126,7 @@ class TmuxBackend:
 
         end_all(partial(_processes, session))
         tmux("kill-session", "-t", f"={session.id}", check=False)
-        for name in ("launch.sh", "exit", "alive", "pid"):
+        for name in ("launch.sh", *session.folder.glob("exit.*"), "alive", "pid"):
             (session.folder / name).unlink(missing_ok=True)
 
     def run(

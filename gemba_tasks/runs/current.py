@@ -30,6 +30,12 @@ def is_first_try() -> bool:
     return flow_run().run_count <= 1
 
 
+def asked_at() -> float:
+    """When the run was requested or, if it has been, retried."""
+    states = client().read_flow_run_states(flow_run().id)
+    return max((each.timestamp.timestamp() for each in states if each.is_scheduled()), default=0)
+
+
 def url() -> str:
     return run_url(get_current_settings().ui_url or "", run_id())
 

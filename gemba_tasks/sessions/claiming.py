@@ -1,6 +1,8 @@
 """Claiming a bead. Every reason to refuse is found before anything is changed."""
 
 import shutil
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from gemba_tasks import ledger
@@ -31,10 +33,19 @@ class Order:
     reuse: bool = False
 
 
-def claim(project: Project, order: Order, flow_run_id: str, flow_run_url: str) -> Session:
-    """A new session or, if this run has been here before, the one that it began."""
+def claim(
+    project: Project,
+    order: Order,
+    flow_run_id: str,
+    flow_run_url: str,
+    asked_at: Callable[[], float] = time.time,
+) -> Session:
+    """A new session or, if this run has been here before, the one that it began.
+
+    Only a Retry that was asked for after a session's end replaces it; a restart does not.
+    """
     with store.claiming(project, order.bead):
-        session = _begun_by(project, flow_run_id)
+        session = _begun_by(project, flow_run_id, asked_at)
         if session is None:
             session = _new_session(project, order, flow_run_id, flow_run_url)
         elif session.launches or session.outcome:
@@ -49,8 +60,10 @@ def claim(project: Project, order: Order, flow_run_id: str, flow_run_url: str) -
         return session
 
 
-def _begun_by(project: Project, flow_run_id: str) -> Session | None:
+def _begun_by(project: Project, flow_run_id: str, asked_at: Callable[[], float]) -> Session | None:
     for session in store.select(project, "flow_run_id = ?", flow_run_id):
+        if session.ended_at and session.ended_at > asked_at():
+            return session
         if session.finished or (not session.ended_at and (session.folder / "task.md").exists()):
             return session
         if not session.ended_at:

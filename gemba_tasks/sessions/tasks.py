@@ -57,7 +57,9 @@ def _attempt(session: Session) -> int:
 
 @step("claim the bead")
 def claim_bead(project: Path, order: claiming.Order) -> Session:
-    return claiming.claim(find_project(project), order, current.run_id(), current.url())
+    return claiming.claim(
+        find_project(project), order, current.run_id(), current.url(), current.asked_at
+    )
 
 
 @contextmanager

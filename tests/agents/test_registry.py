@@ -1,7 +1,7 @@
 import pytest
 
 from gemba_tasks.agents.prompt import compose_prompt
-from gemba_tasks.agents.registry import load_profiles
+from gemba_tasks.agents.registry import choose_profile, load_profiles
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.errors import Refused
 
@@ -89,3 +89,18 @@ def test_the_prompt_joins_the_guidance_the_mode_the_epic_and_the_bead(repo):
     for part in ("Add it", "It adds.", "All sums.", "Never push.", "Ask first.", "pytest -q"):
         assert part in prompt
     assert "Be brief." not in prompt and "Go." not in prompt
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [('[[agent]]\nname\xa0= "a"\n', "no-break space"), ("```toml\n[[agent]]\n```\n", "``` lines")],
+)
+def test_what_comes_along_from_a_web_page_is_named(repo, text, cause):
+    with pytest.raises(Refused) as refusal:
+        load(repo, text)
+    assert cause in refusal.value.fix
+
+
+def test_a_name_is_the_same_in_either_unicode_form(repo):
+    load(repo, '[[agent]]\nname = "cafe\u0301"\nbinary = "aider"\n')
+    assert choose_profile(repo.project, "Caf\xe9").binary == "aider"

@@ -12,6 +12,18 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
+# As in sleep, the service's wall clock jumps by three days and its monotonic one does not.
+SLEEPER = """
+import os, threading, time, time_machine
+
+def jump():
+    while not os.path.exists("{woken}"):
+        time.sleep(0.1)
+    time_machine.travel(time.time() + 3 * 86400).start()
+
+threading.Thread(target=jump, daemon=True).start()
+"""
+
 
 @pytest.fixture
 def small_disk(tmp_path):
@@ -57,21 +69,10 @@ def test_a_full_disk_costs_no_work_and_the_bead_closes_once_there_is_room(
 
 def test_after_a_long_sleep_no_budget_is_spent_and_one_night_is_caught_up(repo, tmp_path):
     tools.require("tmux")
-    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-    clock = tmp_path / "clock"
-    clock.write_text("+0")
-    # As in sleep, the wall clock jumps and the monotonic one does not.
-    faked = {
-        "LD_PRELOAD": str(library or tools.missing("libfaketime")),
-        "FAKETIME_TIMESTAMP_FILE": str(clock),
-        "FAKETIME_CACHE_DURATION": "1",
-        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-        "FAKETIME_FORCE_MONOTONIC_FIX": "0",
-        "NO_FAKE_STAT": "1",
-    }
+    (tmp_path / "sitecustomize.py").write_text(SLEEPER.format(woken=tmp_path / "woken"))
     repo.add_bead("app-1")
     repo.add_agent("waiter", waiter(tmp_path))
-    with Service(tmp_path / "home", **faked) as service:
+    with Service(tmp_path / "home", PYTHONPATH=str(tmp_path)) as service:
         repo.env = {"GEMBA_HOME": service.env["GEMBA_HOME"]}
         repo.gemba("dispatch", "app-1")
 
@@ -80,7 +81,7 @@ def test_after_a_long_sleep_no_budget_is_spent_and_one_night_is_caught_up(repo, 
                 each for each in repo.gemba("checkpoint", "list") if each["trigger"] == "nightly"
             ]
 
-        clock.write_text("+3d")
+        (tmp_path / "woken").touch()
         wait_for(nightly, "the missed night", timeout=150)
         assert repo.gemba("show", "app-1")["state"] == "working"
         (tmp_path / "go").touch()

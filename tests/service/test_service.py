@@ -93,7 +93,7 @@ def test_retry_of_a_run_with_a_live_agent_starts_no_second_one(service, repo, tm
 
 def test_agents_outlive_the_service_and_its_database(repo, tmp_path):
     """One test, since each start of a service costs ten seconds."""
-    service = Service(tmp_path / ("a long home " * 9))
+    service = Service(tmp_path / ("a long home " * 9), HOME=str(tmp_path))
     repo.env = service.env
     for bead in ("app-1", "app-2", "app-3"):
         repo.add_bead(bead)
@@ -108,7 +108,7 @@ def test_agents_outlive_the_service_and_its_database(repo, tmp_path):
         assert len({racer.communicate()[0] for racer in racers}) == 1
         assert service.home.stat().st_mode & 0o777 == 0o700
         assert "already" in repo.run("serve", status=3).stderr
-        assert not (Path.home() / ".prefect").exists()
+        assert not (tmp_path / ".prefect").exists()
         first, _, _ = (repo.gemba("dispatch", bead) for bead in ("app-1", "app-2", "app-3"))
 
         children = psutil.Process(service.endpoint.pid).children()

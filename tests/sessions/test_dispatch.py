@@ -35,7 +35,7 @@ def test_a_bead_becomes_a_commit_and_a_completed_run(service, tmp_path):
     bead = repo.bead("app-7.2")
     assert bead["status"] == "closed" and "1 file changed" in bead["comments"][-1]["text"]
     run = service.await_state(session["flow_run_id"], "COMPLETED")
-    assert run["name"] == "dispatch app-7.2"
+    assert run["name"].startswith("dispatch app-7.2: Write it;")
     assert {"bead:app-7.2", "agent:writer", "fidelity:Invoked"} <= set(run["tags"])
     steps = {"claim the bead", "prepare the worktree", "launch the agent", "settle the bead"}
     wait_for(lambda: steps <= {task["name"] for task in service.tasks(run["id"])})
