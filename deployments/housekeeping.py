@@ -10,6 +10,8 @@ from gemba_tasks import caller
 from gemba_tasks.checkpoints import nightly
 from gemba_tasks.checkpoints.recovery import recover_interrupted_restore
 from gemba_tasks.epics.auto import announce_ready_beads
+from gemba_tasks.hosts.following import follow_without_a_run
+from gemba_tasks.hosts.guard import ensure_guards
 from gemba_tasks.project import known_projects
 from gemba_tasks.runs import slots
 from gemba_tasks.runs.adoption import adopt_orphans
@@ -19,6 +21,7 @@ from gemba_tasks.service.endpoint import Endpoint
 from gemba_tasks.service.requests import prune_requests
 from gemba_tasks.sessions.spares import make_ordered_spares
 from gemba_tasks.sessions.upkeep import bound_sizes, sweep_backends
+from gemba_tasks.settings import load_settings
 
 from .runner import Runner
 
@@ -37,6 +40,9 @@ def start_housekeeping(runner: Runner, endpoint: Endpoint) -> None:
         "make spare worktrees": (1, make_ordered_spares),
         "prune requests": (3600, prune_requests),
     }
+    if load_settings().prefect.work_pool:
+        chores["guard agents with a ticket"] = (2, ensure_guards)
+        chores["follow beads on other hosts"] = (2, partial(follow_without_a_run, runner.client))
     for name, (seconds, chore) in chores.items():
         threading.Thread(
             target=_repeat, args=[name, seconds, chore], name=name, daemon=True

@@ -2,11 +2,15 @@
 
 from prefect.events import DeploymentEventTrigger
 
+from gemba_tasks.settings import host_name, load_settings
+
 # Anyone with the password may emit the event. `string` keeps a payload from passing a
 # dictionary, which Prefect would evaluate.
 BEAD_READY = DeploymentEventTrigger(
     name="Dispatch a ready bead",
     expect={"gemba.bead.ready"},
+    # In a work pool every host has this trigger, and two may have a clone at the same path.
+    match={"gemba.host": host_name()} if load_settings().prefect.work_pool else {},
     for_each={"prefect.resource.id"},
     parameters={
         "project": "{{ event.payload.project | string }}",

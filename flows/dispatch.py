@@ -11,6 +11,7 @@ from gemba_tasks.scm.tasks import check_publishing, publish_branch
 from gemba_tasks.sessions.announcing import tag_run
 from gemba_tasks.sessions.claiming import Order
 from gemba_tasks.sessions.ending import end_sessions_of_run
+from gemba_tasks.sessions.model import Session
 from gemba_tasks.sessions.review import accept_work
 from gemba_tasks.sessions.tasks import (
     await_turn,
@@ -62,6 +63,13 @@ def dispatch(
     if publish and is_first_try():
         check_publishing(find_project(project))
     session = claim_bead(project, Order(bead_id, agent, base, epic, keep, reuse))
+    outcome = see_through(session)
+    if publish:
+        outcome["review_url"] = publish_branch(session.project, session.bead)
+    return outcome
+
+
+def see_through(session: Session) -> dict[str, Any]:
     with supervising(session):
         if not (session.launches or session.outcome):
             check_readiness(session)
@@ -78,7 +86,4 @@ def dispatch(
                         merge_into_epic(handed_in)
                     accept_work(handed_in)
             send_feedback(session)
-    outcome = outcome_of(settle_bead(session))
-    if publish:
-        outcome["review_url"] = publish_branch(session.project, session.bead)
-    return outcome
+    return outcome_of(settle_bead(session))

@@ -55,7 +55,9 @@ class Host(Table):
     max_sessions: PositiveInt = 100
     """How many agents may run at once on this host."""
     projects: list[Path] = Field(default_factory=list)
-    """This host's clones, for beads that come from another host."""
+    """This host's clones of the projects whose epics are spread over the work pool."""
+    lease_seconds: Annotated[float, Field(ge=5, le=86400)] = 60
+    """A host that is not heard for this long freezes its agents, and at twice this loses them."""
 
 
 class GitHub(Table):

@@ -35,15 +35,16 @@ def create(
         Save the main checkout, every bead worktree and the beads.
     """
     from gemba_tasks.checkpoints.places import worktree_at
-    from gemba_tasks.service.calls import call_flow
+    from gemba_tasks.hosts.routing import call_at_worktree
 
     if session and whole_project:
         raise UsageError("usage", "choose --session or --project, not both.")
     project = context.project()
     place = {"project": str(project.root), "worktree": str(worktree_at(project, context.folder()))}
     asked = {"label": label, "session": session, "whole_project": whole_project}
-    taken = call_flow("checkpoint", place | asked)
+    taken = call_at_worktree(project, "checkpoint", place | asked)
     where = "the project" if whole_project else taken["worktrees"][0]
+    where += f" on {taken['host']}" if "host" in taken else ""
     output.show(taken, "\n".join([f"Saved {where} as {taken['id']}.", *_skipped(taken)]))
 
 

@@ -1,4 +1,5 @@
 from gemba_tasks.cli import context, output
+from gemba_tasks.hosts import placements
 from gemba_tasks.sessions import store
 from gemba_tasks.sessions.evidence import evidence_for, evidence_of
 
@@ -11,9 +12,13 @@ def evidence(bead: str, /) -> None:
     """
     project = context.project()
     columns: tuple[str, ...] = ("session", "kind", "source", "summary")
-    if of_epic := store.select(project, "epic = ? ORDER BY rowid", bead):
-        items = [item for session in of_epic for item in evidence_of(session)]
+    of_epic = store.select(project, "epic = ? ORDER BY rowid", bead)
+    items = placements.evidence_elsewhere(project, "epic = ?", bead)
+    if of_epic or items:
+        items += [item for session in of_epic for item in evidence_of(session)]
         columns = ("bead", *columns[1:])
+    elif placed := placements.of_session(project, bead):
+        items = evidence_for(project, placed.bead)
     else:
         items = evidence_for(project, context.session(bead).bead)
     output.show(

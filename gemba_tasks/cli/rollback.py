@@ -9,8 +9,9 @@ from cyclopts import Parameter
 from gemba_tasks.checkpoints.wording import changes_anything, describe_plan, describe_result
 from gemba_tasks.cli import context, output
 from gemba_tasks.errors import Refused, UsageError
+from gemba_tasks.hosts import placements
+from gemba_tasks.hosts.routing import call_at_worktree
 from gemba_tasks.project import Project
-from gemba_tasks.service.calls import call_flow
 
 
 def rollback(
@@ -50,9 +51,11 @@ def rollback(
     from gemba_tasks.checkpoints.places import session_worktree, worktree_at
 
     here = worktree_at(project, context.folder())
-    root = session_worktree(project, session) if session and path else here
+    is_here = session and path and not placements.of_session(project, session)
+    root = session_worktree(project, str(session)) if is_here else here
     paths = [_from_root(each, project.root if whole_project else root) for each in path or ()]
-    plan = call_flow(
+    plan = call_at_worktree(
+        project,
         "rollback",
         {"project": str(project.root), "worktree": str(here), "target": " ".join(target) or None}
         | {"session": session, "whole_project": whole_project}
@@ -69,7 +72,7 @@ def rollback(
 
 
 def _confirm(project: Project, nonce: str) -> None:
-    result = call_flow("rollback", {"project": str(project.root), "confirm": nonce})
+    result = call_at_worktree(project, "rollback", {"project": str(project.root), "confirm": nonce})
     output.show(result, lambda: describe_result(result))
 
 

@@ -1,6 +1,7 @@
 from gemba_tasks.cli import context, output
 from gemba_tasks.cli.escalations import describe_all
 from gemba_tasks.clock import duration
+from gemba_tasks.hosts import placements
 from gemba_tasks.sessions import store, views
 from gemba_tasks.sessions.escalations import Escalation, open_escalations
 from gemba_tasks.sessions.model import Session
@@ -18,11 +19,19 @@ def status(*, all: bool = False) -> None:
     waiting = open_escalations(project)
     if all:
         sessions = store.all_sessions(project)
+    here = {session.ticket for session in sessions}
+    away = [
+        {"bead": each.bead, "host": each.host, "session": each.session, "epic": each.epic}
+        for each in placements.select(project, "ending IS NULL")
+        if each.ticket not in here
+    ]
     if context.options.json:
         listed = [views.session_json(session, waiting) for session in sessions]
-        output.show({"sessions": listed, "escalations": [each.as_json() for each in waiting]}, "")
+        shown = {"sessions": listed, "escalations": [each.as_json() for each in waiting]}
+        output.show(shown | ({"elsewhere": away} if away else {}), "")
     else:
-        output.show(None, _overview(sessions, waiting))
+        hosts = [f"{each['bead']} is on {each['host']}." for each in away]
+        output.show(None, "\n".join([_overview(sessions, waiting), *hosts]))
 
 
 def show(session: context.SessionId, /) -> None:

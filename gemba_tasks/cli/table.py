@@ -53,6 +53,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Service": {
         "serve": ("service:serve", "Run the Prefect server and the executor."),
+        "worker": ("worker:worker", "Take beads from other hosts, as a stock Prefect worker."),
         "stop": ("service:stop", "Stop the service. Agents keep working."),
     },
 }

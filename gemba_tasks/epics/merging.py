@@ -14,6 +14,7 @@ from gemba_tasks.epics.branches import (
     require_commit,
 )
 from gemba_tasks.epics.merges import Merge, commit_merge, tree_of, try_merge
+from gemba_tasks.hosts.sharing import RemoteEpic
 from gemba_tasks.project import Project
 from gemba_tasks.scm.branches import epic_branch
 from gemba_tasks.scm.git import git, is_ancestor
@@ -34,24 +35,30 @@ class Landing:
     """What to tell the agent."""
 
 
-def land(project: Project, session: Session, check: Callable[[], bool]) -> Landing:
+def land(
+    project: Project, session: Session, check: Callable[[], bool], shared: RemoteEpic | None = None
+) -> Landing:
     """Merge the bead's branch into its epic's, if the merged result passes `check`."""
     assert session.epic, "only a bead of an epic lands"
     while True:
-        _await_free_branch(session, session.epic)
+        if not shared:
+            _await_free_branch(session, session.epic)
         with merging_into(project, session.epic):
-            if landing := _try_landing(session, session.epic, check):
+            if landing := _try_landing(session, session.epic, check, shared):
                 return landing
 
 
-def _try_landing(session: Session, epic_id: str, check: Callable[[], bool]) -> Landing | None:
-    """None if a user moved or checked out the epic's branch meanwhile."""
+def _try_landing(
+    session: Session, epic_id: str, check: Callable[[], bool], shared: RemoteEpic | None
+) -> Landing | None:
+    """None if a user or another host moved the epic's branch meanwhile, or it was checked out."""
     project, root, target = session.project, session.project.root, epic_branch(epic_id)
     session.backend.sync_branch(session)
-    tip = open_epic_branch(project, epic_id, session.base)
+    tip = shared.tip() if shared else open_epic_branch(project, epic_id, session.base)
     head = require_commit(project, f"refs/heads/{session.branch}")
     if is_ancestor(root, head, tip):
-        return Landing(merged=True)
+        # With nothing to merge, a ticket must still be marked.
+        return Landing(merged=True) if not shared or shared.move(tip) else None
     if unresolved := _conflict_markers(project, tip, head):
         return Landing(
             False,
@@ -76,7 +83,8 @@ def _try_landing(session: Session, epic_id: str, check: Callable[[], bool]) -> L
             )
     if needs_check and not check():
         return Landing(merged=False)
-    return Landing(merged=True) if move_epic_branch(project, epic_id, tip, result) else None
+    moved = shared.move(result) if shared else move_epic_branch(project, epic_id, tip, result)
+    return Landing(merged=True) if moved else None
 
 
 def _advance_worktree(session: Session, commit: str) -> str | None:

@@ -69,6 +69,12 @@ def add_child(project: Project, epic_id: str, bead_id: str, flow_run_id: str) ->
     ledger.query(project, sql, epic_id, bead_id, flow_run_id)
 
 
+def fail_child(project: Project, epic_id: str, bead_id: str, failure: str) -> None:
+    """For a bead that could not even be given a run."""
+    sql = "REPLACE INTO epic_children VALUES (?, ?, '', ?)"
+    ledger.query(project, sql, epic_id, bead_id, failure)
+
+
 def end_child(project: Project, flow_run_id: str, failure: str | None) -> None:
     if failure is None:
         ledger.query(project, "DELETE FROM epic_children WHERE flow_run_id = ?", flow_run_id)
@@ -87,7 +93,7 @@ def failures(project: Project, epic_id: str) -> dict[str, str]:
     """Why each bead has failed since the run began, whoever dispatched it."""
     of_runs = "SELECT bead, failure FROM epic_children WHERE epic = ? AND failure NOTNULL"
     of_sessions = (
-        "SELECT bead, detail FROM sessions WHERE NOT finished"
+        "SELECT bead, detail FROM sessions WHERE NOT finished AND ticket IS NULL"
         " AND ended_at >= (SELECT started_at FROM epics WHERE id = ?) ORDER BY rowid"
     )
     rows = [*ledger.query(project, of_runs, epic_id), *ledger.query(project, of_sessions, epic_id)]

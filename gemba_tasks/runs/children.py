@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from uuid import UUID, uuid4
 
 from prefect import Task
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.states import Pending
 
 from gemba_tasks.runs import current
 from gemba_tasks.service.requests import Request
+
+_PAGE = 200
 
 
 def start_run(
@@ -18,11 +22,13 @@ def start_run(
     name: str,
     child: bool = True,
     deployment_id: UUID | None = None,
+    key: str | None = None,
 ) -> FlowRun:
     """Request a run of `flow` with the caller's environment, by default beside this run.
 
     `run_deployment` would do, but for the environment, which must not pass through Prefect.
-    The run's reply is `Request.find(run.idempotency_key).reply()`.
+    The run's reply is `Request.find(run.idempotency_key).reply()`. A run on another host has
+    neither environment nor reply, and takes an idempotency `key` of the caller's choosing.
     """
     client, parent = current.client(), current.flow_run()
     if deployment_id is None:
@@ -40,9 +46,22 @@ def start_run(
         deployment_id,
         parameters=dict(parameters),
         name=name,
-        idempotency_key=Request.create().key,
+        idempotency_key=key or Request.create().key,
         parent_task_run_id=link,
     )
+
+
+def read_runs(client: SyncPrefectClient, run_ids: list[str]) -> dict[str, FlowRun]:
+    """By id, less those that were deleted."""
+    return {
+        str(run.id): run
+        for start in range(0, len(run_ids), _PAGE)
+        for run in client.read_flow_runs(
+            flow_run_filter=FlowRunFilter.model_validate(
+                {"id": {"any_": run_ids[start : start + _PAGE]}}
+            )
+        )
+    }
 
 
 def _nothing() -> None:

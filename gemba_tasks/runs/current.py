@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, cast
 
 from prefect.client.orchestration import SyncPrefectClient
@@ -42,6 +43,12 @@ def url() -> str:
 
 def client() -> SyncPrefectClient:
     return cast(SyncPrefectClient, _context().client)  # Every flow of Gemba's is synchronous.
+
+
+def poster(chosen: SyncPrefectClient | None = None) -> Callable[[str, object], Any]:
+    """For code that the CLI shares, and that therefore speaks the REST API itself."""
+    request: Any = (chosen or client()).request
+    return lambda path, body: request("POST", path, json=body).json()
 
 
 def tag(**tags: Any) -> None:

@@ -1,8 +1,11 @@
 """Gemba's events in Prefect, for automations."""
 
+from functools import cache
+
 from prefect.events import emit_event
 
 from gemba_tasks.project import Project
+from gemba_tasks.settings import host_name
 from gemba_tasks.text import one_line
 
 _SESSION = "session bead epic agent"
@@ -37,6 +40,7 @@ EVENTS = {
     "restore.planned": ("A rollback was planned, and nothing has changed.", "target changes"),
     "restore.done": ("A rollback was carried out.", "undo_checkpoint changes"),
 }
+_host = cache(host_name)  # The service restarts when the name changes.
 
 
 def emit(name: str, project: Project, subject: str, **payload: str | float | None) -> None:
@@ -49,6 +53,7 @@ def emit(name: str, project: Project, subject: str, **payload: str | float | Non
             "prefect.resource.id": f"gemba.{noun}.{project.key}.{one_line(subject, 200)}",
             "prefect.resource.name": one_line(subject, 200),
             "gemba.project": one_line(project.name),
+            "gemba.host": _host(),
         },
         payload={"project": str(project.root), **payload},
     )

@@ -10,8 +10,9 @@ from prefect.states import Cancelled, Failed
 
 from gemba_tasks import caller, progress
 from gemba_tasks.errors import GembaError, Refused, explain
+from gemba_tasks.hosts import pool
 from gemba_tasks.runs import current
-from gemba_tasks.service.requests import Request
+from gemba_tasks.service.requests import FROM_ANOTHER_HOST, Request
 from gemba_tasks.text import printable
 
 P = ParamSpec("P")
@@ -38,12 +39,13 @@ def answers_caller(function: Callable[P, Any]) -> Callable[P, Any]:
         variables = (request and request.environment()) or own_environment()
         with caller.acting_for(variables), progress.reporting_to(tell):
             try:
+                pool.require_own_run(current.flow_run().tags)
                 result = function(*args, **kwargs)
             except Exception as error:
                 return _failed(error, request)
         if request:
             request.forget_environment()
-            request.answer({"result": result})
+        _answer(request, {"result": result})
         return result
 
     return answering
@@ -54,14 +56,20 @@ def own_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
 
 
+def _answer(request: Request | None, reply: dict[str, Any]) -> None:
+    if request:
+        request.answer(reply)
+    elif str(current.flow_run().idempotency_key).startswith(FROM_ANOTHER_HOST):
+        pool.leave_note(current.poster(), current.run_id(), reply)
+
+
 def _failed(error: Exception, request: Request | None) -> Any:
     failure = explain(error)
     if failure is not error:
         get_run_logger().exception("Unexpected error")
-    if request:
-        if isinstance(failure, Refused):
-            request.forget_environment()
-        request.answer({"error": failure.as_json(), "exit_status": failure.exit_status})
+    if request and isinstance(failure, Refused):
+        request.forget_environment()
+    _answer(request, {"error": failure.as_json(), "exit_status": failure.exit_status})
     message = printable(str(failure))
     if isinstance(failure, Canceled):
         return Cancelled(message=message)

@@ -5,17 +5,19 @@ import re
 import shlex
 import subprocess
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from gemba_tasks.errors import GembaError, PassingFault, Refused
 from gemba_tasks.project import Project
-from gemba_tasks.scm.git import git, run_git
+from gemba_tasks.scm.git import commit_of, git, run_git
 from gemba_tasks.scm.problems import git_command
 from gemba_tasks.scm.redaction import redacted
 from gemba_tasks.text import one_line
 
 PUSH_SECONDS = 600
+_LIST_SECONDS = 60
 # With no terminal, git and ssh would still open a window to ask for a password.
 _NO_PROMPTS = {"GIT_ASKPASS": "", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never"}
 _TOKEN_HELPER = '!f() { echo username=x-access-token; echo "password=$GEMBA_FORGE_TOKEN"; }; f'
@@ -23,7 +25,7 @@ _NO_CREDENTIALS = b"terminal prompts disabled"
 _PASSING = re.compile(
     r"(?i)could not resolve host|timed out|connection (reset|refused|closed)|failed to connect"
     r"|couldn't connect|hung up unexpectedly|early eof|empty reply|network is unreachable"
-    r"|(returned error:|http) (429|5\d\d)"
+    r"|(returned error:|http) (429|5\d\d)|cannot lock ref"
 )
 
 
@@ -37,6 +39,11 @@ class Remote:
     @property
     def shown_url(self) -> str:
         return redacted(self.urls[0])
+
+    @property
+    def source(self) -> str:
+        """Where to read what was pushed."""
+        return self.urls[0] if self.fetches_elsewhere else self.name
 
 
 @dataclass(frozen=True)
@@ -75,13 +82,55 @@ def list_heads(
     project: Project, remote: Remote, seconds: float, credential: Credential | None = None
 ) -> dict[str, str]:
     """Each branch that the remote has now, with its commit."""
-    where = remote.urls[0] if remote.fetches_elsewhere else remote.name
-    answer = _talk(project, ["ls-remote", "--heads", "--", where], seconds, credential)
+    found = _list_refs(project, remote, ["--heads", "--", remote.source], seconds, credential)
+    return {ref.removeprefix("refs/heads/"): commit for ref, commit in found.items()}
+
+
+def fetch_tip(project: Project, remote: Remote, ref: str) -> str | None:
+    """The commit that the ref has on the remote now. It is fetched, and no local ref moves."""
+    tip = _list_refs(project, remote, ["--", remote.source, ref], _LIST_SECONDS, None).get(ref)
+    if tip and not commit_of(project.root, tip):
+        flags = ["--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc"]
+        words = ["fetch", *flags, "--refmap=", "--", remote.source, ref]
+        if (answer := _talk(project, words, PUSH_SECONDS, None)).returncode:
+            fix = git_command(project.root, "fetch", remote.name, ref)
+            raise _fault("fetch_failed", f"cannot fetch {ref}", remote, answer, fix)
+    return tip
+
+
+def advance(
+    project: Project, remote: Remote, moves: Mapping[str, tuple[str | None, str]], *, hooks: bool
+) -> bool:
+    """Move each ref from its old commit to its new one, all or none, and never by force.
+
+    False if someone else has moved one of them first.
+    """
+    flags = ["--atomic", "--no-follow-tags", "--no-recurse-submodules"]
+    specs = [f"{new}:{ref}" for ref, (_, new) in moves.items()]
+    words = ["push", *flags, "--", remote.name, *specs]
+    if not (answer := _talk(project, words, PUSH_SECONDS, None, hooks=hooks)).returncode:
+        return True
+    now = _list_refs(project, remote, ["--", remote.source, *moves], _LIST_SECONDS, None)
+    if any(now.get(ref) != old for ref, (old, _) in moves.items()):
+        return False
+    what = f"cannot push {' and '.join(moves)} to {remote.name}"
+    fix = git_command(project.root, "push", "--dry-run", remote.name, *specs)
+    raise _fault("push_failed", what, remote, answer, fix)
+
+
+def _list_refs(
+    project: Project,
+    remote: Remote,
+    words: list[str],
+    seconds: float,
+    credential: Credential | None,
+) -> dict[str, str]:
+    answer = _talk(project, ["ls-remote", *words], seconds, credential)
     if answer.returncode:
         fix = git_command(project.root, "ls-remote", "--heads", remote.name)
         raise _fault("remote_unreachable", f"cannot reach {remote.name}", remote, answer, fix)
     lines = (line.split("\t") for line in os.fsdecode(answer.stdout).splitlines())
-    return {ref.removeprefix("refs/heads/"): commit for commit, ref in lines}
+    return {ref: commit for commit, ref in lines}
 
 
 def push(project: Project, remote: Remote, branch: str, credential: Credential | None) -> None:

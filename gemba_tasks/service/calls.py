@@ -13,7 +13,7 @@ from gemba_tasks.service.endpoint import Endpoint, is_serving
 from gemba_tasks.service.lifecycle import ensure_service
 from gemba_tasks.service.requests import Request
 
-_FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+FINAL_STATES = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 _ASK_SERVER_SECONDS = 3
 
 
@@ -64,7 +64,7 @@ class Call:
         with suppress(PassingFault):
             run = call_api(self.endpoint, "GET", f"/flow_runs/{self.flow_run_id}")
             state = run["state"] if run else {"type": "CRASHED", "name": "deleted", "message": ""}
-            if state["type"] in _FINAL and not self.request.reply():
+            if state["type"] in FINAL_STATES and not self.request.reply():
                 message = f"the run is {state['name'].lower()}. {state['message'] or ''}".strip()
                 raise GembaError("run_ended", message, f"See:  {self.url}")
 

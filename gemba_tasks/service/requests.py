@@ -19,6 +19,8 @@ from gemba_tasks.files import write_atomically
 from gemba_tasks.home import state_folder
 
 KEPT_DAYS = 7
+# Begins the key of a run whose caller has no folder here, and is answered through Prefect.
+FROM_ANOTHER_HOST = "reply-"
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from gemba_tasks import ledger
 from gemba_tasks.agents.profile import Profile
 from gemba_tasks.agents.provider import Traits
 from gemba_tasks.errors import Refused
+from gemba_tasks.hosts.placements import used_elsewhere
 from gemba_tasks.project import Project
 from gemba_tasks.settings import Settings
 
@@ -55,11 +56,11 @@ def meters(project: Project, bead: str, epic: str | None, settings: Settings) ->
             row[0]
             for row in ledger.query(project, "SELECT measure FROM grants WHERE scope = ?", scope)
         ]
+        more = used_elsewhere(project, scope) if level == "epic" else {}
         for measure, cap in caps.items():
             if cap is not None:
-                yield Meter(
-                    level, scope, measure, used[measure], cap * (1 + granted.count(measure))
-                )
+                total = used[measure] + more.get(measure, 0)
+                yield Meter(level, scope, measure, total, cap * (1 + granted.count(measure)))
 
 
 def spent(

@@ -14,6 +14,7 @@ from gemba_tasks.beads.stores import open_store
 from gemba_tasks.epics.branches import starting_point
 from gemba_tasks.epics.trust import trusted_graph
 from gemba_tasks.errors import Refused
+from gemba_tasks.hosts.tickets import Ticket
 from gemba_tasks.project import Project
 from gemba_tasks.scm.branches import default_branch, epic_branch
 from gemba_tasks.scm.git import commit_of
@@ -31,6 +32,7 @@ class Order:
     epic: str | None = None
     keep: bool = False
     reuse: bool = False
+    ticket: Ticket | None = None
 
 
 def claim(
@@ -51,7 +53,8 @@ def claim(
         elif session.launches or session.outcome:
             return session
         try:
-            open_store(project).claim(session.bead, session.actor)
+            if not session.ticket:
+                open_store(project).claim(session.bead, session.actor)
         except Refused:
             _discard(session)
             raise
@@ -76,7 +79,7 @@ def _new_session(project: Project, order: Order, flow_run_id: str, flow_run_url:
     base = order.base or default_branch(project)
     if not commit_of(project.root, base):
         raise Refused("unknown_base", f'"{base}" is no branch or commit.', "Check --base.")
-    graph = trusted_graph(project)
+    graph = order.ticket.graph() if order.ticket else trusted_graph(project)
     earlier = store.sessions_of(project, graph.get(order.bead).id)
     if earlier and not earlier[-1].ended_at:
         holder = earlier[-1]
@@ -94,7 +97,10 @@ def _new_session(project: Project, order: Order, flow_run_id: str, flow_run_url:
     budgets.require_countable(profile, traits, order.epic, settings)
     budgets.require_room(project, bead.id, order.epic, settings)
     task = compose_prompt(project, profile, bead, graph.ancestors(bead.id), settings.verify.command)
-    start = starting_point(project, graph, bead.id, base=base, epic_id=order.epic)
+    if order.ticket:
+        start = order.ticket.start
+    else:
+        start = starting_point(project, graph, bead.id, base=base, epic_id=order.epic)
     # A Retry, or an epic that is run again, is asked to carry on where it stopped.
     retried = any(session.flow_run_id == flow_run_id for session in earlier)
     place = plan_placement(project, bead.id, start, settings, reuse=order.reuse or retried)
@@ -103,6 +109,7 @@ def _new_session(project: Project, order: Order, flow_run_id: str, flow_run_url:
         bead=bead.id,
         title=bead.title,
         epic=order.epic,
+        ticket=order.ticket and order.ticket.id,
         profile=profile,
         traits=traits,
         worktree=place.worktree,

@@ -78,10 +78,16 @@ def settle_bead(session: Session) -> None:
     """Close the bead or give it back, once, with the evidence as a comment."""
     if (session.folder / "settled").exists():
         return
-    beads = open_store(session.project)
     if session.launches:
         with suppress(GembaError):  # The repository itself may be gone.
             evidence.record_commits(session)
+    if not session.ticket:
+        _tell_beads(session)
+    (session.folder / "settled").touch()
+
+
+def _tell_beads(session: Session) -> None:
+    beads = open_store(session.project)
     try:
         if session.finished:
             beads.close(session.bead, f"Done by {session.agent} on {session.branch}.")
@@ -97,7 +103,6 @@ def settle_bead(session: Session) -> None:
             prompt = f"The bead could not be updated: {error}\nGemba keeps trying."
             escalations.escalate(session, "beads_degraded", prompt, urgency="advisory")
             raise
-    (session.folder / "settled").touch()
 
 
 _ENDINGS = {"failed": "failed", "canceled": "was canceled", "completed": "ended", None: "ended"}

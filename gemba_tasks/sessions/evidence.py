@@ -6,6 +6,7 @@ from typing import Any
 
 from gemba_tasks import ledger
 from gemba_tasks.clock import duration, iso
+from gemba_tasks.hosts.placements import evidence_elsewhere
 from gemba_tasks.project import Project
 from gemba_tasks.scm.git import commit_of, is_ancestor, try_git
 from gemba_tasks.scm.history import commits_between, diff_summary
@@ -62,8 +63,9 @@ def _fork_point(session: Session, head: str) -> str:
 
 
 def evidence_for(project: Project, bead_id: str) -> list[dict[str, Any]]:
-    """Of all the bead's sessions, oldest first."""
-    return [item for each in store.sessions_of(project, bead_id) for item in evidence_of(each)]
+    """Of all the bead's sessions, oldest first, after those on other hosts."""
+    here = [item for each in store.sessions_of(project, bead_id) for item in evidence_of(each)]
+    return [*evidence_elsewhere(project, "bead = ?", bead_id), *here]
 
 
 def evidence_of(session: Session) -> list[dict[str, Any]]:

@@ -20,6 +20,8 @@ class Session:
     bead: str
     title: str
     epic: str | None
+    ticket: str | None
+    """Set if the bead came from the lead of several hosts, which then keeps it in Beads."""
     profile: Profile
     traits: Traits
     worktree: Path

@@ -111,6 +111,9 @@ def _reply(escalation: Escalation, decision: Decision, text: str) -> str:
 
 def _after_the_end(session: Session, escalation: Escalation, decision: Decision, text: str) -> str:
     project = session.project
+    if escalation.kind == "question" and session.ticket:
+        controls.leave_follow_up(session, _reply(escalation, decision, text))
+        return "the session is over, so the answer waits for the bead's next agent on this host"
     if escalation.kind == "question":
         open_store(project).comment(session.bead, _reply(escalation, decision, text))
         return "the session is over, so the answer is a comment on the bead"
@@ -127,9 +130,12 @@ def _after_the_end(session: Session, escalation: Escalation, decision: Decision,
 
     if escalation.kind == allowance.KIND:
         return f"the epic runs again: {allowance.grant_and_run(project, escalation)}"
-    open_store(project).load().require_dispatchable(session.bead)
+    if not session.ticket:
+        open_store(project).load().require_dispatchable(session.bead)
     grant(project, session.bead, session.epic, load_settings(project))
     controls.leave_follow_up(session, text or _GO_ON)
+    if session.ticket:  # Only the lead can give out the bead.
+        return f"allowed. Now, on the host that leads the epic:  gemba dispatch {session.epic}"
     again = {
         "project": project.root,
         "bead_id": session.bead,

@@ -9,6 +9,7 @@ from functools import partial
 from gemba_tasks import ledger, progress
 from gemba_tasks.epics.merging import land
 from gemba_tasks.errors import GembaError
+from gemba_tasks.hosts.sharing import RemoteEpic
 from gemba_tasks.scm.git import try_git
 from gemba_tasks.scm.review_text import defused
 from gemba_tasks.sessions import budgets, escalations, evidence, store, turns, workspace
@@ -100,7 +101,8 @@ def check_work(session: Session, settings: Settings) -> None:
 
 def merge_work(session: Session, settings: Settings) -> None:
     """Merge into the epic's branch, once the check has passed on the merged result."""
-    landing = land(session.project, session, partial(_passes, session, settings))
+    shared = RemoteEpic(session) if session.ticket else None
+    landing = land(session.project, session, partial(_passes, session, settings), shared)
     if not landing.merged:
         conflict = landing.conflict or "The merge into the epic did not go through."
         _fail_attempt(session, settings, "merge_conflict", conflict, conflict)

@@ -4,6 +4,7 @@ CREATE TABLE sessions (
     bead TEXT NOT NULL,
     title TEXT NOT NULL,
     epic TEXT,
+    ticket TEXT,
     profile TEXT NOT NULL,
     traits TEXT NOT NULL,
     worktree TEXT NOT NULL,

@@ -14,6 +14,7 @@ from gemba_tasks import ledger
 from gemba_tasks.agents.profile import Profile
 from gemba_tasks.agents.provider import Traits
 from gemba_tasks.errors import Refused
+from gemba_tasks.hosts import placements
 from gemba_tasks.locks import locked
 from gemba_tasks.project import Project, known_projects
 from gemba_tasks.scm.branches import safe_name
@@ -49,6 +50,12 @@ def find_session(project: Project, reference: str) -> Session:
     """By its id, or a bead's id for that bead's latest session."""
     found = select(project, "id = ?", reference) or sessions_of(project, reference)
     found = found or select(project, "?1 COLLATE NOCASE IN (id, bead) ORDER BY rowid", reference)
+    if not found and (placed := placements.of_session(project, reference)):
+        raise Refused(
+            "on_another_host",
+            f"the session of {placed.bead} is on {placed.host}.",
+            f"Run this command there, in {placed.root}",
+        )
     if not found:
         raise Refused(
             "unknown_session",

@@ -1,0 +1,110 @@
+"""A process beside each agent that has a ticket. It freezes the agent while the lease has lapsed,
+and ends the session once the bead has been taken back.
+
+An agent outlives the worker, its run and the service, so its guard must too.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from gemba_tasks import caller
+from gemba_tasks.errors import GembaError
+from gemba_tasks.home import home
+from gemba_tasks.hosts import tickets
+from gemba_tasks.hosts.lease import Lease
+from gemba_tasks.hosts.sharing import remote_of
+from gemba_tasks.locks import locked
+from gemba_tasks.project import Project
+from gemba_tasks.sessions import store
+from gemba_tasks.sessions.ending import end_session
+from gemba_tasks.sessions.model import Session
+
+TAKEN_BACK = "its bead was taken back, since this host had not been heard from"
+_LAPSED = "frozen until this host is heard from again"
+_TICK_SECONDS = 0.5
+_ASK_SECONDS = 5
+
+
+def ensure_guard(session: Session) -> None:
+    with locked(session.folder / "guard.lock", wait=False) as unguarded:
+        if not unguarded:
+            return
+    subprocess.run(
+        [sys.executable, "-P", "-m", __name__, session.project.root, session.id],
+        cwd="/",
+        env=(session.caller_environment() or caller.environment()) | {"GEMBA_HOME": str(home())},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        check=True,
+    )
+
+
+def ensure_guards() -> None:
+    for session in store.sessions_everywhere("ended_at IS NULL AND ticket NOTNULL"):
+        ensure_guard(session)
+
+
+def guard(project: Project, session_id: str) -> None:
+    asked = -float("inf")
+    while found := store.select(project, "id = ? AND ended_at IS NULL", session_id):
+        (session,) = found
+        lease = Lease(project, str(session.ticket))
+        with suppress(GembaError, OSError):  # The remote may be out of reach for a long time.
+            if lease.holds():
+                _thaw(session)
+            else:
+                _freeze(session)
+                if time.monotonic() - asked > _ASK_SECONDS:
+                    asked = time.monotonic()
+                    _end_unless_held(session, lease)
+        time.sleep(_TICK_SECONDS)
+
+
+def _freeze(session: Session) -> None:
+    if session.paused or session.process != "running":
+        return
+    with store.steering(session) as session:
+        if session.process == "running":
+            # First, as a full disk must not leave it running.
+            session.backend.freeze(session)
+            (session.folder / "lapsed").touch()
+            store.update(session, paused=True, detail=_LAPSED)
+
+
+def _thaw(session: Session) -> None:
+    """An agent that the operator had paused stays so."""
+    if (session.folder / "lapsed").exists():
+        with store.steering(session) as session:
+            if session.paused:
+                session.backend.thaw(session)
+                store.update(session, paused=False, detail="")
+            (session.folder / "lapsed").unlink()
+
+
+def _end_unless_held(session: Session, lease: Lease) -> None:
+    ticket = tickets.read(session.project, remote_of(session.project), session.bead)
+    ours = ticket if ticket and ticket.id == session.ticket else None
+    if ours and ours.is_open:
+        return
+    if ours and ours.state == "landed":
+        session = store.update(session, finished=True)
+    end_session(session, TAKEN_BACK)
+    lease.drop()
+
+
+def main() -> None:
+    project, session_id = Project(Path(sys.argv[1])), sys.argv[2]
+    with locked(project.state / "sessions" / session_id / "guard.lock", wait=False) as alone:
+        # The child inherits the lock, and is no descendant of whatever started it.
+        if alone and os.fork() == 0:
+            guard(project, session_id)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""The hosts of a work pool: each has a queue of its name, and its own deployment of each flow."""
+
+import json
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+from gemba_tasks.errors import Refused
+from gemba_tasks.project import Project
+from gemba_tasks.settings import Settings, host_name, load_settings, user_config_path
+
+# Sends a body to a path of Prefect's API, and returns the answer.
+Post = Callable[[str, object], Any]
+HOSTED_DISPATCH = "hosted-dispatch"
+
+
+def shared_projects(settings: Settings) -> list[Project]:
+    return [Project(path.expanduser().resolve()) for path in settings.host.projects]
+
+
+def is_shared(project: Project, settings: Settings) -> bool:
+    """Nothing of a project leaves this host unless the user's own settings name it."""
+    return bool(settings.prefect.work_pool) and project in shared_projects(settings)
+
+
+def pool_name(settings: Settings) -> str:
+    if settings.prefect.api_url and settings.prefect.work_pool:
+        return settings.prefect.work_pool
+    raise Refused(
+        "no_work_pool",
+        "several hosts need both prefect.api_url and prefect.work_pool.",
+        f"Set them in {user_config_path()}",
+    )
+
+
+def deployments_of(post: Post, flow: str) -> dict[str, str]:
+    """The id of each host's deployment of the flow, by the host's name."""
+    pool = pool_name(load_settings())
+    wanted = {"flows": {"name": {"any_": [flow]}}, "work_pools": {"name": {"any_": [pool]}}}
+    return {
+        each["work_queue_name"]: each["id"]
+        for each in post("/deployments/filter", wanted)
+        if f"gemba-host:{each['work_queue_name']}" in each["tags"]
+    }
+
+
+def ready_hosts(post: Post, flow: str = HOSTED_DISPATCH) -> dict[str, str]:
+    """As `deployments_of`, for the hosts whose worker is asking for work."""
+    if not (deployments := deployments_of(post, flow)):
+        return {}
+    settings = load_settings()
+    polled = {
+        queue["name"]: datetime.fromisoformat(queue["last_polled"]).timestamp()
+        for queue in post(f"/work_pools/{quote(pool_name(settings))}/queues/filter", {})
+        if queue["name"] in deployments and queue["status"] == "READY" and queue["last_polled"]
+    }
+    # Prefect takes over a minute to notice a silent queue. These times are all of its clock.
+    since = max(polled.values(), default=0) - settings.host.lease_seconds
+    return {host: deployments[host] for host, at in polled.items() if at >= since}
+
+
+def require_hosts(post: Post) -> dict[str, str]:
+    if hosts := ready_hosts(post):
+        return hosts
+    raise Refused(
+        "no_host",
+        f'no worker is running in the work pool "{pool_name(load_settings())}".',
+        "Start one on each host that should take beads:  gemba worker",
+    )
+
+
+def require_own_run(tags: list[str]) -> None:
+    """A worker that polls another host's queue would otherwise act on a path that is not its."""
+    for meant in (tag.removeprefix("gemba-host:") for tag in tags if tag.startswith("gemba-host:")):
+        if meant != host_name():
+            raise Refused(
+                "wrong_host",
+                f"this run is for the host {meant}, and was taken by {host_name()}.",
+                "Let each worker poll only the queue of its own host.name:  gemba worker",
+            )
+
+
+def leave_note(post: Post, flow_run_id: str, note: dict[str, Any]) -> None:
+    """What a run has to tell the host that asked for it."""
+    about = "For the host that asked for this run."
+    data = json.loads(json.dumps(note, default=str))
+    artifact = {"type": "result", "data": data, "description": about, "flow_run_id": flow_run_id}
+    post("/artifacts/", artifact)
+
+
+def read_note(post: Post, flow_run_id: str) -> dict[str, Any]:
+    wanted = {"flow_run_id": {"any_": [flow_run_id]}, "type": {"any_": ["result"]}}
+    found = post("/artifacts/filter", {"artifacts": wanted, "sort": "CREATED_DESC", "limit": 1})
+    return dict(found[0]["data"]) if found else {}
