@@ -13,6 +13,7 @@ from gemba_tasks.epics.staffing import limits_for
 from gemba_tasks.epics.standing import Standing, standing_of
 from gemba_tasks.epics.trust import as_in_progress, live_beads, trusted_graph
 from gemba_tasks.errors import Refused
+from gemba_tasks.hosts.pool import is_shared
 from gemba_tasks.project import Project
 from gemba_tasks.sessions import budgets
 from gemba_tasks.settings import load_settings
@@ -37,6 +38,8 @@ class Cascade:
         self.base = base
         self.plan = plan
         self.limits = limits_for(project, order.agent, order.limit)
+        self.spread = is_shared(project, load_settings(project))
+        """Whether its beads go to the hosts of a work pool."""
         self.running: set[str] = set()
         self.failures: dict[str, str] = {}
         self.waits_for_others = False

@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, suppress
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelling
 
@@ -14,21 +13,40 @@ from gemba_tasks.beads.model import Bead
 from gemba_tasks.epics import records
 from gemba_tasks.epics.cascading import Cascade
 from gemba_tasks.epics.trust import live_beads
+from gemba_tasks.hosts import following, offering, placements
 from gemba_tasks.locks import locked
 from gemba_tasks.project import Project
 from gemba_tasks.runs import current
-from gemba_tasks.runs.children import start_run
+from gemba_tasks.runs.children import read_runs, start_run
 from gemba_tasks.scm.branches import safe_name
 from gemba_tasks.sessions import store
 from gemba_tasks.sessions.ending import conclude, wind_down
 from gemba_tasks.text import one_line
 
-_PAGE = 200
-
 
 def start_child(run: Cascade, bead: Bead) -> None:
-    earlier = store.sessions_of(run.project, bead.id)
     agent = run.limits.agent_of(bead)
+    with _starting(run.project, run.epic_id):
+        if records.is_canceled(run.project, run.epic_id):
+            return
+        taker = (_start_on_a_host if run.spread else _start_here)(run, bead, agent)
+    if taker is not None:
+        run.running.add(bead.id)
+        progress.report(f"{bead.id} goes to {taker}: {one_line(bead.title)}")
+
+
+def _start_on_a_host(run: Cascade, bead: Bead, agent: str) -> str | None:
+    try:
+        with following.placing(run.project, run.epic_id):
+            return offering.place(run.project, run.plan.graph, run.epic_id, bead, agent or None)
+    except offering.Unplaceable as error:
+        run.failures[bead.id] = str(error)
+        records.fail_child(run.project, run.epic_id, bead.id, str(error))
+        return None
+
+
+def _start_here(run: Cascade, bead: Bead, agent: str) -> str:
+    earlier = store.sessions_of(run.project, bead.id)
     parameters = {
         "project": str(run.project.root),
         "bead_id": bead.id,
@@ -38,18 +56,17 @@ def start_child(run: Cascade, bead: Bead) -> None:
         # What an earlier run of the epic left in the worktree is carried on with.
         "reuse": bool(earlier and earlier[-1].epic),
     }
-    with _starting(run.project, run.epic_id):
-        if records.is_canceled(run.project, run.epic_id):
-            return
-        child = start_run("dispatch", parameters, name=f"dispatch {one_line(bead.id)}")
-        records.add_child(run.project, run.epic_id, bead.id, str(child.id))
-    run.running.add(bead.id)
-    progress.report(f"{bead.id} goes to {agent}: {one_line(bead.title)}")
+    child = start_run("dispatch", parameters, name=f"dispatch {one_line(bead.id)}")
+    records.add_child(run.project, run.epic_id, bead.id, str(child.id))
+    return agent
 
 
 def observe_children(run: Cascade) -> None:
     """Record the children that have ended. While one has a live session here, it has not."""
-    live = live_beads(run.project)
+    placed = {each.bead for each in placements.unsettled(run.project, run.epic_id)}
+    if placed:
+        following.follow(current.client(), run.project, run.epic_id)
+    live = live_beads(run.project).keys() | placed
     children = records.children(run.project, run.epic_id)
     unseen = [run_id for bead_id, run_id in children.items() if bead_id not in live]
     for run_id, failure in endings(current.client(), unseen).items():
@@ -59,13 +76,11 @@ def observe_children(run: Cascade) -> None:
 def endings(client: SyncPrefectClient, run_ids: list[str]) -> dict[str, str | None]:
     """Of the runs that have ended, why each failed; None for one that did not, or was deleted."""
     ended: dict[str, str | None] = dict.fromkeys(run_ids)
-    for start in range(0, len(run_ids), _PAGE):
-        wanted = FlowRunFilter.model_validate({"id": {"any_": run_ids[start : start + _PAGE]}})
-        for run in client.read_flow_runs(flow_run_filter=wanted):
-            if not (run.state and run.state.is_final()):
-                del ended[str(run.id)]
-            elif not run.state.is_completed():
-                ended[str(run.id)] = run.state.message or f"its run is {run.state.name}"
+    for run_id, run in read_runs(client, run_ids).items():
+        if not (run.state and run.state.is_final()):
+            del ended[run_id]
+        elif not run.state.is_completed():
+            ended[run_id] = run.state.message or f"its run is {run.state.name}"
     return ended
 
 

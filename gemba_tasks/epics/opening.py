@@ -10,6 +10,9 @@ from gemba_tasks.epics.merges import try_merge
 from gemba_tasks.epics.plan import Plan
 from gemba_tasks.epics.standing import standing_of
 from gemba_tasks.errors import Refused
+from gemba_tasks.hosts.pool import require_hosts
+from gemba_tasks.hosts.sharing import remote_of
+from gemba_tasks.runs import current
 from gemba_tasks.scm.branches import branch_tip, epic_branch
 from gemba_tasks.scm.git import is_ancestor
 from gemba_tasks.sessions import budgets
@@ -25,7 +28,12 @@ def require_runnable(run: Cascade) -> None:
     _require_branch(run, base)
     settings = load_settings(project)
     free = [bead for bead in plan.leaves if plan.graph.is_free(bead)]
-    for name in dict.fromkeys(map(run.limits.agent_of, free)):
+    if run.spread:
+        remote_of(project)
+        if free:
+            require_hosts(current.poster())
+    # On several hosts, each knows for itself which agents it has.
+    for name in () if run.spread else dict.fromkeys(map(run.limits.agent_of, free)):
         profile = choose_profile(project, name or None)
         provider = provider_named(profile.provider)
         backend_named(profile.backend).check(profile, provider.program(profile))

@@ -4,6 +4,7 @@ from gemba_tasks.agents.registry import choose_profile, load_profiles
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.epics.plan import Limits
 from gemba_tasks.errors import Refused
+from gemba_tasks.hosts.pool import is_shared
 from gemba_tasks.project import Project
 from gemba_tasks.settings import load_settings
 
@@ -15,14 +16,16 @@ def limits_for(project: Project, agent: str | None, limit: int | None) -> Limits
     settings = load_settings(project)
     profiles = load_profiles(project)
     names = {profile.name.lower(): profile.name for profile in profiles}
-    usual = agent or settings.dispatch.agent or _first_installed(project)
+    # On several hosts, each chooses its own first agent and keeps its own number of sessions.
+    shared, most = is_shared(project, settings), limit or settings.dispatch.limit
+    usual = agent or settings.dispatch.agent or ("" if shared else _first_installed(project))
 
     def agent_of(bead: Bead) -> str:
         name = bead.agent or usual
         return names.get(name.lower(), name)
 
     caps = {profile.name: profile.max_parallel for profile in profiles if profile.max_parallel}
-    return Limits(min(limit or settings.dispatch.limit, settings.host.max_sessions), agent_of, caps)
+    return Limits(most if shared else min(most, settings.host.max_sessions), agent_of, caps)
 
 
 def _first_installed(project: Project) -> str:

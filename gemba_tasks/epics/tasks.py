@@ -20,6 +20,7 @@ from gemba_tasks.epics.plan import Plan
 from gemba_tasks.epics.reporting import show_progress
 from gemba_tasks.epics.trust import trusted_graph
 from gemba_tasks.errors import GembaError, Refused, explain
+from gemba_tasks.hosts.sharing import gather_epic
 from gemba_tasks.locks import locked
 from gemba_tasks.project import find_project
 from gemba_tasks.runs import current, events
@@ -63,6 +64,8 @@ def open_epic(run: Cascade) -> bool:
     if not (again and run.plan.epic.status == "closed"):  # A Retry, for the publishing alone.
         require_runnable(run)
     open_epic_branch(run.project, run.epic_id, run.base)
+    if run.spread:
+        gather_epic(run.project, run.epic_id)
     records.begin(run.project, run.plan.epic, current.run_id(), current.url())
     allowance.stop_asking(run.project, run.epic_id)
     current.tag(project=run.project.name, epic=run.epic_id)
@@ -124,6 +127,8 @@ def take_stock(run: Cascade) -> None:
     observe_children(run)
     run.look()
     while groups := run.finished_groups():
+        if run.spread:
+            gather_epic(run.project, run.epic_id)
         for group in groups:
             _close_group(run, group.id)
         run.look()

@@ -1,0 +1,211 @@
+"""One Prefect server on PostgreSQL, and two stock workers. Alpha leads, and takes beads too."""
+
+import json
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from tests.epics.crew import Crew
+from tests.hosts.fleet import Host, clone_of, make_remote, prefect_server
+from tests.support import tools
+from tests.support.postgres import postgres
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
+
+# Before it is held back, it says where it is and leaves a draft.
+AGENT = """
+echo $$ > "$GATES/$GEMBA_BEAD_ID.pid"
+cp "$GEMBA_PROMPT_FILE" "$GATES/$GEMBA_BEAD_ID.prompt"
+echo "$GEMBA_HOME" >> "$GEMBA_BEAD_ID.draft"
+"""
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    tools.require("tmux")
+    folder = tmp_path_factory.mktemp("hosts")
+    with ExitStack() as stack:
+        database = stack.enter_context(postgres())
+        server, api_url = stack.enter_context(prefect_server(folder, database))
+        alpha, beta = Host("alpha", folder, api_url), Host("beta", folder, api_url)
+        stack.callback(alpha.close)
+        stack.callback(beta.close)
+        alpha.join()
+        alpha.await_worker()
+        yield SimpleNamespace(alpha=alpha, beta=beta, server=server)
+
+
+@pytest.fixture
+def fleet(hosts, repo, tmp_path):
+    """`repo` is alpha's clone, and has the beads; `clone` is beta's."""
+    if not hosts.beta.worker:
+        hosts.beta.join_by_hand()
+        hosts.beta.await_worker()
+    remote = make_remote(repo, tmp_path / "app.git")
+    clone = clone_of(remote, tmp_path / "beta/app")
+    crew = Crew(repo, tmp_path / "gates")
+    agents = repo.path / ".gemba/agents.toml"
+    preamble = json.dumps(AGENT)[1:-1]
+    agents.write_text(agents.read_text().replace("log start", f"{preamble}log start"))
+    clone.write({".gemba/agents.toml": agents.read_text()})
+    for host, own in ((hosts.alpha, repo), (hosts.beta, clone)):
+        own.env = host.service.env
+        own.configure('[dispatch]\nagent = "worker"')
+        host.share(own)
+    repo.add_bead("e", issue_type="epic", description="The plan is a secret.")
+    api = hosts.alpha.service.api
+
+    def both_ask_for_work():
+        queues = api("POST", "/work_pools/gemba/queues/filter", {})
+        return {"alpha", "beta"} == {each["name"] for each in queues if each["status"] == "READY"}
+
+    wait_for(both_ask_for_work, "both workers")
+    yield SimpleNamespace(**vars(hosts), remote=remote, clone=clone, crew=crew, api=api)
+    print(hosts.alpha.log()[-5000:], hosts.beta.log()[-5000:], sep="\n\n")
+
+
+def agent_of(fleet, bead):
+    return psutil.Process(int((fleet.crew.folder / f"{bead}.pid").read_text()))
+
+
+def files_on(repo, branch):
+    return set(repo.git("ls-tree", "--name-only", branch).split())
+
+
+def test_an_epic_spreads_and_a_rollback_goes_to_the_worktree(repo, fleet):
+    crew, clone = fleet.crew, fleet.clone
+    repo.add_bead("a", parent="e")
+    repo.add_bead("b", parent="e", description="Use the blue paint.")
+    repo.add_bead("c", parent="e", after=["a", "b"])
+    for each in (repo, clone):
+        each.configure('[verify]\ncommand = "test -e README.md"')
+    crew.hold("a", "b")
+    started = repo.gemba("dispatch", "e")
+    crew.await_start("a", "b")
+    (session,) = fleet.beta.sessions(clone)
+    assert session.bead == "b" and [each.bead for each in fleet.alpha.sessions(repo)] == ["a"]
+    assert repo.refused("dispatch", "b")["code"] == "bead_claimed"
+    prompt = (crew.folder / "b.prompt").read_text()
+    assert "blue paint" in prompt and "The plan is a secret." in prompt
+
+    wait_for(lambda: repo.gemba("status")["elsewhere"][0]["session"], "alpha to hear of it")
+    saved = repo.gemba("checkpoint", "create", "--session", "b")
+    assert saved["host"] == "beta"
+    assert saved["id"] in [each["id"] for each in clone.gemba("checkpoint", "list")]
+    draft = session.worktree / "b.draft"
+    written = draft.read_text()
+    draft.write_text("spoilt")
+    plan = repo.gemba("rollback", saved["id"], "--session", "b")
+    assert draft.read_text() == "spoilt"
+    assert repo.gemba("rollback", "--confirm", plan["nonce"])["undo_checkpoint"]
+    assert draft.read_text() == written
+
+    crew.release("a")
+    crew.release("b")
+    assert repo.gemba("dispatch", "e", "--wait")["done"] == ["a", "b", "c"]
+    assert sorted(crew.started()) == ["a", "b", "c"]
+    assert {"a", "b"} <= crew.saw("c")
+    assert {"a", "b", "c"} <= files_on(repo, "epic/e")
+    assert repo.git("rev-parse", "epic/e") == fleet.remote.git("rev-parse", "epic/e")
+    assert {repo.bead(each)["status"] for each in "abce"} == {"closed"}
+    assert "passed" in repo.bead("b")["comments"][0]["text"]
+    assert "test_result" in [item["kind"] for item in repo.gemba("evidence", "b")]
+    assert not (clone.path / ".beads").exists()
+    seen = [fleet.api("POST", f"/{kind}/filter", {}) for kind in ("flow_runs", "artifacts", "logs")]
+    assert started["flow_run_url"].rpartition("/")[2] in str(seen)
+    assert "blue paint" not in str(seen)
+
+
+def test_a_project_that_is_not_shared_stays_put_and_a_stock_worker_runs_dispatch(repo, fleet):
+    fleet.alpha.share()
+    repo.add_bead("a", parent="e")
+    done = repo.gemba("dispatch", "e", "--wait")
+    assert done["flow_run_url"].startswith(fleet.alpha.api_url.removesuffix("api"))
+    assert not (fleet.alpha.service.home / "service/prefect/prefect.db").exists()
+
+    fleet.clone.add_bead("z")
+    deployment = fleet.api("GET", "/deployments/name/dispatch/beta-worker")["id"]
+    asked = {"parameters": {"project": str(fleet.clone.path), "bead_id": "z"}}
+    run = fleet.api("POST", f"/deployments/{deployment}/create_flow_run", asked)
+    astray = asked | {"work_queue_name": "alpha"}
+    astray = fleet.api("POST", f"/deployments/{deployment}/create_flow_run", astray)
+    refused = fleet.alpha.service.await_state(astray["id"], "FAILED", "COMPLETED")
+    assert "is for the host beta" in refused["state"]["message"]
+    fleet.alpha.service.await_state(run["id"], "COMPLETED")
+    assert fleet.clone.bead("z")["status"] == "closed" and "z" in files_on(fleet.clone, "bead/z")
+    assert fleet.remote.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
+
+
+def test_a_bead_goes_past_a_host_with_another_check_and_fails_where_it_ran(repo, fleet):
+    repo.add_bead("a", parent="e")
+    for own, command in ((repo, "true"), (fleet.clone, "false")):
+        own.configure(f'[verify]\ncommand = "{command}"')
+    repo.add_bead("b", parent="e")
+    fleet.crew.instruct("b", "exit 7")
+    ended = repo.gemba("dispatch", "e", "--wait", status=1)
+    assert (ended["done"], ended["failed"]) == (["a"], ["b"])
+    assert "On alpha" in ended["reasons"]["b"] and "7" in ended["reasons"]["b"]
+    assert fleet.beta.sessions(fleet.clone) == [] and sorted(fleet.crew.started()) == ["a", "b"]
+    assert repo.bead("b")["status"] == "open" and "assignee" not in repo.bead("b")
+
+
+def test_agents_wait_out_a_silent_server_and_end_with_their_epic(repo, fleet):
+    for bead in "ab":
+        repo.add_bead(bead, parent="e")
+    fleet.crew.hold("a", "b")
+    run_id = repo.gemba("dispatch", "e")["flow_run_url"].rpartition("/")[2]
+    fleet.crew.await_start("a", "b")
+    agent, server = agent_of(fleet, "b"), psutil.Process(fleet.server.pid)
+    family = [server, *server.children(recursive=True)]
+    try:
+        for each in family:
+            each.suspend()
+        fleet.clone.await_state("b", "suspended")
+        assert agent.status() == psutil.STATUS_STOPPED
+    finally:
+        for each in family:
+            each.resume()
+    fleet.clone.await_state("b", "working")
+    assert agent.status() != psutil.STATUS_STOPPED
+
+    fleet.alpha.service.set_state(run_id, "CANCELLING")
+    fleet.alpha.service.await_state(run_id, "CANCELLED")
+    wait_for(lambda: {repo.bead(each)["status"] for each in "ab"} == {"open"}, "the beads")
+    fleet.clone.await_state("b", "canceled")
+    assert not agent.is_running() and sorted(fleet.crew.started()) == ["a", "b"]
+
+
+def test_a_killed_host_gives_its_bead_back_and_keeps_its_work(repo, fleet):
+    crew, clone = fleet.crew, fleet.clone
+    for bead in "ab":
+        repo.add_bead(bead, parent="e")
+    crew.hold("a", "b")
+    repo.gemba("dispatch", "e")
+    crew.await_start("a", "b")
+    wait_for(lambda: repo.gemba("status")["elsewhere"][0]["session"], "alpha to hear of it")
+    first = agent_of(fleet, "b")
+    fleet.beta.kill_worker()
+    crew.release("a")
+
+    def is_given_back():
+        ticket = fleet.remote.git("log", "--format=%s", "refs/gemba/tickets/b")
+        return "withdrawn" in ticket
+
+    wait_for(is_given_back, "the ticket to be withdrawn")
+    with pytest.raises(psutil.NoSuchProcess):
+        assert first.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+        wait_for(lambda: not first.status(), "the guard to end the first agent")
+    wait_for(lambda: crew.started().count("b") == 2, "a second agent")
+    crew.release("b")
+    assert repo.gemba("dispatch", "e", "--wait")["done"] == ["a", "b"]
+    assert repo.git("show", "epic/e:b.draft") == str(fleet.alpha.service.home)
+    assert "beta stopped answering" in repo.bead("b")["comments"][0]["text"]
+
+    lost = clone.await_state("b", "canceled")
+    assert "taken back" in lost["detail"]
+    (session,) = fleet.beta.sessions(clone)
+    assert (session.worktree / "b.draft").read_text() == f"{fleet.beta.service.home}\n"
+    assert repo.refused("checkpoint", "create", "--session", lost["id"])["code"] == "host_away"
