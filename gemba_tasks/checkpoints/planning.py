@@ -18,6 +18,7 @@ from gemba_tasks.checkpoints.scanning import holding
 from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.errors import GembaError, Refused
 from gemba_tasks.project import Project
+from gemba_tasks.sessions.conversation import how_to_quiet
 from gemba_tasks.sessions.store import live_sessions
 from gemba_tasks.text import count
 
@@ -72,7 +73,8 @@ class _Planner:
         for session in live_sessions(self.project):
             if session.worktree in intent.worktrees and session.state == "working":
                 self.notes.append(
-                    f"The agent of {session.bead} is working. It is held still meanwhile."
+                    f"The agent of {session.bead} is working, and this plan is void once it writes."
+                    f" To prevent that:  {how_to_quiet(session)}"
                 )
         self.objects.flush()
         first = find_repo(self.project, intent.worktrees[0])

@@ -43,6 +43,8 @@ class Conversation:
     session: str
     mark: str
     """Where it stood when the plan was made."""
+    with_memory: bool
+    """Whether the plan promised that the agent's own memory moves too."""
     keep_turns: int | None = None
     return_to: str | None = None
 

@@ -125,7 +125,7 @@ def _named(project: Project, here: Path, request: Request) -> Intent:
         )
     elif checkpoint.scope == "project":
         intent.notes.append("It covers the whole project; --project restores the rest too.")
-    if checkpoint and not request.paths:
+    if checkpoint and checkpoint.id in request.target.lower() and not request.paths:
         undone = find_restores(project, "undo_checkpoint = ? AND state = 'done'", checkpoint.id)
         if undone and undone[0].plan.conversation:
             # The files, commits and conversation went back as one, so they return as one.
@@ -172,9 +172,12 @@ def _reverse(project: Project, plan: Plan, intent: Intent) -> None:
         if move.new_head and find_repo(project, move.path).head() == (move.new_head, move.branch):
             intent.move_heads.add(move.path)
     if talk := plan.conversation:
-        mark = conversation.position(find_session(project, talk.session))
-        intent.conversation = Conversation(talk.session, mark, return_to=talk.mark)
+        session = find_session(project, talk.session)
+        able, mark = conversation.can_rewind(session), conversation.position(session)
+        intent.conversation = Conversation(session.id, mark, able.available, return_to=talk.mark)
         intent.notes.append("The turns go back to how they were before that restore.")
+        if talk.with_memory and not able.available:
+            intent.notes.append(f"The agent's memory stays as it is: {able.reason}.")
 
 
 def _touched(restore: Restore, here: Path, whole_project: bool) -> bool:
@@ -199,7 +202,7 @@ def _turns(project: Project, session: Session, back: int) -> Intent:
             f"See which turns have one:  gemba thread {session.bead}",
         )
     checkpoint = find_checkpoint(project, start)
-    talk = Conversation(session.id, mark, keep_turns=len(turns) - back)
+    talk = Conversation(session.id, mark, can_forget.available, keep_turns=len(turns) - back)
     intent = Intent(Target.of(checkpoint), [session.worktree], conversation=talk)
     if can_forget.available:
         intent.notes.append(f"The agent forgets its last {count(back, 'turn')}.")

@@ -25,8 +25,9 @@ from gemba_tasks.files import write_atomically
 from gemba_tasks.locks import locked
 from gemba_tasks.project import Project
 from gemba_tasks.sessions import controls, conversation
+from gemba_tasks.sessions.conversation import how_to_quiet
 from gemba_tasks.sessions.stillness import held_still
-from gemba_tasks.sessions.store import find_session
+from gemba_tasks.sessions.store import find_session, live_sessions
 from gemba_tasks.text import count, one_line
 
 _PLAN_AGAIN = "Make a new plan:  gemba rollback {}"
@@ -137,7 +138,7 @@ def _recheck(project: Project, objects: Objects, plan: Plan, move: Move) -> Part
     planned, current = Snapshot.load(objects, move.now), Snapshot.load(objects, now)
     for changed in trees.file_differences(objects, planned.files, current.files):
         if move.path != project.root or not trees.is_under(changed.path, {BEADS}):
-            raise _stale(plan, f"{move.path / changed.path} has changed")
+            raise _stale(plan, f"{move.path / changed.path} has changed", _pausing(project, move))
     if repo.head() != (move.head, move.branch):
         raise _stale(plan, f"HEAD has moved in {move.path}")
     if _stages(planned) != _stages(current):
@@ -209,7 +210,9 @@ def _stop_conversation(project: Project, plan: Plan) -> None:
         session = find_session(project, talk.session)
         if json.loads(conversation.position(session))["turns"] != json.loads(talk.mark)["turns"]:
             raise _stale(plan, "the conversation has moved on")
-        if conversation.can_rewind(session).available:
+        if (able := conversation.can_rewind(session)).available != talk.with_memory:
+            raise _stale(plan, f"the agent's state has changed ({able.reason or 'it is awake'})")
+        if able.available:
             session = controls.interrupt(session)
         talk.mark = conversation.position(session)
 
@@ -223,6 +226,15 @@ def _move_conversation(project: Project, plan: Plan) -> None:
             conversation.return_to(session, talk.return_to)
 
 
-def _stale(plan: Plan, what: str) -> Refused:
+def _pausing(project: Project, move: Move) -> str:
+    """An agent that goes on writing would spoil every new plan too."""
+    return "".join(
+        f"Keep its agent from writing:  {how_to_quiet(session)}\n"
+        for session in live_sessions(project)
+        if session.worktree == move.path and session.state == "working"
+    )
+
+
+def _stale(plan: Plan, what: str, first: str = "") -> Refused:
     message = f"{what} since the plan was made. Nothing was restored."
-    return Refused("plan_stale", message, _PLAN_AGAIN.format(plan.asked))
+    return Refused("plan_stale", message, first + _PLAN_AGAIN.format(plan.asked))

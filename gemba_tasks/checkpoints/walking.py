@@ -214,7 +214,7 @@ class _Reading:
             place = self._walk.root / self._path / ".gitignore"
             raise GembaError("bad_gitignore", f"{place} is a pipe, which hangs git.", "Remove it.")
         if stat.S_ISREG(status[1]) and (entry := self._entry(status)):
-            self.rules = hashlib.sha256(f"{self.rules} {entry[1]}".encode()).hexdigest()[:24]
+            self.rules = hashlib.sha256(os.fsencode(f"{self.rules} {entry[1]}")).hexdigest()[:24]
             self.notes.append(("gitignores", self._path, entry[1]))
 
     def _entry(self, status: Status) -> Entry | None:

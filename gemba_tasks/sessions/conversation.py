@@ -13,6 +13,12 @@ def can_rewind(session: Session) -> Capability:
     return capability(sync(session), "rollback_conversation")
 
 
+def how_to_quiet(session: Session) -> str:
+    """A paused agent cannot forget turns, so one that can be interrupted should be."""
+    verb = "interrupt" if capability(session, "interrupt").available else "pause"
+    return f"gemba {verb} {session.bead}"
+
+
 def position(session: Session) -> str:
     """A mark of where the conversation stands, for `return_to`."""
     session = sync(session)

@@ -92,6 +92,26 @@ def test_a_turn_is_taken_back_with_its_commit_and_given_back_by_undo(service, re
     assert (bead.git("rev-parse", "HEAD"), contents(bead.path)) == (tip, later)
 
 
+def test_an_agent_that_keeps_writing_voids_each_plan_until_it_is_paused(service, repo):
+    repo.add_bead("app-1")
+    repo.add_agent("busy", "while :; do echo more >> log; sleep 0.02; done")
+    log = repo.path / repo.gemba("dispatch", "app-1")["worktree"] / "log"
+    wait_for(log.exists)
+
+    def confirm(status):
+        nonce = repo.gemba("rollback", "HEAD", "--session", "app-1")["nonce"]
+        size = log.stat().st_size
+        wait_for(lambda: not status or log.stat().st_size > size)
+        return repo.gemba("rollback", "--confirm", nonce, status=status)
+
+    (log.parent / "README.md").write_text("wrecked")
+    assert "gemba pause app-1" in confirm(3)["error"]["fix"]
+    repo.gemba("pause", "app-1")
+    confirm(0)
+    assert (log.parent / "README.md").read_text() == "A sample project.\n"
+    assert repo.gemba("show", "app-1")["state"] == "suspended"
+
+
 def test_the_schedule_fires_and_one_broken_project_does_not_stop_the_rest(tmp_path):
     tools.require("tmux")
     home = tmp_path / "home"

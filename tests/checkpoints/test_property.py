@@ -62,7 +62,8 @@ def edit(repo, choose):
         (repo.path.parent / "aside").rename(free_path(repo.path, choose))
     elif kind == "git":
         commands = ["add -A", "add -N .", "commit -qm x", "reset -q", "gc -q --prune=now"]
-        repo.git("-c", "core.safecrlf=false", *choose.choice(commands).split(), check=False)
+        command = ["git", "-c", "core.safecrlf=false", *choose.choice(commands).split()]
+        subprocess.run(command, cwd=repo.path, capture_output=True)  # Its errors are not UTF-8.
     else:
         free_path(repo.path, choose).write_bytes(choose.choice(BODIES))
 
@@ -114,5 +115,7 @@ def test_whatever_is_ignored_or_nested_a_restore_and_its_undo_lose_nothing(repo,
         ignored = os.fsdecode(subprocess.check_output(asked, cwd=repo.path))
         deleted = actions(restore(repo, choose.choice([*taken, "HEAD"])))
         assert all(deleted.get(path) != "delete" for path in ignored.split("\0"))
-        restore(repo, "undo")
-        assert dict(before.items() - contents(repo.path).items()) == {}
+        # Undo deletes no ignored file either, so one that the restore made can be in its way.
+        blocked = {each["path"] for each in restore(repo, "undo")["untouched"]}
+        in_the_way = {p for p in blocked if any(made.startswith(f"{p}/") for made in deleted)}
+        assert dict(before.items() - contents(repo.path).items()).keys() <= in_the_way
