@@ -119,12 +119,12 @@ class Cascade:
         closed = {bead.id for bead in self.plan.members if bead.status == "closed"}
         for session_id, bead_id in ledger.query(self.project, sql, self.epic_id):
             if bead_id in closed and session_id not in self._gathered:
-                self._gathered.add(session_id)
                 try:
                     take_into_epic(self.project, self.epic_id, bead_id, self.base)
                 except Refused as refusal:
                     self._unmerged[bead_id] = " ".join(str(refusal).split())
                     progress.report(str(refusal))
+                self._gathered.add(session_id)  # After any other fault, it is tried again.
 
 
 def busy_beads(project: Project, epic_id: str) -> set[str]:

@@ -1,6 +1,6 @@
 """An epic's progress, for the ledger, the waiting terminal and the run's page."""
 
-from gemba_tasks import progress
+from gemba_tasks import ledger, progress
 from gemba_tasks.epics import records
 from gemba_tasks.epics.cascading import Cascade
 from gemba_tasks.epics.standing import Standing
@@ -28,8 +28,16 @@ def show_progress(run: Cascade, standing: Standing | None = None) -> None:
 def _markdown(run: Cascade, standing: Standing) -> str:
     beads = run.plan.graph.beads
     listed = [(bead_id, state) for state in _STATES for bead_id in getattr(standing, state)]
+    sql = "SELECT bead, flow_run_id FROM sessions WHERE epic = ? ORDER BY rowid"
+    runs = dict(map(tuple, ledger.query(run.project, sql, run.epic_id)))
+    runs |= records.children(run.project, run.epic_id)
     rows = (
-        (bead_id, state, beads[bead_id].title, standing.reasons.get(bead_id))
+        (
+            artifacts.run_link(bead_id, runs.get(bead_id)),
+            artifacts.Own(state),
+            beads[bead_id].title,
+            standing.reasons.get(bead_id),
+        )
         for bead_id, state in listed[:MAX_ROWS]
     )
     parts = [

@@ -68,6 +68,7 @@ def open_epic(run: Cascade) -> bool:
         gather_epic(run.project, run.epic_id)
     records.begin(run.project, run.plan.epic, current.run_id(), current.url())
     allowance.stop_asking(run.project, run.epic_id)
+    current.add_title(run.plan.epic.title)
     current.tag(project=run.project.name, epic=run.epic_id)
     state = current.client().read_flow_run(current.flow_run().id).state
     if state and state.is_cancelling():  # Cancelled before there was a record to mark.

@@ -51,6 +51,14 @@ def poster(chosen: SyncPrefectClient | None = None) -> Callable[[str, object], A
     return lambda path, body: request("POST", path, json=body).json()
 
 
+def add_title(title: str) -> None:
+    """Put a bead's title after the run's name, once."""
+    run = flow_run()
+    if not run.name.endswith(ending := f": {one_line(title, 60)}"):
+        run.name += ending
+        client().update_flow_run(run.id, name=run.name)
+
+
 def tag(**tags: Any) -> None:
     """Add `name:value` tags to the run, for filtering in the UI. Empty values are left out."""
     run = flow_run()

@@ -22,10 +22,7 @@ def emit(session: Session, name: str, **payload: str | float | None) -> None:
 
 def tag_run(session: Session) -> None:
     """Also puts the bead's title in the run's name."""
-    run = current.flow_run()
-    if not run.name.endswith(title := f": {one_line(session.title, 60)}"):
-        run.name += title
-        current.client().update_flow_run(run.id, name=run.name)
+    current.add_title(session.title)
     current.tag(
         project=session.project.name,
         epic=session.epic,

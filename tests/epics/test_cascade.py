@@ -78,7 +78,8 @@ def test_thirty_beads_with_a_conflict_and_a_bead_that_never_passes(repo, crew, s
     [shown] = epic_progress(repo.project)
     assert [shown[key] for key in ("done", "failed", "blocked", "total")] == [27, 1, 2, 30]
     service.await_state(run_id(result), "FAILED")
-    assert "27 of 30 done" in service.artifacts(run_id(result))["epic-progress-e"]
+    page = service.artifacts(run_id(result))["epic-progress-e"]
+    assert "27 of 30 done" in page and crew.sessions("bad")[0].flow_run_id in page
     child = service.run(crew.sessions("b0")[0].flow_run_id)
     parent_task = service.api("GET", f"/task_runs/{child['parent_task_run_id']}")
     assert parent_task["flow_run_id"] == run_id(result)

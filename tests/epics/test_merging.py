@@ -8,9 +8,11 @@ from gemba_tasks.agents.profile import Profile
 from gemba_tasks.agents.provider import provider_named
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.epics.branches import starting_point
+from gemba_tasks.epics.cascading import Cascade, EpicOrder
 from gemba_tasks.epics.merging import Landing, land
+from gemba_tasks.epics.plan import Plan
 from gemba_tasks.epics.trust import trusted_graph
-from gemba_tasks.errors import Refused
+from gemba_tasks.errors import GembaError, Refused
 from gemba_tasks.sessions import escalations, evidence, store
 from tests.support.repo import Repo
 from tests.support.waiting import wait_for
@@ -177,6 +179,20 @@ def test_a_landing_waits_while_the_user_has_the_epic_checked_out(repo):
     assert landing.result().merged
     assert files_in(repo, "epic/e") == {"a", "mine"}
     assert escalations.open_escalations(repo.project) == []
+
+
+def test_a_lone_beads_work_reaches_its_epic_after_a_passing_fault(repo):
+    repo.add_bead("e", issue_type="epic")
+    repo.add_bead("a", parent="e", status="closed")
+    store.update(session_with(repo, "a", {"a": "a"}), epic=None, finished=True, ended_at=1)
+    repo.git("branch", "epic/e")
+    repo.write({".git/refs/heads/epic/e.lock": ""})
+    run = Cascade(repo.project, EpicOrder("e"), "main", Plan(trusted_graph(repo.project), "e"))
+    with pytest.raises(GembaError, match=r"e\.lock"):
+        run.look()
+    (repo.path / ".git/refs/heads/epic/e.lock").unlink()
+    run.look()
+    assert files_in(repo, "epic/e") == {"a"}
 
 
 def test_a_bead_that_its_own_agent_closed_still_blocks(repo):
