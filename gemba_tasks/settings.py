@@ -186,12 +186,17 @@ def load_settings(project: Project | None = None) -> Settings:
                 f"{paths[0]} sets [{forbidden[0]}], which only the user's own settings may.",
                 f"Move that table to {user_config_path()}",
             )
-        return Settings(files=files)  # type: ignore[call-arg]
+        return settings_from(files)
     except (ValueError, SettingsError) as error:
         found = problems(error, Settings) if isinstance(error, ValidationError) else [str(error)]
         raise Refused(
             "bad_settings", "\n  ".join(["the settings are wrong:", *found]), f"Look in: {where}"
         ) from error
+
+
+def settings_from(files: list[dict[str, Any]]) -> Settings:
+    """The variables, then what these files hold, highest first."""
+    return Settings(files=files)  # type: ignore[call-arg]
 
 
 def _plain_sections(table: dict[str, Any]) -> dict[str, Any]:

@@ -35,10 +35,10 @@ from gemba_tasks.sessions import (
     turns,
     views,
 )
+from gemba_tasks.sessions.last_settings import session_settings
 from gemba_tasks.sessions.model import Session
 from gemba_tasks.sessions.stillness import working_in
 from gemba_tasks.sessions.sync import sync
-from gemba_tasks.settings import load_settings
 
 
 def _named(template: str, number: Callable[[Session], int]) -> Callable[[dict[str, Any]], str]:
@@ -49,10 +49,7 @@ def _named(template: str, number: Callable[[Session], int]) -> Callable[[dict[st
 
 
 def _attempt(session: Session) -> int:
-    return (
-        int(budgets.attempts(session.project, session.bead, load_settings(session.project)).used)
-        + 1
-    )
+    return int(budgets.attempts(session.project, session.bead, session_settings(session)).used) + 1
 
 
 @step("claim the bead")
@@ -88,7 +85,7 @@ def check_readiness(session: Session) -> None:
 
 @step("take a slot")
 def take_slot(session: Session) -> None:
-    settings, told = load_settings(session.project), False
+    settings, told = session_settings(session), False
     while not store.reload(session).outcome and not slots.try_to_take(
         current.client(), session, settings
     ):
@@ -106,7 +103,7 @@ def prepare_worktree(session: Session) -> None:
     if not store.reload(session).outcome:
         with working_in(session):
             placement.make_worktree(session)
-            placement.set_up_worktree(session, load_settings(session.project))
+            placement.set_up_worktree(session, session_settings(session))
 
 
 @step("checkpoint before the start")
@@ -117,7 +114,7 @@ def take_checkpoint(session: Session) -> None:
 @step("launch the agent")
 def launch_agent(session: Session) -> None:
     session = agent_process.start_agent(session)
-    if load_settings(session.project).worktrees.spare:
+    if session_settings(session).worktrees.spare:
         spares.order_spare(session)
     announcing.emit(session, "bead.claimed")
     announcing.emit(session, "session.started", fidelity=session.traits.fidelity)
@@ -134,7 +131,7 @@ def _await_turn(session: Session) -> Session:
         announcing.announce_escalations(session)
         pause.follow(session)
 
-    session = supervision.await_news(session, load_settings(session.project), follow)
+    session = supervision.await_news(session, session_settings(session), follow)
     pause.lift()
     return session
 
@@ -155,17 +152,17 @@ def _checkpoint_turn(session: Session) -> None:
 
 @step("commit the work")
 def commit_work(session: Session) -> bool:
-    return review.commit_work(session, load_settings(session.project))
+    return review.commit_work(session, session_settings(session))
 
 
 @step("verify the work", task_run_name=_named("verify, attempt {}", _attempt))
 def verify_work(session: Session) -> None:
-    review.check_work(session, load_settings(session.project))
+    review.check_work(session, session_settings(session))
 
 
 @step("merge into the epic")
 def merge_into_epic(session: Session) -> None:
-    review.merge_work(session, load_settings(session.project))
+    review.merge_work(session, session_settings(session))
 
 
 @contextmanager
@@ -209,7 +206,7 @@ def send_feedback(session: Session) -> None:
     if not session.finished:
         announcing.show_output(session)
     if controls.can_take_follow_up(session):
-        session = supervision.stop_at_cap(session, load_settings(session.project), starting=True)
+        session = supervision.stop_at_cap(session, session_settings(session), starting=True)
         _send_feedback(session)
     elif session.process in ("none", "stopping"):
         agent_process.start_agent(session)  # A restart was cut short.

@@ -109,3 +109,19 @@ def test_silence_is_flagged_and_not_taken_for_the_end(service, repo, tmp_path):
 def _newest(repo, bead):
     references = [item["ref"] for item in repo.gemba("evidence", bead)]
     return [ref for ref in references if ref.startswith("checkpoint:")][-1].partition(":")[2]
+
+
+def test_a_typo_in_the_settings_ends_no_agent_and_skips_no_check(service, repo, tmp_path):
+    repo.configure('[verify]\ncommand = "echo still checked"')
+    repo.add_bead("app-1")
+    repo.add_agent("waiter", f"until [ -e {tmp_path}/go ]; do sleep 0.1; done; touch work")
+    session = repo.gemba("dispatch", "app-1")
+
+    repo.configure("attemps = 5")
+    (tmp_path / "go").touch()
+
+    assert service.await_state(session["flow_run_id"], "COMPLETED", "FAILED")["state_name"] == (
+        "Completed"
+    )
+    assert any("still checked" in item["detail"] for item in repo.gemba("evidence", "app-1"))
+    wait_for(lambda: "did you mean attempts" in service.logs(session["flow_run_id"]), "a warning")
