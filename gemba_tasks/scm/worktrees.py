@@ -24,8 +24,10 @@ def list_worktrees(project: Project) -> list[Worktree]:
 
 def all_checkouts(project: Project) -> list[Worktree]:
     worktrees = []
-    # Without -z, which git has only had since 2.36.
-    for block in git(project.root, "worktree", "list", "--porcelain").strip().split("\n\n"):
+    # Git fails to list while a worktree is half added. It has only had -z since 2.36.
+    with locked(project.state / "worktrees.lock"):
+        listing = git(project.root, "worktree", "list", "--porcelain")
+    for block in listing.strip().split("\n\n"):
         fields = dict(line.partition(" ")[::2] for line in block.splitlines())
         branch = fields.get("branch", "").removeprefix("refs/heads/") or None
         path = Path(fields["worktree"])
