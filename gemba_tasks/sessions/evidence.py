@@ -42,7 +42,7 @@ def record_commits(session: Session) -> None:
     """The bead's own commits and diff, without what its branch merged in from its base."""
     if not (head := commit_of(session.project.root, f"refs/heads/{session.branch}")):
         return
-    fork = _fork_point(session, head)
+    fork = fork_point(session, head)
     commits = commits_between(session.project, [fork, session.base_commit], head)
     for commit, subject in commits:
         add(session, "commit", commit, f"Commit {commit[:10]} {subject}")
@@ -50,7 +50,7 @@ def record_commits(session: Session) -> None:
         add(session, "file", "diff", *diff_summary(session.project, fork, head))
 
 
-def _fork_point(session: Session, head: str) -> str:
+def fork_point(session: Session, head: str) -> str:
     """The newest commit of the base that the branch has, its own work aside."""
     root = session.project.root
     fork = try_git(root, "merge-base", "--end-of-options", session.base, head)
