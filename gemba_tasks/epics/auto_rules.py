@@ -11,6 +11,7 @@ from gemba_tasks.epics.trust import live_beads
 from gemba_tasks.files import write_atomically
 from gemba_tasks.home import state_folder
 from gemba_tasks.project import Project
+from gemba_tasks.walks.store import rejected_work
 
 # An announcement that has led to no session in this time was lost, as with a restart.
 LOST_AFTER_SECONDS = 45
@@ -70,6 +71,7 @@ def held_back(project: Project, graph: Graph) -> dict[str, str]:
         for bead_id, _, finished, outcome in ledger.query(project, latest)
         if outcome and not finished
     }
+    reasons |= dict.fromkeys(rejected_work(project), "its work was rejected in a walk")
     for epic in records.select(project, "ended_at IS NULL"):
         members = (bead.id for bead in graph.descendants(epic.id))
         reasons |= dict.fromkeys(members, f"its epic {epic.id} is running")

@@ -1,5 +1,6 @@
 """What a walk reviews: open escalations, failed work, and beads closed or filed lately."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -8,11 +9,16 @@ from gemba_tasks.beads.model import Bead, read_moment
 from gemba_tasks.epics.trust import trusted_graph
 from gemba_tasks.project import Project
 from gemba_tasks.sessions import store as sessions
-from gemba_tasks.sessions.escalations import open_escalations
+from gemba_tasks.sessions.escalations import ABOUT_THE_LAST_TURN, AFTER_THE_END, open_escalations
 from gemba_tasks.text import printable
 from gemba_tasks.walks.store import DISCARDED, Item, select_items
 
 MAX_DETAIL = 20_000
+# To reject one of these is to give the session up, so its failure is no news.
+_GIVEN_UP = """
+SELECT session FROM escalations JOIN walk_items ON escalation = id
+WHERE decision = 'reject' AND escalations.kind IN (SELECT value FROM json_each(?))
+"""
 
 
 def agenda(project: Project, since: float) -> list[Item]:
@@ -44,7 +50,8 @@ def _escalations(project: Project, graph: Graph) -> Iterator[Item]:
 def _failures(project: Project, graph: Graph) -> Iterator[Item]:
     """Beads that are not closed, and whose latest session failed."""
     latest = "rowid IN (SELECT max(rowid) FROM sessions GROUP BY bead)"
-    for each in sessions.select(project, f"state = 'failed' AND {latest} ORDER BY rowid"):
+    where = f"state = 'failed' AND {latest} AND id NOT IN ({_GIVEN_UP}) ORDER BY rowid"
+    for each in sessions.select(project, where, json.dumps(ABOUT_THE_LAST_TURN + AFTER_THE_END)):
         if (bead := graph.beads.get(each.bead)) and bead.is_active:
             detail = f"{each.agent} failed: {each.detail}"
             yield Item(

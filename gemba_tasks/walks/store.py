@@ -86,6 +86,14 @@ def rejected_item(project: Project, reference: str) -> Item | None:
     return None
 
 
+def rejected_work(project: Project) -> list[str]:
+    """The beads whose work was rejected, and that have had no session since."""
+    # Beads keeps its times in whole seconds.
+    newer = "SELECT 1 FROM sessions WHERE bead = walk_items.bead AND created_at > at + 1"
+    where = f"decision = 'reject' AND kind = 'closed' AND NOT EXISTS ({newer})"
+    return [item.bead for item in select_items(project, where)]
+
+
 def update_item(project: Project, item: Item, **changes: str) -> None:
     columns = ", ".join(f"{name} = ?" for name in changes)
     sql = f"UPDATE walk_items SET {columns} WHERE walk = ? AND number = ?"

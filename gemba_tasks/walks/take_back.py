@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from gemba_tasks import audit
+from gemba_tasks.checkpoints.commits import why_branch_stays
+from gemba_tasks.checkpoints.records import named
+from gemba_tasks.checkpoints.repos import find_repo
 from gemba_tasks.epics.branches import (
     checked_out_refusal,
     checkout_of,
@@ -20,8 +23,10 @@ from gemba_tasks.project import Project
 from gemba_tasks.scm.branches import branch_tip, epic_branch, safe_name
 from gemba_tasks.scm.git import git, is_ancestor
 from gemba_tasks.scm.problems import git_command
+from gemba_tasks.sessions.evidence import evidence_of
 from gemba_tasks.sessions.model import Session
 from gemba_tasks.sessions.store import sessions_of
+from gemba_tasks.text import one_line
 from gemba_tasks.walks.store import Item
 from gemba_tasks.walks.work import REVERT, landings
 
@@ -48,26 +53,47 @@ def offer_for(project: Project, item: Item) -> Offer | None:
     if not sessions or not sessions[-1].ended_at or sessions[-1].created_at > item.at + 1:
         return None
     session, here = sessions[-1], ["gemba", "walk", bead_id, "--take-back"]
+    if item.escalation and session.finished:
+        return None  # The answer was to a question, and the bead stays closed.
     if session.epic and landings(project, session):
         summary = f"Add a commit to {epic_branch(session.epic)} that reverts it"
         return Offer(summary, here, partial(_revert, session, session.epic))
     head = branch_tip(project, session.branch)
     committed = head and head != session.base_commit
     if head and committed and is_ancestor(project.root, head, session.base):
-        if session.epic:
-            return None  # Reverted already.
-        span = f"{session.base_commit[:12]}..{head[:12]}"
-        summary = f"It is in {session.base}, which is yours to change. With that checked out"
-        return Offer(summary, ["git", "revert", "--no-merges", span])
+        return None if session.epic else _users_revert(session, head)  # An epic has reverted it.
     checkout = checkout_of(project, session.branch)
-    starts = [it.start_checkpoint for it in sessions if it.base_commit == session.base_commit]
-    if checkout == session.worktree and (start := next(filter(None, starts), None)):
-        command = ["gemba", "rollback", start, "--session", session.id, "--head"]
-        return Offer("Roll its worktree and branch back to before the agent started", command)
+    if checkout == session.worktree and head:
+        return _rollback(sessions, head)
     if head and committed and not checkout:
         name = f"rejected/{safe_name(bead_id)}-{head[:8]}"
         return Offer(f"Rename its branch to {name}", here, partial(_set_aside, session, name))
     return None
+
+
+def _users_revert(session: Session, head: str) -> Offer | None:
+    """By name, since the branch may have taken in other people's commits."""
+    own = [item["ref"] for item in evidence_of(session) if item["kind"] == "commit"]
+    if not own or not is_ancestor(session.project.root, own[-1], head):
+        return None  # They have been rewritten since.
+    summary = f"It is in {session.base}, which is yours to change. With that checked out"
+    return Offer(summary, ["git", "revert", *(commit[:12] for commit in reversed(own))])
+
+
+def _rollback(sessions: list[Session], head: str) -> Offer:
+    """To the commit that the work began at, once retention has dropped that checkpoint."""
+    session = sessions[-1]
+    project, base = session.project, session.base_commit
+    first = next((it for it in sessions if it.base_commit == base and it.start_checkpoint), session)
+    kept = named(project, first.start_checkpoint or "")
+    start, commit = (kept[0].id, kept[0].head) if kept else (base[:12], base)
+    command = ["gemba", "rollback", start, "--session", session.id]
+    if why := why_branch_stays(find_repo(project, session.worktree), head, commit):
+        stays = f"The branch stays, as {one_line(why, 200)}"
+        return Offer(f"{stays}. Roll only its files back to before the agent started", command)
+    return Offer(
+        "Roll its worktree and branch back to before the agent started", [*command, "--head"]
+    )
 
 
 def _set_aside(session: Session, name: str) -> str:

@@ -8,6 +8,7 @@ from gemba_tasks.scm.branches import branch_tip, epic_branch
 from gemba_tasks.scm.git import git, run_git, try_git
 from gemba_tasks.scm.problems import git_command
 from gemba_tasks.scm.subjects import subject_named
+from gemba_tasks.sessions.evidence import fork_point
 from gemba_tasks.sessions.model import Session
 from gemba_tasks.sessions.store import sessions_of
 
@@ -59,7 +60,7 @@ def _span(project: Project, bead_id: str) -> tuple[str, str] | None:
         if session.finished and (merges := landings(project, session)):
             return f"{merges[0]}^", merges[0]
         head = branch_tip(project, session.branch)
-        return (session.base_commit, head) if head and session.base_commit else None
+        return (fork_point(session, head), head) if head else None
     try:
         subject = subject_named(project, bead_id)
     except Refused:
