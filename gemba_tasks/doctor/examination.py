@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -75,8 +76,11 @@ def _agent_checks(project: Project | None) -> Iterator[Check]:
         return
     listed = bool(project and registry_path(project).exists())
     installed = [it for it in profiles if it.provider != "shell" and is_installed(it)]
+    usual = installed[0].name if installed else None
+    with suppress(Refused):  # Wrong settings have a line of their own.
+        usual = (load_settings(project).dispatch.agent or usual or "").lower()
     for profile in profiles:
-        wanted = listed or profile in installed[:1]
+        wanted = listed or profile.name == usual
         yield "agent", partial(agents.check_agent, profile, wanted)
     if not listed and not installed:
         missing = Finding("agent", "problem", "no coding agent is installed.", agents.INSTALL)

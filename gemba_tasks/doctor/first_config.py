@@ -25,7 +25,10 @@ _SUGGESTIONS = {
     "package.json": ("npm install", "npm test"),
     "Cargo.toml": ("cargo fetch", "cargo test"),
     "go.mod": ("go mod download", "go test ./..."),
-    "pyproject.toml": ("python -m venv .venv && .venv/bin/pip install -e .", "pytest -q"),
+    "pyproject.toml": (
+        "python -m venv .venv && .venv/bin/pip install -e . pytest",
+        ".venv/bin/pytest -q",
+    ),
 }
 
 

@@ -69,6 +69,13 @@ def test_one_fault_hides_no_other(repo, own_home, tmp_path):
     assert {("tmux", None), ("beads", None), ("checkout", None)} <= set(found)
 
 
+def test_the_agent_that_the_settings_name_must_be_installed(repo, tmp_path, monkeypatch):
+    repo.configure('[dispatch]\nagent = "Codex"')
+    monkeypatch.setenv("PATH", only(tmp_path, "git", "tmux")["PATH"])
+    states = {it.subject: it.state for _, check in _agent_checks(repo.project) for it in check()}
+    assert (states["codex"], states["opencode"]) == ("problem", "none")
+
+
 def test_a_broken_registry_is_a_finding(repo):
     repo.write({".gemba/agents.toml": "[[agent]]\nname = 'x'\n"})
     [(_, check)] = _agent_checks(repo.project)
