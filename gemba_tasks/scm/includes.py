@@ -9,9 +9,8 @@ from gemba_tasks.scm.git import git
 INCLUDE_FILE = ".worktreeinclude"
 
 
-def included_files(checkout: Path, patterns_from: Path) -> list[str]:
-    """Untracked files in `checkout` that match the file of patterns, or the one in that folder."""
-    patterns = patterns_from / INCLUDE_FILE if patterns_from.is_dir() else patterns_from
+def _included_files(checkout: Path) -> list[str]:
+    patterns = checkout / INCLUDE_FILE
     if not patterns.is_file():
         return []
     listing = git(checkout, "ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
@@ -21,7 +20,7 @@ def included_files(checkout: Path, patterns_from: Path) -> list[str]:
 def copy_included(checkout: Path, worktree: Path) -> list[str]:
     """Copy them in, replacing nothing, and return the paths of all that are now there."""
     present = []
-    for name in included_files(checkout, checkout):
+    for name in _included_files(checkout):
         target = worktree / name
         if not target.parent.resolve().is_relative_to(worktree.resolve()):
             continue  # A symlink on this branch leads out of the worktree.

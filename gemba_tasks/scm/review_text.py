@@ -8,9 +8,8 @@ from gemba_tasks.beads.model import Bead
 from gemba_tasks.scm.redaction import redacted
 from gemba_tasks.text import fenced, one_line, printable
 
-MAX_BODY = 65_536  # GitHub's limit, in characters
 MAX_TITLE = 240
-MAX_SECTION = 9_000
+MAX_SECTION = 9_000  # All of them must fit GitHub's limit of 65,536 characters.
 _BEGIN, _END = "<!-- gemba:begin -->", "<!-- gemba:end -->"
 _JOINER = "\u2060"
 _LIVE = re.compile(r"(?i)(?<!\w)@(?=\w)|#(?=\d)|\bgh-(?=\d)|/(?:issues|pull)/(?=\d)|<!(?=--)")

@@ -6,6 +6,7 @@ configuration can name programs to run.
 """
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -59,8 +60,9 @@ def linked_worktrees(project: Project) -> dict[Path, Path]:
     """Each linked worktree, with the folder in which the repository keeps its HEAD and index."""
     found = {}
     for pointer in sorted(common_folder(project).glob("worktrees/*/gitdir")):
-        marker = pointer.parent / os.fsdecode(pointer.read_bytes().removesuffix(b"\n"))
-        found[marker.parent.resolve()] = pointer.parent
+        with suppress(FileNotFoundError):  # It is being removed.
+            marker = pointer.parent / os.fsdecode(pointer.read_bytes().removesuffix(b"\n"))
+            found[marker.parent.resolve()] = pointer.parent
     return found
 
 
