@@ -10,6 +10,7 @@ from gemba_tasks import caller
 from gemba_tasks.checkpoints import nightly
 from gemba_tasks.checkpoints.recovery import recover_interrupted_restore
 from gemba_tasks.epics.auto import announce_ready_beads
+from gemba_tasks.hosts.abandoned import reschedule_abandoned_runs
 from gemba_tasks.hosts.following import follow_without_a_run
 from gemba_tasks.hosts.guard import ensure_guards
 from gemba_tasks.project import known_projects
@@ -42,6 +43,10 @@ def start_housekeeping(runner: Runner, endpoint: Endpoint) -> None:
     }
     if load_settings().prefect.work_pool:
         chores["guard agents with a ticket"] = (2, ensure_guards)
+        chores["take up a dead worker's runs"] = (
+            5,
+            partial(reschedule_abandoned_runs, runner.client),
+        )
         chores["follow beads on other hosts"] = (2, partial(follow_without_a_run, runner.client))
     for name, (seconds, chore) in chores.items():
         threading.Thread(

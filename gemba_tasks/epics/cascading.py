@@ -13,6 +13,7 @@ from gemba_tasks.epics.staffing import limits_for
 from gemba_tasks.epics.standing import Standing, standing_of
 from gemba_tasks.epics.trust import as_in_progress, live_beads, trusted_graph
 from gemba_tasks.errors import Refused
+from gemba_tasks.hosts import placements
 from gemba_tasks.hosts.pool import is_shared
 from gemba_tasks.project import Project
 from gemba_tasks.sessions import budgets
@@ -53,6 +54,9 @@ class Cascade:
         """Read the sessions, then the beads, so that what ends meanwhile is seen next time."""
         busy = busy_beads(self.project, self.epic_id)
         graph = trusted_graph(self.project)
+        if self.spread:  # An agent on another host may reach the beads too.
+            placed = placements.unsettled(self.project, self.epic_id)
+            graph = as_in_progress(graph, [each.bead for each in placed])
         if graph is not self.plan.graph:
             self.plan = Plan(graph, self.epic_id)
         self._gather()

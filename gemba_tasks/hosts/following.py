@@ -80,7 +80,7 @@ def _is_over(
         return True
     heard = _heard.setdefault(placement.ticket, _Heard(beat, now, now))
     # Silence counts only while the lead could have heard: the server may have been down.
-    if (run and heard.beat != beat) or now - heard.looked > placement.lease_seconds:
+    if heard.beat != beat or now - heard.looked > placement.lease_seconds:
         heard.beat, heard.since = beat, now
     heard.looked = now
     if state and state.is_paused() and heard.told != state.message:
@@ -105,10 +105,11 @@ def _settle(client: SyncPrefectClient, project: Project, placement: Placement) -
     if ours and ours.is_open and not tickets.mark(project, remote, ours, "withdrawn"):
         return
     receipt = pool.read_note(current.poster(client), run_id)
+    ending: Ending
     if ours and ours.state == "landed" and ours.head:
         share_epic(project, remote, placement.epic)
         _name_the_work(project, placement.bead, ours.head)
-        ending, cause = _LANDED
+        ending, cause = "landed", ""
     else:
         ending, cause = _why_not(placement, run)
     if run and run.state and not run.state.is_final():
@@ -125,9 +126,6 @@ def _settle(client: SyncPrefectClient, project: Project, placement: Placement) -
     _heard.pop(placement.ticket, None)
     if cause and not failure:
         progress.report(f"{placement.bead} is given back. {cause}")
-
-
-_LANDED: tuple[Ending, str] = ("landed", "")
 
 
 def _why_not(placement: Placement, run: FlowRun | None) -> tuple[Ending, str]:

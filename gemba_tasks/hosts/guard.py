@@ -7,12 +7,12 @@ An agent outlives the worker, its run and the service, so its guard must too.
 import os
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from gemba_tasks import caller
-from gemba_tasks.errors import GembaError
 from gemba_tasks.home import home
 from gemba_tasks.hosts import tickets
 from gemba_tasks.hosts.lease import Lease
@@ -51,51 +51,60 @@ def ensure_guards() -> None:
 
 
 def guard(project: Project, session_id: str) -> None:
-    asked = -float("inf")
-    while found := store.select(project, "id = ? AND ended_at IS NULL", session_id):
-        (session,) = found
-        lease = Lease(project, str(session.ticket))
-        with suppress(GembaError, OSError):  # The remote may be out of reach for a long time.
-            if lease.holds():
+    """No fault may stop it: the remote can be out of reach, and the disk full, for a long time."""
+    frozen, asking = False, threading.Thread()
+    while True:
+        with suppress(Exception):
+            if not (found := store.select(project, "id = ? AND ended_at IS NULL", session_id)):
+                return
+            (session,) = found
+            lease = Lease(project, str(session.ticket))
+            if not lease.holds():
+                if not asking.is_alive():  # Apart, so that a slow remote never delays a freeze.
+                    asking = threading.Thread(target=_ask_the_remote, args=[session, lease])
+                    asking.start()
+                if session.process == "running" and not session.paused:
+                    frozen = True
+                    _freeze(session)
+            elif frozen or session.detail == _LAPSED:  # What the operator paused stays so.
                 _thaw(session)
-            else:
-                _freeze(session)
-                if time.monotonic() - asked > _ASK_SECONDS:
-                    asked = time.monotonic()
-                    _end_unless_held(session, lease)
+                frozen = False
         time.sleep(_TICK_SECONDS)
 
 
 def _freeze(session: Session) -> None:
-    if session.paused or session.process != "running":
-        return
     with store.steering(session) as session:
         if session.process == "running":
-            # First, as a full disk must not leave it running.
             session.backend.freeze(session)
-            (session.folder / "lapsed").touch()
-            store.update(session, paused=True, detail=_LAPSED)
+            store.update(
+                session, paused=True, detail=session.detail if session.outcome else _LAPSED
+            )
 
 
 def _thaw(session: Session) -> None:
-    """An agent that the operator had paused stays so."""
-    if (session.folder / "lapsed").exists():
-        with store.steering(session) as session:
-            if session.paused:
-                session.backend.thaw(session)
-                store.update(session, paused=False, detail="")
-            (session.folder / "lapsed").unlink()
+    with store.steering(session) as session:
+        if session.process == "running":
+            session.backend.thaw(session)
+        store.update(session, paused=False, detail=session.detail if session.outcome else "")
 
 
-def _end_unless_held(session: Session, lease: Lease) -> None:
+def _ask_the_remote(session: Session, lease: Lease) -> None:
+    with suppress(Exception):
+        if _end_unless_held(session, lease):
+            return
+    time.sleep(_ASK_SECONDS)
+
+
+def _end_unless_held(session: Session, lease: Lease) -> bool:
     ticket = tickets.read(session.project, remote_of(session.project), session.bead)
     ours = ticket if ticket and ticket.id == session.ticket else None
     if ours and ours.is_open:
-        return
+        return False
     if ours and ours.state == "landed":
         session = store.update(session, finished=True)
     end_session(session, TAKEN_BACK)
     lease.drop()
+    return True
 
 
 def main() -> None:

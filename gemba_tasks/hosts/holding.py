@@ -14,7 +14,7 @@ from gemba_tasks.errors import Refused
 from gemba_tasks.hosts import lease, tickets
 from gemba_tasks.hosts.guard import TAKEN_BACK, ensure_guard
 from gemba_tasks.hosts.lease import Lease
-from gemba_tasks.hosts.pool import leave_note, shared_projects
+from gemba_tasks.hosts.pool import leave_note, require_host, shared_projects
 from gemba_tasks.hosts.sharing import (
     changing_ticket,
     fetch_epic,
@@ -52,6 +52,10 @@ def find_clone(repository: str) -> Project:
 def fetch_ticket(project: Project, bead_id: str, ticket_id: str) -> Ticket:
     remote = remote_of(project)
     ticket = held_ticket(project, remote, bead_id, ticket_id)
+    require_host(ticket.host)
+    resumable = "flow_run_id = ? AND (finished OR ended_at IS NULL)"
+    if ticket.state == "landed" and not store.select(project, resumable, current.run_id()):
+        raise Refused("already_landed", f"the work of {bead_id} is already in its epic.")
     if ticket.check not in (None, load_settings(project).verify.command):
         raise Refused(
             "other_check",

@@ -33,8 +33,14 @@ def place(project: Project, graph: Graph, epic_id: str, bead: Bead, agent: str |
     # In this order, so that a ticket that has landed is in the tip.
     latest = tickets.read(project, remote, bead.id)
     tip = share_epic(project, remote, epic_id)
-    if latest and _is_news(project, latest, tip):
+    if latest and _is_news(project, latest, epic_id, tip):
         ticket, hosts = latest, pool.deployments_of(post, pool.HOSTED_DISPATCH)
+    elif latest and latest.is_open:
+        raise Unplaceable(
+            "bead_claimed",
+            f"{bead.id} is with {latest.host}, for {latest.epic}.",
+            f"Let that end, or follow it:  gemba dispatch {latest.epic}",
+        )
     else:
         with _of_this_bead():
             start = starting_point(project, graph, bead.id, base=tip, epic_id=epic_id)
@@ -101,9 +107,9 @@ def tried(project: Project, epic_id: str, bead_id: str) -> list[Placement]:
     )
 
 
-def _is_news(project: Project, ticket: Ticket, tip: str) -> bool:
+def _is_news(project: Project, ticket: Ticket, epic_id: str, tip: str) -> bool:
     """Given out by another lead, or by this one just before a crash. It is followed as it is."""
-    if placements.select(project, "ticket = ?", ticket.id):
+    if ticket.epic != epic_id or placements.select(project, "ticket = ?", ticket.id):
         return False
     return ticket.is_open or bool(ticket.head and is_ancestor(project.root, ticket.head, tip))
 

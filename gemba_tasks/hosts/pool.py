@@ -13,6 +13,7 @@ from gemba_tasks.settings import Settings, host_name, load_settings, user_config
 # Sends a body to a path of Prefect's API, and returns the answer.
 Post = Callable[[str, object], Any]
 HOSTED_DISPATCH = "hosted-dispatch"
+HOST_TAG = "gemba-host:"
 
 
 def shared_projects(settings: Settings) -> list[Project]:
@@ -41,7 +42,7 @@ def deployments_of(post: Post, flow: str) -> dict[str, str]:
     return {
         each["work_queue_name"]: each["id"]
         for each in post("/deployments/filter", wanted)
-        if f"gemba-host:{each['work_queue_name']}" in each["tags"]
+        if f"{HOST_TAG}{each['work_queue_name']}" in each["tags"]
     }
 
 
@@ -72,13 +73,18 @@ def require_hosts(post: Post) -> dict[str, str]:
 
 def require_own_run(tags: list[str]) -> None:
     """A worker that polls another host's queue would otherwise act on a path that is not its."""
-    for meant in (tag.removeprefix("gemba-host:") for tag in tags if tag.startswith("gemba-host:")):
-        if meant != host_name():
-            raise Refused(
-                "wrong_host",
-                f"this run is for the host {meant}, and was taken by {host_name()}.",
-                "Let each worker poll only the queue of its own host.name:  gemba worker",
-            )
+    for tag in tags:
+        if tag.startswith(HOST_TAG):
+            require_host(tag.removeprefix(HOST_TAG))
+
+
+def require_host(meant: str) -> None:
+    if meant != host_name():
+        raise Refused(
+            "wrong_host",
+            f"this run is for the host {meant}, and was taken by {host_name()}.",
+            "Let each worker poll only the queue of its own host.name:  gemba worker",
+        )
 
 
 def leave_note(post: Post, flow_run_id: str, note: dict[str, Any]) -> None:

@@ -4,9 +4,10 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from gemba_tasks import caller
+from gemba_tasks import caller, progress
 from gemba_tasks.backends.backend import Launch
 from gemba_tasks.files import write_atomically
+from gemba_tasks.hosts.lease import Lease
 from gemba_tasks.sessions import escalations, store, turns
 from gemba_tasks.sessions.events import Event
 from gemba_tasks.sessions.kit import session_variables
@@ -23,6 +24,8 @@ _LONGEST_START_SECONDS = 30
 
 def start_agent(session: Session) -> Session:
     """Start a fresh agent on the task and any follow-up, unless one is running."""
+    if session.ticket:
+        _await_lease(session, Lease(session.project, session.ticket))
     with store.steering(session) as session:
         if session.process == "running" or session.outcome:
             return session
@@ -64,6 +67,13 @@ def stop_agent(session: Session) -> Session:
         turns.end_turn(session, "", "interrupted", time.time(), {})
         escalations.close_requests(session, None, "the agent was stopped")
         return store.update(session, process="none", paused=False, degraded=None, activity="")
+
+
+def _await_lease(session: Session, lease: Lease) -> None:
+    """While it has lapsed, the bead may already be another host's."""
+    with progress.if_slow("Waiting until this host is heard from again..."):
+        while not lease.holds() and not store.reload(session).outcome:
+            time.sleep(0.2)
 
 
 def _start(session: Session, launch: Launch, **changes: Any) -> Session:

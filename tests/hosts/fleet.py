@@ -91,13 +91,14 @@ class Host:
     def __init__(self, name, folder, api_url):
         self.name, self.folder, self.api_url = name, folder / name, api_url
         (self.folder / "gemba").mkdir(parents=True)
-        self.service = Service(self.folder / "state", XDG_CONFIG_HOME=str(self.folder))
+        server = {"GEMBA_PREFECT__API_URL": api_url, "GEMBA_PREFECT__AUTH": AUTH}
+        self.service = Service(self.folder / "state", XDG_CONFIG_HOME=str(self.folder), **server)
         self.worker = None
         self.share()
 
     def share(self, *repos):
         (self.folder / "gemba/config.toml").write_text(
-            f'[prefect]\napi_url = "{self.api_url}"\nauth = "{AUTH}"\nwork_pool = "gemba"\n'
+            '[prefect]\nwork_pool = "gemba"\n'
             f'[host]\nname = "{self.name}"\nlease_seconds = {LEASE_SECONDS}\n'
             f"projects = {json.dumps([str(repo.path) for repo in repos])}\n"
         )

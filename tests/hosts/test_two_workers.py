@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from gemba_tasks.epics import records
 from tests.epics.crew import Crew
-from tests.hosts.fleet import Host, clone_of, make_remote, prefect_server
+from tests.hosts.fleet import AUTH, Host, clone_of, make_remote, prefect_server
 from tests.support import tools
 from tests.support.postgres import postgres
 from tests.support.waiting import wait_for
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.slow
 # Before it is held back, it says where it is and leaves a draft.
 AGENT = """
 echo $$ > "$GATES/$GEMBA_BEAD_ID.pid"
+env > "$GATES/$GEMBA_BEAD_ID.env"
 cp "$GEMBA_PROMPT_FILE" "$GATES/$GEMBA_BEAD_ID.prompt"
 echo "$GEMBA_HOME" >> "$GEMBA_BEAD_ID.draft"
 """
@@ -71,6 +73,11 @@ def agent_of(fleet, bead):
     return psutil.Process(int((fleet.crew.folder / f"{bead}.pid").read_text()))
 
 
+def ended_epics(repo, fleet):
+    with fleet.alpha.service.at_home():
+        return records.select(repo.project, "ended_at NOTNULL")
+
+
 def files_on(repo, branch):
     return set(repo.git("ls-tree", "--name-only", branch).split())
 
@@ -90,6 +97,7 @@ def test_an_epic_spreads_and_a_rollback_goes_to_the_worktree(repo, fleet):
     assert repo.refused("dispatch", "b")["code"] == "bead_claimed"
     prompt = (crew.folder / "b.prompt").read_text()
     assert "blue paint" in prompt and "The plan is a secret." in prompt
+    assert all(AUTH not in (crew.folder / f"{bead}.env").read_text() for bead in "ab")
 
     wait_for(lambda: repo.gemba("status")["elsewhere"][0]["session"], "alpha to hear of it")
     saved = repo.gemba("checkpoint", "create", "--session", "b")
@@ -118,36 +126,65 @@ def test_an_epic_spreads_and_a_rollback_goes_to_the_worktree(repo, fleet):
     assert started["flow_run_url"].rpartition("/")[2] in str(seen)
     assert "blue paint" not in str(seen)
 
+    # A second lead, whose copy of the beads is behind, finds them done.
+    clone.add_bead("e", issue_type="epic")
+    clone.add_bead("a", parent="e")
+    try:
+        assert clone.gemba("dispatch", "e", "--wait")["done"] == ["a"]
+    finally:
+        fleet.beta.service.stop()
+    assert sorted(crew.started()) == ["a", "b", "c"]
 
-def test_a_project_that_is_not_shared_stays_put_and_a_stock_worker_runs_dispatch(repo, fleet):
+
+def test_an_epic_that_is_not_shared_runs_here_on_that_server(repo, fleet):
     fleet.alpha.share()
     repo.add_bead("a", parent="e")
     done = repo.gemba("dispatch", "e", "--wait")
     assert done["flow_run_url"].startswith(fleet.alpha.api_url.removesuffix("api"))
-    assert not (fleet.alpha.service.home / "service/prefect/prefect.db").exists()
-
-    fleet.clone.add_bead("z")
-    deployment = fleet.api("GET", "/deployments/name/dispatch/beta-worker")["id"]
-    asked = {"parameters": {"project": str(fleet.clone.path), "bead_id": "z"}}
-    run = fleet.api("POST", f"/deployments/{deployment}/create_flow_run", asked)
-    astray = asked | {"work_queue_name": "alpha"}
-    astray = fleet.api("POST", f"/deployments/{deployment}/create_flow_run", astray)
-    refused = fleet.alpha.service.await_state(astray["id"], "FAILED", "COMPLETED")
-    assert "is for the host beta" in refused["state"]["message"]
-    fleet.alpha.service.await_state(run["id"], "COMPLETED")
-    assert fleet.clone.bead("z")["status"] == "closed" and "z" in files_on(fleet.clone, "bead/z")
+    assert fleet.alpha.service.process("server") is None
     assert fleet.remote.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
 
 
-def test_a_bead_goes_past_a_host_with_another_check_and_fails_where_it_ran(repo, fleet):
-    repo.add_bead("a", parent="e")
+def test_a_stock_worker_runs_dispatch_and_its_successor_finds_the_agent(repo, fleet):
+    alpha = fleet.alpha
+    repo.add_bead("z")
+    fleet.crew.hold("z")
+    deployment = fleet.api("GET", "/deployments/name/dispatch/alpha-worker")["id"]
+    start = f"/deployments/{deployment}/create_flow_run"
+    asked = {"parameters": {"project": str(repo.path), "bead_id": "z"}}
+    run = fleet.api("POST", start, asked)
+    astray = fleet.api("POST", start, asked | {"work_queue_name": "beta"})
+    refused = alpha.service.await_state(astray["id"], "FAILED")
+    assert "is for the host alpha" in refused["state"]["message"]
+
+    repo.await_state(wait_for(lambda: alpha.sessions(repo), "a session")[0].id, "working")
+    alpha.kill_worker()
+    alpha.join()
+    alpha.await_worker()
+    fleet.crew.release("z")
+    alpha.service.await_state(run["id"], "COMPLETED")
+    assert fleet.crew.started() == ["z"]
+    assert repo.bead("z")["status"] == "closed" and "z" in files_on(repo, "bead/z")
+
+
+def test_a_bead_passes_an_unfit_host_and_a_question_is_answered_in_prefect(repo, fleet):
     for own, command in ((repo, "true"), (fleet.clone, "false")):
         own.configure(f'[verify]\ncommand = "{command}"')
-    repo.add_bead("b", parent="e")
-    fleet.crew.instruct("b", "exit 7")
-    ended = repo.gemba("dispatch", "e", "--wait", status=1)
-    assert (ended["done"], ended["failed"]) == (["a"], ["b"])
-    assert "On alpha" in ended["reasons"]["b"] and "7" in ended["reasons"]["b"]
+    for bead, script in (("a", "rm a.draft; exit 0"), ("b", "exit 7")):
+        repo.add_bead(bead, parent="e")
+        fleet.crew.instruct(bead, script)
+    repo.gemba("dispatch", "e")
+    run_id = repo.gemba("show", repo.await_escalation("no_change")["session"])["flow_run_id"]
+    answer = {"run_input": {"decision": "approve"}}
+    fleet.alpha.service.await_state(run_id, "PAUSED")
+    wait_for(
+        lambda: fleet.api("POST", f"/flow_runs/{run_id}/input/filter", {"prefix": ""}), "a form"
+    )
+    assert fleet.api("POST", f"/flow_runs/{run_id}/resume", answer)["status"] == "ACCEPT"
+
+    (epic,) = wait_for(lambda: ended_epics(repo, fleet), "the end of the epic")
+    assert (epic.standing.done, epic.standing.failed) == (["a"], ["b"])
+    assert "On alpha" in epic.standing.reasons["b"] and "7" in epic.standing.reasons["b"]
     assert fleet.beta.sessions(fleet.clone) == [] and sorted(fleet.crew.started()) == ["a", "b"]
     assert repo.bead("b")["status"] == "open" and "assignee" not in repo.bead("b")
 
@@ -190,15 +227,15 @@ def test_a_killed_host_gives_its_bead_back_and_keeps_its_work(repo, fleet):
     fleet.beta.kill_worker()
     crew.release("a")
 
-    def is_given_back():
-        ticket = fleet.remote.git("log", "--format=%s", "refs/gemba/tickets/b")
-        return "withdrawn" in ticket
+    def is_frozen():
+        given_back = "withdrawn" in fleet.remote.git("log", "--format=%s", "refs/gemba/tickets/b")
+        frozen = first.status() == psutil.STATUS_STOPPED
+        assert frozen or not given_back
+        return frozen
 
-    wait_for(is_given_back, "the ticket to be withdrawn")
-    with pytest.raises(psutil.NoSuchProcess):
-        assert first.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
-        wait_for(lambda: not first.status(), "the guard to end the first agent")
+    wait_for(is_frozen, "the guard to freeze the agent")
     wait_for(lambda: crew.started().count("b") == 2, "a second agent")
+    wait_for(lambda: not first.is_running(), "the guard to end the first agent")
     crew.release("b")
     assert repo.gemba("dispatch", "e", "--wait")["done"] == ["a", "b"]
     assert repo.git("show", "epic/e:b.draft") == str(fleet.alpha.service.home)
