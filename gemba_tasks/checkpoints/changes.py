@@ -105,9 +105,12 @@ def _protected(
         if removals
         else {}
     )
+    folders = {step.path for step in removals if step.is_folder}
     for path in _ignored_in(objects, now, removals):
         prefix, inside = _split(path, now)
-        if prefix not in indexes or not indexes[prefix].get(inside):
+        index = indexes.get(prefix)
+        # A file that took the place of a tracked folder is not tracked itself.
+        if not index or not (index.get(inside) if path in folders else index.file(inside)):
             kept[path] = "ignored"
     for path, _, _ in removals:
         if is_under(path, target.skipped):

@@ -11,15 +11,8 @@ from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.checkpoints.staged import index_tags, nul_separated, read_staged
 from gemba_tasks.checkpoints.trees import SUBMODULE, Entry
 from gemba_tasks.errors import GembaError, Refused
+from gemba_tasks.scm.status import operation_in
 from gemba_tasks.text import count
-
-_OPERATIONS = {
-    "rebase-merge": "rebase",
-    "rebase-apply": "rebase",
-    "MERGE_HEAD": "merge",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-}
 
 
 def snapshot_of_commit(objects: Objects, repo: Repo, now: Snapshot, commit: str) -> Snapshot:
@@ -67,8 +60,7 @@ def snapshot_of_commit(objects: Objects, repo: Repo, now: Snapshot, commit: str)
 
 
 def operation_in_progress(repo: Repo) -> str | None:
-    found = (name for name in _OPERATIONS if repo.git_folder and (repo.git_folder / name).exists())
-    return _OPERATIONS.get(next(found, ""))
+    return operation_in(repo.git_folder) if repo.git_folder else None
 
 
 def commits_between(repo: Repo, older: str, newer: str, *more: str) -> list[str]:

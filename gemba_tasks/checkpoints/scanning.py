@@ -34,6 +34,7 @@ from gemba_tasks.errors import Refused
 from gemba_tasks.files import MAX_CONFIG_BYTES, write_atomically
 from gemba_tasks.home import home
 from gemba_tasks.project import Project
+from gemba_tasks.scm.includes import INCLUDE_FILE
 from gemba_tasks.settings import Checkpoints, load_settings
 
 _LARGE_INDEX_BYTES = 2_000_000
@@ -188,7 +189,7 @@ class _Scan:
 
     def _with_included(self, scope: Scope) -> Scope:
         """Count the files that the main checkout's `.worktreeinclude` names as tracked."""
-        listed = Path(os.path.realpath(self.project.root / ".worktreeinclude"))
+        listed = Path(os.path.realpath(self.project.root / INCLUDE_FILE))
         if not (patterns := read_plain(listed, MAX_CONFIG_BYTES)):
             return scope
         tracked, mark = (

@@ -75,6 +75,12 @@ def branch_in(git_folder: Path) -> str | None:
     return None
 
 
+def operation_in(git_folder: Path) -> str | None:
+    """The merge, rebase or the like that is in progress."""
+    found = (name for marker, name in _OPERATIONS.items() if (git_folder / marker).exists())
+    return next(found, None)
+
+
 def read_status(project: Project, worktree: Path) -> Status:
     git_folder = _git_folder(project, worktree)
     printed = run_git(
@@ -88,9 +94,7 @@ def read_status(project: Project, worktree: Path) -> Status:
         (_read_header if line[0] == "#" else _read_change)(status, line)
     dirty = _dirty_submodules(git_folder, worktree, {}, MAX_NESTING)
     status.modified += [path for path in dirty if path not in status.modified]
-    status.operation = next(
-        (name for marker, name in _OPERATIONS.items() if (git_folder / marker).exists()), None
-    )
+    status.operation = operation_in(git_folder)
     status.branch = status.branch or branch_in(git_folder)
     return status
 

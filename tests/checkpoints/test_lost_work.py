@@ -60,6 +60,15 @@ def test_untracked_output_is_listed_for_deletion_and_undo_brings_it_back(repo):
     assert contents(repo.path) == later
 
 
+def test_an_ignored_file_in_the_place_of_a_tracked_folder_is_not_deleted(repo):
+    before = take(repo)
+    repo.commit({"out/a": "1"})
+    shutil.rmtree(repo.path / "out")
+    repo.write({".gitignore": "out\n", "out": "results"})
+    restore(repo, before)
+    assert (repo.path / "out").read_text() == "results"
+
+
 def test_a_nested_repository_with_no_commit_is_covered(repo):
     nested = Repo(repo.path / "tool")
     nested.write({"main.py": "v1", ".gitignore": "cache\n", "cache": "kept"})

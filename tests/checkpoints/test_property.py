@@ -116,6 +116,6 @@ def test_whatever_is_ignored_or_nested_a_restore_and_its_undo_lose_nothing(repo,
         deleted = actions(restore(repo, choose.choice([*taken, "HEAD"])))
         assert all(deleted.get(path) != "delete" for path in ignored.split("\0"))
         # Undo deletes no ignored file either, so one that the restore made can be in its way.
-        blocked = {each["path"] for each in restore(repo, "undo")["untouched"]}
-        in_the_way = {p for p in blocked if any(made.startswith(f"{p}/") for made in deleted)}
-        assert dict(before.items() - contents(repo.path).items()).keys() <= in_the_way
+        untouched = restore(repo, "undo")["untouched"]
+        blocked = {each["path"] for each in untouched if "in its place" in each["reason"]}
+        assert dict(before.items() - contents(repo.path).items()).keys() <= blocked
