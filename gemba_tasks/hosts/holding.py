@@ -53,6 +53,12 @@ def fetch_ticket(project: Project, bead_id: str, ticket_id: str) -> Ticket:
     remote = remote_of(project)
     ticket = held_ticket(project, remote, bead_id, ticket_id)
     require_host(ticket.host)
+    if ticket.state == "taken" and not store.select(project, "ticket = ?", ticket.id):
+        raise Refused(
+            "bead_claimed",
+            f"{bead_id} was taken under the name {ticket.host}, but has no session here.",
+            "If two machines have that name, give each its own host.name.",
+        )
     resumable = "flow_run_id = ? AND (finished OR ended_at IS NULL)"
     if ticket.state == "landed" and not store.select(project, resumable, current.run_id()):
         raise Refused("already_landed", f"the work of {bead_id} is already in its epic.")

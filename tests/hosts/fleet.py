@@ -21,7 +21,6 @@ from tests.support.waiting import wait_for
 
 PREFECT = str(Path(sys.executable).with_name("prefect"))
 AUTH = "gemba:made-up"
-LEASE_SECONDS = 6
 # Like a protected branch, but for every ref.
 NO_FORCE = """#!/bin/sh
 while read old new ref; do
@@ -96,10 +95,10 @@ class Host:
         self.worker = None
         self.share()
 
-    def share(self, *repos):
+    def share(self, *repos, lease_seconds=60):
         (self.folder / "gemba/config.toml").write_text(
             '[prefect]\nwork_pool = "gemba"\n'
-            f'[host]\nname = "{self.name}"\nlease_seconds = {LEASE_SECONDS}\n'
+            f'[host]\nname = "{self.name}"\nlease_seconds = {lease_seconds}\n'
             f"projects = {json.dumps([str(repo.path) for repo in repos])}\n"
         )
 
@@ -142,6 +141,15 @@ class Host:
     def sessions(self, repo):
         with self.service.at_home():
             return store.all_sessions(repo.project)
+
+    def await_session(self, repo, bead, state):
+        """The bead's first session here, once it is in that state."""
+
+        def found():
+            first = next((each for each in self.sessions(repo) if each.bead == bead), None)
+            return first if first and first.state == state else None
+
+        return wait_for(found, lambda: f"{bead} to be {state}:\n{self.log()[-3000:]}")
 
     def close(self):
         if self.worker:

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from gemba_tasks.epics import records
+from gemba_tasks.hosts import placements
 from tests.epics.crew import Crew
 from tests.hosts.fleet import AUTH, Host, clone_of, make_remote, prefect_server
 from tests.support import tools
@@ -16,6 +17,7 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
+LEASE_SECONDS = 8
 # Before it is held back, it says where it is and leaves a draft.
 AGENT = """
 echo $$ > "$GATES/$GEMBA_BEAD_ID.pid"
@@ -73,9 +75,15 @@ def agent_of(fleet, bead):
     return psutil.Process(int((fleet.crew.folder / f"{bead}.pid").read_text()))
 
 
-def ended_epics(repo, fleet):
+def await_epic(repo, fleet):
     with fleet.alpha.service.at_home():
-        return records.select(repo.project, "ended_at NOTNULL")
+        ended = wait_for(lambda: records.select(repo.project, "ended_at NOTNULL"), timeout=240)
+    return ended[0].standing
+
+
+def await_news_of_beta(repo, fleet):
+    with fleet.alpha.service.at_home():
+        wait_for(lambda: placements.select(repo.project, "host = 'beta' AND session NOTNULL"))
 
 
 def files_on(repo, branch):
@@ -99,7 +107,10 @@ def test_an_epic_spreads_and_a_rollback_goes_to_the_worktree(repo, fleet):
     assert "blue paint" in prompt and "The plan is a secret." in prompt
     assert all(AUTH not in (crew.folder / f"{bead}.env").read_text() for bead in "ab")
 
-    wait_for(lambda: repo.gemba("status")["elsewhere"][0]["session"], "alpha to hear of it")
+    await_news_of_beta(repo, fleet)
+    away = {"bead": "b", "host": "beta", "session": session.id, "epic": "e"}
+    assert repo.gemba("status")["elsewhere"] == [away]
+    assert repo.refused("peek", "b")["code"] == "on_another_host"
     saved = repo.gemba("checkpoint", "create", "--session", "b")
     assert saved["host"] == "beta"
     assert saved["id"] in [each["id"] for each in clone.gemba("checkpoint", "list")]
@@ -113,7 +124,7 @@ def test_an_epic_spreads_and_a_rollback_goes_to_the_worktree(repo, fleet):
 
     crew.release("a")
     crew.release("b")
-    assert repo.gemba("dispatch", "e", "--wait")["done"] == ["a", "b", "c"]
+    assert await_epic(repo, fleet).done == ["a", "b", "c"]
     assert sorted(crew.started()) == ["a", "b", "c"]
     assert {"a", "b"} <= crew.saw("c")
     assert {"a", "b", "c"} <= files_on(repo, "epic/e")
@@ -157,7 +168,7 @@ def test_a_stock_worker_runs_dispatch_and_its_successor_finds_the_agent(repo, fl
     refused = alpha.service.await_state(astray["id"], "FAILED")
     assert "is for the host alpha" in refused["state"]["message"]
 
-    repo.await_state(wait_for(lambda: alpha.sessions(repo), "a session")[0].id, "working")
+    alpha.await_session(repo, "z", "working")
     alpha.kill_worker()
     alpha.join()
     alpha.await_worker()
@@ -174,7 +185,7 @@ def test_a_bead_passes_an_unfit_host_and_a_question_is_answered_in_prefect(repo,
         repo.add_bead(bead, parent="e")
         fleet.crew.instruct(bead, script)
     repo.gemba("dispatch", "e")
-    run_id = repo.gemba("show", repo.await_escalation("no_change")["session"])["flow_run_id"]
+    run_id = fleet.alpha.await_session(repo, "a", "prompting").flow_run_id
     answer = {"run_input": {"decision": "approve"}}
     fleet.alpha.service.await_state(run_id, "PAUSED")
     wait_for(
@@ -182,14 +193,15 @@ def test_a_bead_passes_an_unfit_host_and_a_question_is_answered_in_prefect(repo,
     )
     assert fleet.api("POST", f"/flow_runs/{run_id}/resume", answer)["status"] == "ACCEPT"
 
-    (epic,) = wait_for(lambda: ended_epics(repo, fleet), "the end of the epic")
-    assert (epic.standing.done, epic.standing.failed) == (["a"], ["b"])
-    assert "On alpha" in epic.standing.reasons["b"] and "7" in epic.standing.reasons["b"]
+    epic = await_epic(repo, fleet)
+    assert (epic.done, epic.failed) == (["a"], ["b"])
+    assert "On alpha" in epic.reasons["b"] and "7" in epic.reasons["b"]
     assert fleet.beta.sessions(fleet.clone) == [] and sorted(fleet.crew.started()) == ["a", "b"]
     assert repo.bead("b")["status"] == "open" and "assignee" not in repo.bead("b")
 
 
 def test_agents_wait_out_a_silent_server_and_end_with_their_epic(repo, fleet):
+    fleet.alpha.share(repo, lease_seconds=LEASE_SECONDS)
     for bead in "ab":
         repo.add_bead(bead, parent="e")
     fleet.crew.hold("a", "b")
@@ -200,32 +212,34 @@ def test_agents_wait_out_a_silent_server_and_end_with_their_epic(repo, fleet):
     try:
         for each in family:
             each.suspend()
-        fleet.clone.await_state("b", "suspended")
+        fleet.beta.await_session(fleet.clone, "b", "suspended")
         assert agent.status() == psutil.STATUS_STOPPED
     finally:
         for each in family:
             each.resume()
-    fleet.clone.await_state("b", "working")
+    fleet.beta.await_session(fleet.clone, "b", "working")
     assert agent.status() != psutil.STATUS_STOPPED
 
     fleet.alpha.service.set_state(run_id, "CANCELLING")
     fleet.alpha.service.await_state(run_id, "CANCELLED")
-    wait_for(lambda: {repo.bead(each)["status"] for each in "ab"} == {"open"}, "the beads")
-    fleet.clone.await_state("b", "canceled")
+    with fleet.alpha.service.at_home():
+        wait_for(lambda: not placements.unsettled(repo.project, "e"), "the beads")
+    assert {repo.bead(each)["status"] for each in "ab"} == {"open"}
+    fleet.beta.await_session(fleet.clone, "b", "canceled")
     assert not agent.is_running() and sorted(fleet.crew.started()) == ["a", "b"]
 
 
 def test_a_killed_host_gives_its_bead_back_and_keeps_its_work(repo, fleet):
     crew, clone = fleet.crew, fleet.clone
+    fleet.alpha.share(repo, lease_seconds=LEASE_SECONDS)
     for bead in "ab":
         repo.add_bead(bead, parent="e")
     crew.hold("a", "b")
     repo.gemba("dispatch", "e")
     crew.await_start("a", "b")
-    wait_for(lambda: repo.gemba("status")["elsewhere"][0]["session"], "alpha to hear of it")
+    await_news_of_beta(repo, fleet)
     first = agent_of(fleet, "b")
     fleet.beta.kill_worker()
-    crew.release("a")
 
     def is_frozen():
         given_back = "withdrawn" in fleet.remote.git("log", "--format=%s", "refs/gemba/tickets/b")
@@ -236,13 +250,13 @@ def test_a_killed_host_gives_its_bead_back_and_keeps_its_work(repo, fleet):
     wait_for(is_frozen, "the guard to freeze the agent")
     wait_for(lambda: crew.started().count("b") == 2, "a second agent")
     wait_for(lambda: not first.is_running(), "the guard to end the first agent")
+    crew.release("a")
     crew.release("b")
-    assert repo.gemba("dispatch", "e", "--wait")["done"] == ["a", "b"]
+    assert await_epic(repo, fleet).done == ["a", "b"]
     assert repo.git("show", "epic/e:b.draft") == str(fleet.alpha.service.home)
     assert "beta stopped answering" in repo.bead("b")["comments"][0]["text"]
 
-    lost = clone.await_state("b", "canceled")
-    assert "taken back" in lost["detail"]
-    (session,) = fleet.beta.sessions(clone)
-    assert (session.worktree / "b.draft").read_text() == f"{fleet.beta.service.home}\n"
-    assert repo.refused("checkpoint", "create", "--session", lost["id"])["code"] == "host_away"
+    lost = fleet.beta.await_session(clone, "b", "canceled")
+    assert "taken back" in lost.detail
+    assert (lost.worktree / "b.draft").read_text() == f"{fleet.beta.service.home}\n"
+    assert repo.refused("checkpoint", "create", "--session", lost.id)["code"] == "host_away"
