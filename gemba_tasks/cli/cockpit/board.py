@@ -23,6 +23,8 @@ from gemba_tasks.sessions.model import Session
 from gemba_tasks.sessions.transcript import recent_output
 
 OUTPUT_LINES = 200
+_PARTS = {"header": "bar line", "warning": "line", "epics": "line", "heads": "line", "keys": "bar"}
+_PARTS |= {"facts": "", "output": "", "message": ""}
 _EMPTY = "No session in the last day. Start one:\n\n  gemba beads ready\n  gemba dispatch BEAD"
 
 
@@ -57,7 +59,13 @@ class Board(Screen[None]):
         super().__init__()
         self.project = project
         self.overview = Overview()
+        # Kept, not looked up: a read may end after quitting has taken them off the screen.
+        self._shown = {name: Shown(id=name, classes=classes) for name, classes in _PARTS.items()}
         self._list = SessionList(markup=False, classes="line")
+        self._facts = VerticalScroll(self._shown["facts"], id="facts-pane", classes="pane")
+        self._output = VerticalScroll(self._shown["output"], id="output-pane", classes="pane")
+        self._output.border_title = "Output"
+        self._detail = Container(self._facts, self._output, id="detail")
         self._health: dict[Path, Content] = {}
         self._output_of: str | None = None
         self._wakers: dict[str, asyncio.Event] = {}
@@ -73,19 +81,11 @@ class Board(Screen[None]):
         return self.overview.waiting[self.selected.id] if self.selected else []
 
     def compose(self) -> ComposeResult:
-        yield Shown(painting.line(self.project.name, "bold"), id="header", classes="bar line")
-        yield Shown(id="warning", classes="line")
-        yield Shown(id="epics", classes="line")
-        yield Shown(id="heads", classes="line")
-        yield self._list
-        with Container(id="detail"):
-            with VerticalScroll(id="facts-pane", classes="pane"):
-                yield Shown(id="facts")
-            with VerticalScroll(id="output-pane", classes="pane") as pane:
-                pane.border_title = "Output"
-                yield Shown(id="output")
-        yield Shown(id="message")
-        yield Shown(id="keys", classes="bar")
+        shown = self._shown
+        shown["header"].show(painting.line(self.project.name, "bold"))
+        yield from (shown["header"], shown["warning"], shown["epics"], shown["heads"], self._list)
+        yield self._detail
+        yield from (shown["message"], shown["keys"])
 
     def on_mount(self) -> None:
         self.say("")
@@ -113,8 +113,8 @@ class Board(Screen[None]):
         self._show("message", painting.text(words, style))
 
     def toggle_output(self) -> None:
-        self.query_one("#detail").toggle_class("-peek")
-        self.query_one("#output-pane").scroll_end(animate=False)
+        self._detail.toggle_class("-peek")
+        self._output.scroll_end(animate=False)
         self.call_after_refresh(self._paint_selected)
 
     def _repeat(self, name: str, seconds: float, read: Callable[[], Awaitable[None]]) -> None:
@@ -146,11 +146,10 @@ class Board(Screen[None]):
             return
         output = await asyncio.to_thread(recent_output, session, OUTPUT_LINES)
         if session.id == self._output_of:
-            pane = self.query_one("#output-pane")
-            following = pane.is_vertical_scroll_end
+            following = self._output.is_vertical_scroll_end
             self._show("output", painting.text(output or "No output yet."))
             if following:
-                pane.scroll_end(animate=False)
+                self._output.scroll_end(animate=False)
 
     async def _read_git(self) -> None:
         if session := self.selected:
@@ -181,7 +180,7 @@ class Board(Screen[None]):
         self._list.show(rows, ids.index(before) if before in ids else 0 if ids else None)
         self._show("heads", heads if rows else painting.text(_EMPTY, painting.MUTED))
         self._show("epics", painting.epics(overview.epics))
-        self.query_one("#detail").visible = bool(rows)
+        self._detail.visible = bool(rows)
         self.on_option_list_option_highlighted()
         self._paint_header()
         self._paint_selected()
@@ -196,12 +195,11 @@ class Board(Screen[None]):
     def _paint_selected(self) -> None:
         self._show("keys", painting.key_bar(self.selected, self.waiting, self.size.width - 2))
         if session := self.selected:
-            pane = self.query_one("#facts-pane")
             named = f"{session.id} · {session.bead} · {session.title}"
-            pane.border_title = painting.line(named, "bold")
-            width = pane.scrollable_content_region.width
+            self._facts.border_title = painting.line(named, "bold")
+            width = self._facts.scrollable_content_region.width
             git = self._health.get(session.worktree)
             self._show("facts", painting.facts(session, self.waiting, git, width))
 
     def _show(self, name: str, content: Content) -> None:
-        self.query_one(f"#{name}", Shown).show(content)
+        self._shown[name].show(content)

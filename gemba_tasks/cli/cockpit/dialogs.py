@@ -50,6 +50,7 @@ class Dialog(ModalScreen[Any]):
         super().__init__()
         self._heading, self._body = title, body or Content()
         self._busy = False
+        self._status = Static(id="status")
 
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as box:
@@ -58,7 +59,7 @@ class Dialog(ModalScreen[Any]):
                 yield Static(self._body, id="words")
             with Vertical(id="controls"):
                 yield from self.controls()
-                yield Static(id="status")
+                yield self._status
                 yield Static(self.hints, id="hints")
 
     def controls(self) -> ComposeResult:
@@ -71,7 +72,7 @@ class Dialog(ModalScreen[Any]):
             self.run_worker(self._attempt(work))
 
     def say(self, words: str, style: str = painting.MUTED) -> None:
-        self.query_one("#status", Static).update(painting.text(words, style))
+        self._status.update(painting.text(words, style))
 
     def action_close(self) -> None:
         if not self._busy:
@@ -144,6 +145,7 @@ class Respond(Dialog):
     ) -> None:
         super().__init__("")
         self._waiting, self._work = list(waiting), work
+        self._drafts: dict[str, str] = {}
         others = {"Tab": f"next of {len(waiting)}"} if len(waiting) > 1 else {}
         self.hints = painting.hints(**{"↑↓": "choose"}, Enter="answer", **others, Esc="cancel")
 
@@ -169,7 +171,11 @@ class Respond(Dialog):
 
     def action_next(self) -> None:
         if not self._busy and len(self._waiting) > 1:
+            composer = self.query_one(Composer)
+            self._drafts[self._waiting[0].id] = composer.text
             self._waiting.append(self._waiting.pop(0))
+            composer.text = self._drafts.get(self._waiting[0].id, "")
+            self.say("")
             self.on_mount()
 
     def action_choose(self, step: int) -> None:
@@ -177,8 +183,8 @@ class Respond(Dialog):
         listed.action_cursor_down() if step > 0 else listed.action_cursor_up()
 
     def on_text_area_changed(self) -> None:
-        listed = self.query_one(OptionList)
-        if listed.highlighted is None and "modify" in self._answers:
+        listed, written = self.query_one(OptionList), self.query_one(Composer).text
+        if written and listed.highlighted is None and "modify" in self._answers:
             listed.highlighted = list(self._answers).index("modify")
 
     def on_composer_submitted(self) -> None:

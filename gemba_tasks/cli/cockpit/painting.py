@@ -104,16 +104,17 @@ def facts(
         return line(one_line(str(words), 2 * room - 15), style)
 
     why = "" if views.doing(session) == session.activity else views.doing(session)
-    values["State"] = brief(" · ".join(filter(None, [views.state_label(session), why])))
+    used = f"used {known['Used']}"
+    values["State"] = brief(" · ".join(filter(None, [views.state_label(session), why, used])))
     values["Agent"] = line(f"{known['Agent']}, model {known['Model'] or 'not reported'}")
     values["Backend"] = line(f"{known['Backend']} · {known['Signals']}")
-    values["Command"] = brief(known["Command"])
+    values["Command"] = brief(known["Command"] or "none yet")
     values["Git"] = git or line("checking…", MUTED)
     if session.cwd == str(session.worktree):
         values["Cwd"] = line("the worktree")
     if lacking := [name for name in VERBS if not capability(session, name).available]:
         values["Cannot"] = line(f"{', '.join(lacking)} (? says why)", MUTED)
-    order = ("State", "Agent", "Backend", "Worktree", "Cwd", "Branch", "Git", "Command", "Used")
+    order = ("State", "Agent", "Backend", "Worktree", "Cwd", "Branch", "Git", "Command")
     rows = [("Waiting", brief(f"{kind(each)}: {each.prompt}", WARN)) for each in waiting[:3]]
     rows += [(name, values[name]) for name in (*order, "Can", "Cannot", "Run") if name in values]
     return lines(_hanging(line(name, MUTED), value, _NAMES, width) for name, value in rows)

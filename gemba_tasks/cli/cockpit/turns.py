@@ -35,13 +35,15 @@ class Turns(ModalScreen[int]):
         super().__init__()
         self._session = session
         self._turns: list[Turn] = []
+        # Kept, not looked up: a read may end after closing has taken them off the screen.
+        self._list = OptionList(markup=False, classes="line")
+        self._turn = Static()
+        self._pane = VerticalScroll(self._turn, classes="pane")
 
     def compose(self) -> ComposeResult:
         title = f"Turns of {self._session.bead}  {self._session.title}"
         yield Static(painting.line(title, "bold"), classes="bar line")
-        yield OptionList(markup=False, classes="line")
-        with VerticalScroll(classes="pane"):
-            yield Static(id="turn")
+        yield from (self._list, self._pane)
         hints = {"↑↓": "turn", "PgUp PgDn": "scroll", "b": "roll back to before it", "Esc": "close"}
         yield Static(painting.hints(**hints), classes="bar")
 
@@ -54,31 +56,27 @@ class Turns(ModalScreen[int]):
             self._show(self._turns[event.option_index])
 
     def action_page(self, pages: int) -> None:
-        pane = self.query_one(VerticalScroll)
-        pane.scroll_relative(y=pages * pane.size.height, animate=False)
+        self._pane.scroll_relative(y=pages * self._pane.size.height, animate=False)
 
     def action_roll_back(self) -> None:
-        if (chosen := self.query_one(OptionList).highlighted) is not None:
+        if (chosen := self._list.highlighted) is not None:
             self.dismiss(len(self._turns) - chosen)
 
     @work(exclusive=True, group="list")
     async def _follow(self) -> None:
-        turns, listed = (
-            await asyncio.to_thread(list_turns, self._session),
-            self.query_one(OptionList),
-        )
+        turns = await asyncio.to_thread(list_turns, self._session)
         if not turns:
-            self.query_one("#turn", Static).update(painting.line("No turn yet.", painting.MUTED))
+            self._turn.update(painting.line("No turn yet.", painting.MUTED))
         if turns != self._turns:
-            self._turns, chosen = turns, listed.highlighted
-            listed.set_options(map(self._row, turns))
-            listed.highlighted = len(turns) - 1 if chosen is None else chosen
+            self._turns, chosen = turns, self._list.highlighted
+            self._list.set_options(map(self._row, turns))
+            self._list.highlighted = len(turns) - 1 if chosen is None else chosen
 
     @work(exclusive=True, group="turn")
     async def _show(self, turn: Turn) -> None:
-        self.query_one("#turn", Static).update(painting.line("Reading…", painting.MUTED))
-        self.query_one("#turn", Static).update(await asyncio.to_thread(self._describe, turn))
-        self.query_one(VerticalScroll).scroll_home(animate=False)
+        self._turn.update(painting.line("Reading…", painting.MUTED))
+        self._turn.update(await asyncio.to_thread(self._describe, turn))
+        self._pane.scroll_home(animate=False)
 
     def _row(self, turn: Turn) -> Content:
         style = {None: painting.WARN, "finished": painting.GOOD}.get(turn.ending, painting.BAD)
