@@ -9,6 +9,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 
 from gemba_tasks.errors import PassingFault
+from gemba_tasks.runs.step_log import log_retry
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,5 +45,6 @@ def _is_passing(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> b
         return False
     # Prefect's delays are fixed in advance, so the wait that a server asked for is added here.
     if task_run.run_count <= task.retries:
+        log_retry(task, task_run, fault)
         time.sleep(fault.retry_after)
     return True

@@ -33,6 +33,8 @@ def tag_run(session: Session) -> None:
 
 
 def show_session(session: Session) -> None:
+    if not any(tag.startswith("fidelity:") for tag in current.flow_run().tags):
+        tag_run(session)  # It ended before its agent started.
     facts = views.session_facts(session)
     rows = [
         (artifacts.Own(name if position == 0 else ""), line)
@@ -40,7 +42,7 @@ def show_session(session: Session) -> None:
         if value and name not in ("Attach", "Run")
         for position, line in enumerate(str(value).splitlines())
     ]
-    parts = [artifacts.table(["Session", "As of its latest turn"], rows)]
+    parts = [artifacts.table(["", "As of its latest turn"], rows)]
     if facts["Attach"]:
         gemba = shlex.join(["gemba", "-C", str(session.project.root), "attach", session.id])
         commands = fenced(f"{gemba}\n{shlex.join(session.attach_command)}")
