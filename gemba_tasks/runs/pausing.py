@@ -6,12 +6,13 @@
 import os
 import textwrap
 import time
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from prefect import get_run_logger
 from prefect.client.schemas.objects import State
 from prefect.client.schemas.responses import SetStateStatus
-from prefect.input.run_input import RunInput, keyset_from_paused_state
+from prefect.input.actions import read_flow_run_input
+from prefect.input.run_input import Keyset, RunInput, keyset_from_paused_state
 from prefect.states import Paused, Running
 from pydantic import Field, create_model
 
@@ -31,32 +32,39 @@ _FORM_COLUMNS = 50
 
 class Answer(RunInput):
     decision: Decision
-    text: str = Field("", description="What to tell the agent. Needed for modify.")
+    text: str = Field("", description="The TEXT of your answer. Needed for modify.")
+    escalation: str
+
+
+class _Shown(NamedTuple):
+    session: Session
+    escalation: Escalation
+    keyset: Keyset
 
 
 class Pause:
     def __init__(self) -> None:
-        self._shown: tuple[Escalation, State] | None = None
+        self._shown: _Shown | None = None
         self._asked_at = 0.0
-        self._refusal = ""
+        self._refusals: dict[str, str] = {}
 
     def follow(self, session: Session) -> None:
         """Take an answer from the form, and be Paused exactly while a blocking one is open."""
         if self._shown and self._may_have_resumed():
-            self._take_answer(session, *self._shown)
+            self._take_answer(self._shown)
         blocking = blocking_escalation(session)
-        if self._shown and (not blocking or blocking.id != self._shown[0].id):
+        if self._shown and (not blocking or blocking.id != self._shown.escalation.id):
             self.lift()
         if blocking and not self._shown:
-            self._show(blocking)
+            self._show(session, blocking)
 
     def lift(self) -> None:
         if self._shown:
-            self._shown = None
             current.client().set_flow_run_state(current.flow_run().id, Running())
+            self._take_answer(self._shown)  # One may have come just before.
 
-    def _show(self, escalation: Escalation) -> None:
-        # A key of its own each time, so that a stale form can answer nothing else.
+    def _show(self, session: Session, escalation: Escalation) -> None:
+        # The server takes each key once.
         state: State = Paused(
             pause_key=f"{escalation.id}-{os.urandom(3).hex()}",
             message=f"{escalation.kind} {escalation.id}: {one_line(escalation.prompt, 400)}"
@@ -64,12 +72,12 @@ class Pause:
         )
         keyset = keyset_from_paused_state(state)
         state.state_details.run_input_keyset = {str(part): key for part, key in keyset.items()}
-        form, self._refusal = _form(escalation, self._refusal), ""
+        form = _form(escalation, self._refusals.pop(escalation.id, ""))
         # In this order: as the run pauses, the server deletes whatever is under the keys.
         result = current.client().set_flow_run_state(current.flow_run().id, state)
         if result.status == SetStateStatus.ACCEPT:
             form.save(keyset)
-        self._shown, self._asked_at = (escalation, state), time.monotonic()
+        self._shown, self._asked_at = _Shown(session, escalation, keyset), time.monotonic()
 
     def _may_have_resumed(self) -> bool:
         changed = current.state_changed[current.run_id()]
@@ -80,15 +88,17 @@ class Pause:
         state = current.client().read_flow_run(current.flow_run().id).state
         return bool(state and state.is_running())
 
-    def _take_answer(self, session: Session, escalation: Escalation, state: State) -> None:
-        self._shown = None
+    def _take_answer(self, shown: _Shown) -> None:
+        (session, escalation, keyset), self._shown = shown, None
+        if (given := read_flow_run_input(keyset["response"])) is None:
+            return
         try:
-            answer = cast(Answer, Answer.load(keyset_from_paused_state(state)))
-            respond(session.project, escalation.id, answer.decision, answer.text, via="Prefect UI")
+            answer = Answer.model_validate(given)
+            respond(session.project, answer.escalation, answer.decision, answer.text, "Prefect UI")
         except (GembaError, ValueError) as error:
             cause = error.message if isinstance(error, GembaError) else str(error)
-            self._refusal = one_line(cause, 300)
-            get_run_logger().warning("The answer was not taken: %s", self._refusal)
+            refusal = self._refusals[escalation.id] = one_line(cause, 300)
+            get_run_logger().warning("The answer was not taken: %s", refusal)
 
 
 def _form(escalation: Escalation, refusal: str) -> type[RunInput]:
@@ -96,10 +106,14 @@ def _form(escalation: Escalation, refusal: str) -> type[RunInput]:
     answers = escalation.as_json()["answers"]
     offered = cast(Any, Literal)[tuple(answers)]
     decision = (offered, Field(description="Your answer."))
-    form = create_model("Answer", __base__=Answer, decision=decision)
+    # A resume names only the run, so a form left open would answer whatever is asked by then.
+    only: dict[str, Any] = {"enum": [escalation.id], "default": escalation.id}
+    which = (str, Field(description="The one that this form answers.", json_schema_extra=only))
+    form = create_model("Answer", __base__=Answer, decision=decision, escalation=which)
     parts = [
         f"**Your last answer was not taken:** {code(refusal)}" if refusal else "",
-        f"{code(escalation.bead)} has a {code(escalation.kind)} ({escalation.source}):",
+        f"{code(escalation.bead)} waits for you: {code(escalation.kind)}"
+        f" (source: {escalation.source})",
         fenced(_question(escalation)),
         "\n".join(f"- **{name}**: {code(meaning)}" for name, meaning in answers.items()),
     ]

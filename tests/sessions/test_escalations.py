@@ -1,12 +1,17 @@
 import pytest
 
 from tests.support.waiting import wait_for
+from tests.ui.forms import await_form
 
 pytestmark = pytest.mark.slow
 ASKS = (
     'if grep -q "operator answers" "$GEMBA_PROMPT_FILE"; then tail -n 1 "$GEMBA_PROMPT_FILE" > got;'
     ' else gemba-ask --text "Which colour?" --kind=blocker; fi'
 )
+
+
+def resume(service, run_id, **answer):
+    return service.api("POST", f"/flow_runs/{run_id}/resume", {"run_input": answer})["status"]
 
 
 def test_a_blocker_pauses_the_run_and_is_answered_once(service, repo):
@@ -34,10 +39,15 @@ def test_finishing_with_no_change_is_a_question_that_the_resume_form_answers(ser
     repo.add_agent("idle", "true")
     run_id = repo.gemba("dispatch", "app-1")["flow_run_id"]
 
-    repo.await_escalation("no_change")
-    service.await_state(run_id, "PAUSED")
+    asked = repo.await_escalation("no_change")["id"]
+    assert "without changing anything" in await_form(service, run_id)
     assert repo.bead("app-1")["status"] == "in_progress"
-    service.api("POST", f"/flow_runs/{run_id}/resume", {"run_input": {"decision": "approve"}})
+    assert resume(service, run_id, escalation=asked) == "REJECT"
+    assert resume(service, run_id, decision="approve") == "REJECT"
+    assert resume(service, run_id, decision="approve", escalation="e-earlier") == "REJECT"
+    assert resume(service, run_id, decision="modify", escalation=asked) == "ACCEPT"
+    assert "modify needs TEXT" in await_form(service, run_id)
+    assert resume(service, run_id, decision="approve", escalation=asked) == "ACCEPT"
 
     service.await_state(run_id, "COMPLETED")
     assert repo.bead("app-1")["status"] == "closed"
