@@ -86,6 +86,15 @@ async def test_of_100_sessions_the_one_that_asks_comes_first_and_the_selection_s
         assert operator.app.clipboard == sessions[99].id
 
 
+async def test_wide_output_wraps_its_words_and_cuts_its_frames(repo):
+    screen = f"{'word ' * 20}last{' ' * 50}│\n{'─' * 160}\n{' ' * 150}│"
+    stage_session(repo, "app-1", output=screen)
+
+    async with at_cockpit(repo) as operator:
+        await operator.sees("word last")
+        assert sum(set(line.strip()) == {"─"} for line in operator.lines) == 1
+
+
 async def test_an_unavailable_key_gives_its_reason_and_opens_nothing(repo):
     session = stage_session(repo, "app-1")
     reasons = {

@@ -111,6 +111,8 @@ class Board(Screen[None]):
 
     def say(self, words: str, style: str = "") -> None:
         self._show("message", painting.text(words, style))
+        # Behind a dialog, Textual has been seen to keep the height of the message before.
+        self._shown["message"].styles.min_height = min(words.count("\n") + 1, 5)
 
     def toggle_output(self) -> None:
         self._detail.toggle_class("-peek")
@@ -147,7 +149,8 @@ class Board(Screen[None]):
         output = await asyncio.to_thread(recent_output, session, OUTPUT_LINES)
         if session.id == self._output_of:
             following = self._output.is_vertical_scroll_end
-            self._show("output", painting.text(output or "No output yet."))
+            width = self._output.scrollable_content_region.width or self.size.width
+            self._show("output", painting.output(output, width))
             if following:
                 self._output.scroll_end(animate=False)
 

@@ -1,5 +1,6 @@
 """Everything the cockpit writes. It is built as `Content`, so no text is ever read as markup."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ _FIDELITIES = {"Integrated": GOOD, "Managed": "$text-primary", "Invoked": MUTED}
 _COLUMNS = ("BEAD", "AGENT", "FIDELITY", "STATE", "TIME")
 _WIDEST_COLUMN = 24
 _NAMES = 10
+_FRAME = re.compile("[\u2500-\u257f]")
 
 
 def text(words: str, style: str = "") -> Content:
@@ -39,6 +41,13 @@ def line(words: object, style: str = "") -> Content:
 
 def lines(parts: Iterable[Content]) -> Content:
     return Content("\n").join(parts)
+
+
+def output(screen: str, width: int) -> Content:
+    """An agent's terminal is wider than the pane. Its words wrap, but its frames are cut."""
+    rows = (each.rstrip(" │") for each in screen.split("\n"))
+    cut = (each[:width] if _FRAME.search(each) else each for each in rows)
+    return text("\n".join(cut).strip("\n") or "No output yet.")
 
 
 def header(name: str, overview: Overview, checkout: Content) -> Content:
@@ -100,15 +109,15 @@ def facts(
     known, room = views.session_facts(session), max(width - _NAMES, 20)
     values = {name: line(value) for name, value in known.items() if value}
 
-    def brief(words: object, style: str = "") -> Content:
-        return line(one_line(str(words), 2 * room - 15), style)
+    def brief(words: object, style: str = "", rows: int = 2) -> Content:
+        return line(one_line(str(words), rows * room - 15 * (rows - 1)), style)
 
     why = "" if views.doing(session) == session.activity else views.doing(session)
     used = f"used {known['Used']}"
     values["State"] = brief(" · ".join(filter(None, [views.state_label(session), why, used])))
     values["Agent"] = line(f"{known['Agent']}, model {known['Model'] or 'not reported'}")
     values["Backend"] = line(f"{known['Backend']} · {known['Signals']}")
-    values["Command"] = brief(known["Command"] or "none yet")
+    values["Command"] = brief(known["Command"] or "none yet", rows=2 if session.activity else 1)
     values["Git"] = git or line("checking…", MUTED)
     if session.cwd == str(session.worktree):
         values["Cwd"] = line("the worktree")
