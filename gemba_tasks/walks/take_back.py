@@ -19,6 +19,7 @@ from gemba_tasks.epics.branches import (
 )
 from gemba_tasks.epics.merges import commit_tree, tree_of, try_merge
 from gemba_tasks.errors import Refused
+from gemba_tasks.hosts.placements import of_session
 from gemba_tasks.project import Project
 from gemba_tasks.scm.branches import branch_tip, epic_branch, safe_name
 from gemba_tasks.scm.git import git, is_ancestor
@@ -28,7 +29,7 @@ from gemba_tasks.sessions.model import Session
 from gemba_tasks.sessions.store import sessions_of
 from gemba_tasks.text import one_line
 from gemba_tasks.walks.store import Item
-from gemba_tasks.walks.work import REVERT, landings
+from gemba_tasks.walks.work import REVERT, landing_elsewhere, landings
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ class Offer:
 def offer_for(project: Project, item: Item) -> Offer | None:
     """None if the bead has no work, or an agent is still on it or has done newer work."""
     bead_id, sessions = item.bead, sessions_of(project, item.bead)
+    if placement := of_session(project, bead_id):
+        merge = None if item.escalation else landing_elsewhere(project, placement)
+        summary = f"It came from {placement.host}. With {epic_branch(placement.epic)} checked out"
+        return Offer(summary, ["git", "revert", "-m", "1", merge[:12]]) if merge else None
     # Beads keeps its times in whole seconds.
     if not sessions or not sessions[-1].ended_at or sessions[-1].created_at > item.at + 1:
         return None

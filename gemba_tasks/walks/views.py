@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from gemba_tasks.clock import iso
+from gemba_tasks.hosts.placements import of_session
 from gemba_tasks.project import Project
 from gemba_tasks.scm.local_health import local_health
 from gemba_tasks.sessions.evidence import evidence_of
@@ -34,12 +35,14 @@ def walk_json(project: Project, walk: Walk | None) -> dict[str, Any]:
 
 def item_json(project: Project, item: Item) -> dict[str, Any]:
     """With the evidence of the bead's latest session, and its diff."""
-    session = next(reversed(sessions_of(project, item.bead)), None)
+    elsewhere = of_session(project, item.bead)
+    session = None if elsewhere else next(reversed(sessions_of(project, item.bead)), None)
+    told = elsewhere.receipt.get("evidence", []) if elsewhere else []
     left_over = session and not session.finished and session.worktree.is_dir()
     diff = diff_of(project, item.bead)
     return item.as_json() | {
-        "session": session and session.id,
-        "evidence": evidence_of(session) if session else [],
+        "session": elsewhere.session if elsewhere else session and session.id,
+        "evidence": evidence_of(session) if session else told,
         "health": local_health(project, session.worktree).summary()
         if session and left_over
         else None,

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from gemba_tasks.errors import Refused
+from gemba_tasks.hosts.placements import Placement, of_session
 from gemba_tasks.project import Project
-from gemba_tasks.scm.branches import branch_tip, epic_branch
+from gemba_tasks.scm.branches import bead_branch, branch_tip, epic_branch
 from gemba_tasks.scm.git import git, run_git, try_git
 from gemba_tasks.scm.problems import git_command
 from gemba_tasks.scm.subjects import subject_named
@@ -54,7 +55,19 @@ def landings(project: Project, session: Session) -> list[str]:
     ]
 
 
+def landing_elsewhere(project: Project, placement: Placement) -> str | None:
+    """The merge by which another host landed the bead. Its branch here points at that."""
+    branch = bead_branch(placement.bead)
+    if placement.ending != "landed" or not (head := branch_tip(project, branch)):
+        return None
+    subject = git(project.root, "rev-list", "-1", "--no-commit-header", "--format=%s", head)
+    return head if subject.startswith(f"Merge {branch}:") else None
+
+
 def _span(project: Project, bead_id: str) -> tuple[str, str] | None:
+    if placement := of_session(project, bead_id):
+        merge = landing_elsewhere(project, placement)
+        return (f"{merge}^", merge) if merge else None
     if sessions := sessions_of(project, bead_id):
         session = sessions[-1]
         if session.finished and (merges := landings(project, session)):

@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import subprocess
@@ -7,6 +8,7 @@ import pytest
 
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.errors import Refused, UsageError
+from gemba_tasks.hosts import placements
 from gemba_tasks.walks import walking
 from gemba_tasks.walks.decisions import decide
 from gemba_tasks.walks.store import notes_for
@@ -76,6 +78,24 @@ def test_what_was_dealt_with_elsewhere_leaves_the_agenda(repo):
     walking.resume(repo.project)
     open_store(repo.project).reopen("app-1")
     assert walking.resume(repo.project).find("1").decision == "settled"
+
+
+def test_work_from_another_host_is_shown_alone_and_can_be_reverted(repo):
+    repo.git("switch", "-q", "-c", "bead/app-1")
+    repo.commit({"own.txt": "Own"})
+    repo.git("switch", "-q", "-c", "epic/app-0", "main")
+    repo.commit({"sibling.txt": "Another bead's"})
+    repo.git("merge", "-m", "Merge bead/app-1: Do app-1", "bead/app-1")
+    repo.git("branch", "-f", "bead/app-1")
+    evidence = [{"kind": "commit", "source": "observed", "summary": "Its commit", "detail": ""}]
+    where = {"epic": "app-0", "bead": "app-1", "host": "beta", "session": "s-1", "lease_seconds": 9}
+    receipt = json.dumps({"evidence": evidence})
+    placements.add(repo.project, "t-1", ending="landed", receipt=receipt, **where)
+
+    shown = repo.run("walk", "app-1").stdout
+    assert "Its commit" in shown and "own.txt" in shown and "sibling.txt" not in shown
+    repo.git(*repo.gemba("walk", "app-1", "reject")["take_back"]["command"][1:])
+    assert repo.git("ls-files", "*.txt") == "sibling.txt"
 
 
 def test_a_refused_decision_changes_nothing(repo):
