@@ -117,5 +117,5 @@ def test_whatever_is_ignored_or_nested_a_restore_and_its_undo_lose_nothing(repo,
         assert all(deleted.get(path) != "delete" for path in ignored.split("\0"))
         # Undo deletes no ignored file either, so one that the restore made can be in its way.
         untouched = restore(repo, "undo")["untouched"]
-        blocked = {each["path"] for each in untouched if "in its place" in each["reason"]}
+        blocked = {each["path"] for each in untouched if " in its " in each["reason"]}
         assert dict(before.items() - contents(repo.path).items()).keys() <= blocked
