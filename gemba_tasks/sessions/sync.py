@@ -25,13 +25,16 @@ def sync(session: Session) -> Session:
         session = store.reload(session)
         # Asked first, so that all the agent said before it exited is applied before its exit.
         ending = session.backend.poll(session) if session.process == "running" else None
+        # The pane leaves a report as it exits. Time with the service down is no agent's time.
+        exited_at = time.time()
         while reports := pending_reports(session.spool):
+            exited_at = next((each.at for each in reports if each.channel == "wake"), exited_at)
             session = _consume(session, reports)
         if session.process != "running":
             return session
         happened = list(session.provider.observe(session))
         if ending:
-            happened.append(Event("exited", "backend", ending._asdict()))
+            happened.append(Event("exited", "backend", ending._asdict(), exited_at))
         return _record(session, happened) if happened else session
 
 
