@@ -4,6 +4,7 @@ import logging
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import ObjectNotFound
 from prefect.states import AwaitingRetry, Scheduled
 
@@ -40,7 +41,8 @@ def _adopt(client: SyncPrefectClient, endpoint: Endpoint, session: Session) -> N
     if session.outcome:
         wind_down(session)
     elif session.finished and (session.folder / "settled").exists():
-        _new_run(client, endpoint, session, "follow", session_id=session.id)
+        if not _is_followed(client, session):
+            _new_run(client, endpoint, session, "follow", session_id=session.id)
     elif run is None or run.state is None:
         _new_run(client, endpoint, session, "dispatch", bead_id=session.bead)
     elif run.state.is_cancelled():
@@ -49,6 +51,13 @@ def _adopt(client: SyncPrefectClient, endpoint: Endpoint, session: Session) -> N
         wind_down(conclude(session, "failed", f"its run keeps failing: {run.state.message}"))
     else:
         client.set_flow_run_state(run.id, AwaitingRetry(), force=True)
+
+
+def _is_followed(client: SyncPrefectClient, session: Session) -> bool:
+    """A kept session still names the run that dispatched it, which is over."""
+    named = FlowRunFilter.model_validate({"name": {"like_": f"follow {session.id}"}})
+    runs = client.read_flow_runs(flow_run_filter=named)
+    return any(run.state and not run.state.is_final() for run in runs)
 
 
 def _new_run(

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from gemba_tasks.service import api
+from gemba_tasks.sessions import store, turns
 from tests.support.service import Service
 from tests.support.waiting import wait_for
 
@@ -95,7 +97,7 @@ def test_agents_outlive_the_service_and_its_database(repo, tmp_path):
     """One test, since each start of a service costs ten seconds."""
     service = Service(tmp_path / ("a long home " * 9), HOME=str(tmp_path))
     repo.env = service.env
-    for bead in ("app-1", "app-2", "app-3"):
+    for bead in ("app-1", "app-2", "app-3", "app-4"):
         repo.add_bead(bead)
     repo.add_agent(
         "waiter",
@@ -103,6 +105,8 @@ def test_agents_outlive_the_service_and_its_database(repo, tmp_path):
         f' until [ -e {tmp_path}/"$GEMBA_BEAD_ID" ]; do sleep 0.1; done;'
         " gemba-state working --note awake; touch a",
     )
+    commit = "git -c user.name=A -c user.email=a@example.com commit -qm A"
+    repo.add_agent("kept", f"touch a; git add a; {commit}; gemba-state bead-done; cat")
     try:
         racers = [repo.start("--json", "serve", "--detach") for _ in range(2)]
         assert len({racer.communicate()[0] for racer in racers}) == 1
@@ -110,16 +114,25 @@ def test_agents_outlive_the_service_and_its_database(repo, tmp_path):
         assert "already" in repo.run("serve", status=3).stderr
         assert not (tmp_path / ".prefect").exists()
         first, _, _ = (repo.gemba("dispatch", bead) for bead in ("app-1", "app-2", "app-3"))
+        kept = repo.gemba("dispatch", "app-4", "--agent", "kept", "--keep", "--wait")
+        service.await_state(kept["flow_run_id"], "COMPLETED")
 
         children = psutil.Process(service.endpoint.pid).children()
         service.stop()
         assert not any(child.is_running() for child in children)
         (tmp_path / "app-1").touch()
-        wait_for(lambda: repo.gemba("show", "app-1")["exit_status"] == 0)
+        with service.at_home():
+            exited = store.find_session(repo.project, "app-1")
+            wait_for(lambda: exited.backend.poll(exited))
+            unseen = time.time()
+            assert repo.gemba("show", "app-1")["exit_status"] == 0
+            assert turns.list_turns(exited)[-1].ended_at < unseen
         assert repo.gemba("end", "app-3")["state"] == "canceled"
         assert "service is down" in repo.run("status").stdout
         service.start()
         service.await_state(first["flow_run_id"], "COMPLETED")
+        following = {"flow_runs": {"name": {"like_": f"follow {kept['id']}"}}}
+        assert service.api("POST", "/flow_runs/count", following) == 1
 
         psutil.Process(service.endpoint.pid).kill()
         wait_for(lambda: repo.gemba("stop")["stopped"] is False)
