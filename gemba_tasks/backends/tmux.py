@@ -126,7 +126,8 @@ class TmuxBackend:
 
         end_all(partial(_processes, session))
         tmux("kill-session", "-t", f"={session.id}", check=False)
-        for name in ("launch.sh", *session.folder.glob("exit.*"), "alive", "pid"):
+        statuses = [path.name for path in session.folder.glob("exit.*")]
+        for name in ("launch.sh", *statuses, "alive", "pid"):
             (session.folder / name).unlink(missing_ok=True)
 
     def run(
