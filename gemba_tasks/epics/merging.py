@@ -18,6 +18,7 @@ from gemba_tasks.hosts.sharing import RemoteEpic
 from gemba_tasks.project import Project
 from gemba_tasks.scm.branches import epic_branch
 from gemba_tasks.scm.git import git, is_ancestor
+from gemba_tasks.scm.review_text import defused
 from gemba_tasks.sessions import escalations, store
 from gemba_tasks.sessions.model import Session
 from gemba_tasks.sessions.workspace import try_worktree_git, uncommitted_work, worktree_git
@@ -72,7 +73,7 @@ def _try_landing(
         merge = try_merge(root, tip, head)
         if merge.conflicts is not None:
             return Landing(False, _conflict_feedback(target, merge))
-        message = f"Merge {session.branch}: {one_line(session.title, 200)}"
+        message = f"Merge {session.branch}: {one_line(defused(session.title), 200)}"
         result = commit_merge(root, merge, message)
         needs_check = merge.tree != tree_of(root, head)
         if obstacle := _advance_worktree(session, result):

@@ -111,7 +111,7 @@ def merge_work(session: Session, settings: Settings) -> None:
 def accept_work(session: Session) -> None:
     """`session` is as it was handed in. Work that began since is judged when it ends."""
     now = sync(session)
-    if now.epic or not (turns.turn_is_open(now) or turns.awaiting_checkpoint(now)):
+    if now.epic or not (now.follow_up or turns.turn_is_open(now) or turns.awaiting_checkpoint(now)):
         store.update(now, finished=not now.outcome)
 
 

@@ -95,7 +95,7 @@ class Host:
         self.worker = None
         self.share()
 
-    def share(self, *repos, lease_seconds=60):
+    def share(self, *repos, lease_seconds=600):
         (self.folder / "gemba/config.toml").write_text(
             '[prefect]\nwork_pool = "gemba"\n'
             f'[host]\nname = "{self.name}"\nlease_seconds = {lease_seconds}\n'

@@ -147,19 +147,29 @@ def test_an_epic_spreads_and_a_rollback_goes_to_the_worktree(repo, fleet):
     assert sorted(crew.started()) == ["a", "b", "c"]
 
 
-def test_an_epic_that_is_not_shared_runs_here_on_that_server(repo, fleet):
-    fleet.alpha.share()
+def test_an_epic_needs_a_host_unless_it_is_not_shared_and_then_stays_here(repo, fleet):
     repo.add_bead("a", parent="e")
+    queues = [f"/work_pools/gemba/queues/{name}" for name in ("alpha", "beta")]
+    try:
+        for queue in queues:
+            fleet.api("PATCH", queue, {"is_paused": True})
+        assert repo.refused("dispatch", "e")["code"] == "no_host"
+    finally:
+        for queue in queues:
+            fleet.api("PATCH", queue, {"is_paused": False})
+    fleet.alpha.share()
     done = repo.gemba("dispatch", "e", "--wait")
     assert done["flow_run_url"].startswith(fleet.alpha.api_url.removesuffix("api"))
     assert fleet.alpha.service.process("server") is None
     assert fleet.remote.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
 
 
-def test_a_stock_worker_runs_dispatch_and_its_successor_finds_the_agent(repo, fleet):
+def test_a_stock_worker_runs_dispatch_and_its_successor_finds_the_agents(repo, fleet):
     alpha = fleet.alpha
     repo.add_bead("z")
-    fleet.crew.hold("z")
+    repo.add_bead("a", parent="e")
+    fleet.crew.hold("a", "z")
+    repo.gemba("dispatch", "e")
     deployment = fleet.api("GET", "/deployments/name/dispatch/alpha-worker")["id"]
     start = f"/deployments/{deployment}/create_flow_run"
     asked = {"parameters": {"project": str(repo.path), "bead_id": "z"}}
@@ -169,12 +179,16 @@ def test_a_stock_worker_runs_dispatch_and_its_successor_finds_the_agent(repo, fl
     assert "is for the host alpha" in refused["state"]["message"]
 
     alpha.await_session(repo, "z", "working")
+    alpha.await_session(repo, "a", "working")
+    alpha.service.stop()
     alpha.kill_worker()
     alpha.join()
     alpha.await_worker()
+    fleet.crew.release("a")
     fleet.crew.release("z")
+    assert await_epic(repo, fleet).done == ["a"]
     alpha.service.await_state(run["id"], "COMPLETED")
-    assert fleet.crew.started() == ["z"]
+    assert sorted(fleet.crew.started()) == ["a", "z"]
     assert repo.bead("z")["status"] == "closed" and "z" in files_on(repo, "bead/z")
 
 
