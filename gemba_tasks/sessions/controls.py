@@ -76,10 +76,7 @@ def recycle(session: Session) -> Session:
                 f"cannot recycle {session.bead}: it is {session.state}.",
                 f"See:  gemba show {session.bead}",
             )
-        session = stop_agent(session)
-        checkpoint_turn(session)
-        note = session.follow_up or "Look at what is there, and carry on from it."
-        return start_agent(store.update(session, follow_up=note))
+        return _start_afresh(session)
 
 
 def leave_follow_up(session: Session, text: str) -> Session:
@@ -110,6 +107,16 @@ def deliver_follow_up(session: Session) -> None:
             rest = store.reload(session).follow_up.removeprefix(session.follow_up)
             store.update(session, follow_up=rest.strip())
         else:
-            session = stop_agent(session)
-            checkpoint_turn(session)
-            start_agent(session)
+            _start_afresh(session)
+
+
+def _start_afresh(session: Session) -> Session:
+    """Turns that the old agent had queued, as the note `queued` lists, go to the new one."""
+    session = stop_agent(session)
+    with ledger.transaction(session.project):
+        session = store.reload(session)
+        waiting = "\n\n".join([*session.notes.pop("queued", ()), session.follow_up]).strip()
+        note = waiting or "Look at what is there, and carry on from it."
+        session = store.update(session, follow_up=note, notes=session.notes)
+    checkpoint_turn(session)
+    return start_agent(session)

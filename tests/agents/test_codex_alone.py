@@ -43,8 +43,11 @@ def test_a_read_only_agent_reports_and_is_steered_with_the_service_down(repo, mo
     codex.until_turn(1)
     codex.answer("blocker", "Cannot write", "modify", "Ask for leave")
     stale = codex.asked("permission_prompt", "touch b")
+    assert codex.send("Mind the gap") == "queued"
+    assert repo.refused("send", "app-1", "-", stdin="x" * 2**20)["code"] == "queue_full"
     repo.gemba("recycle", "app-1")
-    codex.until_turn(3)
+    assert codex.until_turn(3)["prompt"].count("Mind the gap") == 1
+    assert model.requests[-1].mentions("Mind the gap")
     assert codex.send("Ask for leave") == "confirmed"
     fresh = codex.asked("permission_prompt", "touch b")
     repo.refused("respond", stale["id"], "deny")

@@ -18,6 +18,7 @@ from gemba_tasks.errors import GembaError, Refused
 from gemba_tasks.text import count
 
 MAX_QUEUED_TURNS = 100
+MAX_QUEUED_BYTES = 1024 * 1024
 
 
 class Conversation:
@@ -33,6 +34,8 @@ class Conversation:
         self._repository = GitPaths.of(Path.cwd())
         self._settings: Json = {}
         self._queue: deque[str] = deque()
+        self._task_is_queued = True
+        self._queue_as_reported: list[str] = []
         self._thread = ""
         self._turn = ""
         """The turn that has been reported as started, and not as ended."""
@@ -47,15 +50,22 @@ class Conversation:
         self._advance()
 
     def send(self, text: str) -> str:
-        if len(self._queue) >= MAX_QUEUED_TURNS:
-            raise Refused(
-                "queue_full", f"{MAX_QUEUED_TURNS} turns are already queued.", "Wait, or interrupt."
-            )
+        turns = [*self._queued_turns(), text]
+        if len(turns) > MAX_QUEUED_TURNS or len("".join(turns).encode()) > MAX_QUEUED_BYTES:
+            full = f"the queue holds at most {MAX_QUEUED_TURNS} turns, and 1 MiB in all."
+            raise Refused("queue_full", full, "Wait, or interrupt.")
         self._queue.append(text)
         self._advance()
         if self._queue:
             pane.show("- Queued", text)
         return "queued" if self._queue else "confirmed"
+
+    def report(self) -> None:
+        """Send the events so far. The queue goes with them, so that it outlives the driver."""
+        if (queued := self._queued_turns()) != self._queue_as_reported:
+            self._queue_as_reported = queued
+            self._reporter.emit("notes", queued=queued or None)
+        self._reporter.flush()
 
     def interrupt(self) -> str:
         """Returns the turn that is ending, if there is one."""
@@ -109,6 +119,10 @@ class Conversation:
             self._repository.restore_folders()
             self._progress.hear(method, params, own=own)
 
+    def _queued_turns(self) -> list[str]:
+        """Without the task, which every new driver is given anyway."""
+        return list(self._queue)[self._task_is_queued :]
+
     def _open(self) -> None:
         self.server.initialize()
         users = threads.users_config(self.server)
@@ -146,7 +160,7 @@ class Conversation:
         if self._queue and self._logged_out:
             self._reopen()
         if self._queue and self._settings and not self._turn:
-            text = self._queue.popleft()
+            text, self._task_is_queued = self._queue.popleft(), False
             self._repository.restore_folders()
             self._announce(self._call("turn/start", input=_input(text))["turn"]["id"], text)
 

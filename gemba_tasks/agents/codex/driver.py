@@ -25,9 +25,9 @@ class Driver:
     def __init__(self, options: Options) -> None:
         self._work: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._inbox = Path(os.environ["GEMBA_INBOX"])
-        self._reporter = Reporter(Path(os.environ["GEMBA_SPOOL"]))
+        reporter = Reporter(Path(os.environ["GEMBA_SPOOL"]))
         connect = partial(AppServer, options.codex, self._later(self._hear))
-        self._conversation = Conversation(options, self._reporter, connect)
+        self._conversation = Conversation(options, reporter, connect)
 
     def run(self, task: str) -> None:
         conversation = self._conversation
@@ -38,10 +38,10 @@ class Driver:
         try:
             conversation.begin(task)
             while True:
-                self._reporter.flush()
+                conversation.report()
                 self._work.get()()
         finally:
-            self._reporter.flush()
+            conversation.report()
             conversation.server.close()
 
     def _later(self, action: Callable[..., object]) -> Callable[..., None]:
@@ -60,7 +60,7 @@ class Driver:
                 reply = self._obey(command, typed=False)
             except (Refused, CallFailed) as error:
                 reply = {"error": error.as_json()}
-            self._reporter.flush()  # So that the sender finds the events once it has the reply.
+            self._conversation.report()  # So that the sender has the events with the reply.
             inbox.reply_to(path, reply)
 
     def _typed(self, typed: bytes) -> None:
