@@ -1,6 +1,7 @@
 """How each event changes a session. `events` lists the kinds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gemba_tasks import ledger
@@ -19,7 +20,7 @@ def record(session: Session, *happened: Event) -> Session:
     """Apply events, and return the session as they leave it."""
     with ledger.transaction(session.project):
         session = store.reload(session)
-        for event in happened:
+        for event in _without_secrets(session, happened):
             if event.kind != "notes":
                 events.append(session, event)
             changes = _EFFECTS[event.kind](session, event)
@@ -28,6 +29,18 @@ def record(session: Session, *happened: Event) -> Session:
             session = store.update(session, at=event.at, **changes)
     store.wake(session)
     return session
+
+
+def _without_secrets(session: Session, happened: Sequence[Event]) -> Sequence[Event]:
+    """What a container reports goes on to Prefect and the logs, as its output does."""
+    box = session.profile.container
+    if not (box and (box.secrets or box.pass_env)):
+        return happened
+    from gemba_tasks.backends.docker.launch_files import values_to_mask
+    from gemba_tasks.backends.docker.masking import Mask
+
+    mask = Mask(values_to_mask(session, box))
+    return [replace(event, data=mask.apply_to(event.data)) for event in happened]
 
 
 def _phase(session: Session, event: Event, phase: str) -> Changes:
@@ -52,7 +65,12 @@ def _turn_started(session: Session, event: Event) -> Changes:
         stopping = escalations.open_escalations(session.project, session)
         asked = [each for each in stopping if each.source == "reported" and each.blocking]
         escalations.close(session, asked, "answered with a new turn")
-    return _phase(session, event, "working") | {"wake_at": None}
+    changes = _phase(session, event, "working") | {"wake_at": None}
+    # Struck off with the agent's own receipt, a follow-up is sent once even if its sender dies.
+    words = session.follow_up.split()
+    if event.source != "backend" and prompt.split()[: len(words)] == words:
+        changes["follow_up"] = ""
+    return changes
 
 
 def _steered(session: Session, event: Event) -> Changes:

@@ -13,7 +13,7 @@ import pytest
 
 from tests.support import tools
 from tests.support.agent_homes import KEY, claude_env
-from tests.support.model_script import Say, Shell, Write
+from tests.support.model_script import Hang, Say, Shell, Write
 from tests.support.model_server import ModelServer
 from tests.support.repo import Repo
 from tests.support.waiting import wait_for
@@ -185,6 +185,7 @@ def test_the_real_claude_code_works_through_its_hooks_with_no_network(app, box, 
         Shell("nproc > cores; sync"),
         Say("Written."),
     )
+    model.when("Forget this.", Shell("ls"), Hang())
     finish = [Shell("git add -A"), Shell("git commit -m Greet"), Shell("gemba-state bead-done")]
     model.when("Now commit", *finish, Say("Done."))
 
@@ -194,6 +195,8 @@ def test_the_real_claude_code_works_through_its_hooks_with_no_network(app, box, 
     app.gemba("respond", request["id"], "approve")
     wait_for(lambda: app.gemba("thread", "app-1")["turns"][0]["reply"] == "Written.")
     app.gemba("send", "app-1", "Forget this.")
+    wait_for(lambda: len(model.asked("Forget this.")) == 2)
+    assert app.gemba("interrupt", "app-1")["state"] == "ready"
     wait_for(lambda: app.gemba("thread", "app-1")["turns"][1]["checkpoint"])
     roll_back(app, "--session", "app-1", "--turns", "1")
     assert app.gemba("send", "app-1", "Now commit it.")["delivery"] == "confirmed"
@@ -214,17 +217,20 @@ def test_the_dockerfile_installs_the_versions_that_the_tests_drive():
     assert {package: versions[name] for package, name in installed} == pinned["dependencies"]
 
 
-def test_a_secret_that_an_agent_and_a_check_print_reaches_neither_prefect_nor_a_log(
-    app, box, service
-):
+def test_a_secret_that_is_printed_or_reported_reaches_neither_prefect_nor_a_log(app, box, service):
     app.env["MODEL_KEY"] = secret = "made-up-secret-9876543210"
     show = "echo key $(cat /run/secrets/model_key)"
     app.configure(f'[verify]\ncommand = "{show}; false"\nattempts = 1')
-    app.add_agent("boxed", f"{show}; echo work > file", f'{box}secrets = ["model_key"]')
+    reports = (
+        f'gemba-ask --kind question --text "$({show})"; gemba-state bead-done --note "$({show})"'
+    )
+    script = f"{show}; echo work > file; git add file; git commit -qm Work; {reports}"
+    app.add_agent("boxed", script, f'{box}secrets = ["model_key"]')
     failed = app.run("dispatch", "app-1", "--wait", status=1)
     run = wait_until(app, state="failed")["flow_run_id"]
     service.await_state(run, "FAILED")
     assert "key ***" in failed.stderr and "key ***" in str(service.artifacts(run))
+    assert "key ***" in [each["summary"] for each in app.gemba("evidence", "app-1")]
     # The dispatcher's variables are kept in a private file, for a Retry.
     for path in (each for each in service.home.rglob("*") if each.name != "environment.json"):
         with suppress(FileNotFoundError):

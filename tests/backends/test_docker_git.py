@@ -63,7 +63,9 @@ def test_other_branches_can_be_read_and_commits_off_the_branch_are_kept_apart(sa
     assert repo.git("rev-parse", "main") == main
     assert (subjects(repo), repo.git("tag"), repo.git("stash", "list")) == (["Start"], "", "")
     assert kept(repo) == ["WIP", "detached", "on-main"]
-    agent.sh(COMMIT + "commit further; git switch -q bead/app-1; git merge -q main")
+    agent.sh(COMMIT + "commit further")
+    assert kept(repo) == ["WIP", "further", "on-main"]
+    agent.sh("git switch -q bead/app-1; git merge -q main")
     assert kept(repo) == ["WIP", "further"]
 
 

@@ -10,6 +10,9 @@ from gemba_tasks.agents.profile import Mount
 from gemba_tasks.backends.tmux_server import tmux
 from gemba_tasks.errors import Refused
 from gemba_tasks.home import home
+from gemba_tasks.sessions.events import events_of
+from gemba_tasks.sessions.snapshots import checkpoint_session
+from gemba_tasks.sessions.sync import sync
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -43,10 +46,14 @@ def test_the_process_and_memory_limits_hold_and_are_named(sandbox, docker_engine
 def test_only_the_worktree_and_the_sessions_own_reports_can_be_changed(sandbox, repo):
     agent, other = sandbox.session(), sandbox.session()
     session = agent.session
+    session.transcript.touch()
     guarded = [repo.path / ".git/config", session.worktree / ".git"]
     before = [path.read_bytes() for path in guarded]
     unseen = [repo.path, other.session.worktree, other.session.spool, session.transcript]
     unseen += [session.project.state / "ledger.db", session.folder / "environment.json"]
+    unseen.append(session.project.state / "checkpoints")
+    checkpoint_session(session, "dispatch")
+    assert all(path.exists() for path in unseen)
     looks = "".join(f"[ ! -e '{path}' ] || echo 'sees {path}';" for path in unseen)
     writes = ["echo >> .git", "rm .git", "mv .git moved", f"touch {session.kit}/new"]
     writes += ["touch $(cat $(git rev-parse --git-dir)/objects/info/alternates)/new"]
@@ -84,6 +91,18 @@ def test_only_named_variables_go_in_and_secrets_show_nowhere(sandbox, docker_eng
     ]
     with pytest.raises(Refused, match="Set the variable NOT_SET"):
         sandbox.check(secrets=["not_set"])
+
+
+def test_reports_that_are_too_large_or_no_plain_files_are_dropped(sandbox, tmp_path):
+    (outside := tmp_path / "outside").write_bytes(b"state\0bead-done\0")
+    agent = sandbox.session()
+    agent.sh(
+        "{ printf 'state\\000bead-done\\000'; head -c 8388608 /dev/zero; } | gemba-report state;"
+        f"ln -s {outside} $GEMBA_SPOOL/state.link; mkfifo $GEMBA_SPOOL/state.pipe;"
+        "gemba-state working"
+    )
+    assert not sync(agent.session).done
+    assert sorted(each.kind for each in events_of(agent.session)) == [*["rejected"] * 3, "state"]
 
 
 def test_extra_mounts_have_their_modes_and_exclusive_drops_them(sandbox, repo, tmp_path):

@@ -28,23 +28,24 @@ _LOOKS_SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE
 
 
 def find_secrets(box: Container) -> dict[str, str]:
-    """Each secret, from the caller's variable of that name or else from the user's file."""
-    from gemba_tasks.settings import user_config_path
-
-    variables = caller.environment()
-    found = {}
-    for name in box.secrets:
-        variable = re.sub(r"\W", "_", name).upper()
-        file = user_config_path().with_name("secrets") / name
-        value = variables.get(name) or variables.get(variable) or read_text(file).rstrip("\n")
+    found = {name: _secret(name) for name in box.secrets}
+    for name, value in found.items():
         if not value:
             raise Refused(
                 "secret_missing",
                 f'the container needs the secret "{name}", which is not set.',
-                f"Set the variable {variable}, or save the secret in {file}",
+                f"Set the variable {_variable_of(name)}, or save the secret in {_file_of(name)}",
             )
-        found[name] = value
     return found
+
+
+def values_to_mask(session: Session, box: Container) -> bytes:
+    """The secrets, and the passed variables that are named like one: a line or more for each."""
+    dispatcher = session.caller_environment()
+    with caller.acting_for(dispatcher):
+        secrets = [_secret(name) for name in box.secrets]
+    keys = [dispatcher.get(name, "") for name in box.pass_env if _LOOKS_SECRET.search(name)]
+    return os.fsencode("\n".join([*secrets, *keys]))
 
 
 def write_launch(
@@ -65,5 +66,21 @@ def write_launch(
     write_atomically(folder / "launch.sh", os.fsencode(script))
     for name, value in secrets.items():
         write_atomically(folder / "secrets" / name, os.fsencode(value), mode=0o400)
-    keys = [value for name, value in passed.items() if _LOOKS_SECRET.search(name)]
-    write_atomically(folder / "masked", os.fsencode("\n".join([*secrets.values(), *keys])))
+    write_atomically(folder / "masked", values_to_mask(session, box) if box else b"")
+
+
+def _secret(name: str) -> str:
+    """From the caller's variable of that name, or else from the user's file."""
+    variables = caller.environment()
+    given = variables.get(name) or variables.get(_variable_of(name))
+    return given or read_text(_file_of(name)).rstrip("\n")
+
+
+def _variable_of(secret: str) -> str:
+    return re.sub(r"\W", "_", secret).upper()
+
+
+def _file_of(secret: str) -> Path:
+    from gemba_tasks.settings import user_config_path
+
+    return user_config_path().with_name("secrets") / secret

@@ -1,6 +1,7 @@
 """Keeping secrets out of what a container prints."""
 
 import re
+from typing import Any
 
 MASK = b"***"
 # Shorter lines, such as the braces of a JSON key file, would match ordinary output.
@@ -31,6 +32,16 @@ class Mask:
     def release(self) -> bytes:
         held, self.held = self.held, b""
         return held and self._pattern.sub(MASK, held)
+
+    def apply_to(self, value: Any) -> Any:
+        """A JSON value with each of its texts masked."""
+        if isinstance(value, dict):
+            return {name: self.apply_to(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return [self.apply_to(each) for each in value]
+        if isinstance(value, str) and self._values:
+            return self._pattern.sub(MASK, value.encode(errors="replace")).decode(errors="replace")
+        return value
 
     def _begins_a_secret(self, ending: bytes) -> bool:
         return any(value.startswith(ending) for value in self._values)
