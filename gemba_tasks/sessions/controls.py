@@ -6,7 +6,7 @@ from gemba_tasks import ledger
 from gemba_tasks.agents.capabilities import require
 from gemba_tasks.agents.provider import Delivery
 from gemba_tasks.errors import Refused, UsageError
-from gemba_tasks.sessions import store, turns
+from gemba_tasks.sessions import escalations, store, turns
 from gemba_tasks.sessions.agent_process import start_agent, stop_agent
 from gemba_tasks.sessions.events import Event
 from gemba_tasks.sessions.model import Session
@@ -19,7 +19,7 @@ MAX_TURN_BYTES = 1024 * 1024
 
 
 def send(session: Session, text: str) -> Delivery:
-    text = printable(text.replace("\r\n", "\n").replace("\r", "\n")).removeprefix("\ufeff")
+    text = _as_typed(text)
     if not text.strip():
         raise UsageError("empty_turn", "there is no text to send.", "Give TEXT, or - for stdin.")
     if len(text.encode()) > MAX_TURN_BYTES:
@@ -27,16 +27,7 @@ def send(session: Session, text: str) -> Delivery:
             "turn_too_long", "a turn is at most 1 MiB.", "Put it in a file, and name that."
         )
     with store.steering(session) as session:
-        session = sync(session)
-        require(session, "send_turn")
-        observed = session.traits.observes_turns
-        if not observed:
-            turns.end_turn(session, "", "finished", time.time(), {})
-        # Before the agent moves, so that the last turn's checkpoint holds none of this one.
-        checkpoint_turn(session)
-        if not observed:
-            session = record(session, Event("turn_started", "backend", {"prompt": text}))
-        return session.provider.send(session, text)
+        return _deliver(sync(session), text)
 
 
 def interrupt(session: Session) -> Session:
@@ -94,7 +85,8 @@ def can_take_follow_up(session: Session) -> bool:
     if session.process != "running" or (takes_turns and not session.traits.observes_turns):
         return True
     starting = session.traits.observes_turns and session.phase == "initializing"
-    return not starting and not turns.turn_is_open(session)
+    # A provider notes `input_covered` while something in the pane keeps it from typing.
+    return not (starting or session.notes.get("input_covered") or turns.turn_is_open(session))
 
 
 def deliver_follow_up(session: Session) -> None:
@@ -102,12 +94,37 @@ def deliver_follow_up(session: Session) -> None:
         session = sync(session)
         if not can_take_follow_up(session):
             return
-        if session.process == "running" and "send_turn" not in session.traits.lacks:
-            send(session, session.follow_up)
-            rest = store.reload(session).follow_up.removeprefix(session.follow_up)
-            store.update(session, follow_up=rest.strip())
-        else:
+        if session.process != "running" or "send_turn" in session.traits.lacks:
             _start_afresh(session)
+            return
+        before = turns.count_turns(session)
+        if _deliver(session) == "unconfirmed":
+            with ledger.transaction(session.project):
+                if turns.count_turns(session) == before:
+                    prompt = f"Gemba sent this, and no turn began:\n\n{session.follow_up}"
+                    escalations.escalate(session, "provider_error", prompt)
+
+
+def _deliver(session: Session, text: str = "") -> Delivery:
+    """Any follow-up goes first, so that the agent hears everything in order."""
+    require(session, "send_turn")
+    text = "\n\n".join(filter(None, (_as_typed(session.follow_up), text)))
+    observed = session.traits.observes_turns
+    if not observed:
+        turns.end_turn(session, "", "finished", time.time(), {})
+    # Before the agent moves, so that the last turn's checkpoint holds none of this one.
+    checkpoint_turn(session)
+    if not observed:
+        record(session, Event("turn_started", "backend", {"prompt": text}))
+    delivery = session.provider.send(session, text)
+    with ledger.transaction(session.project):
+        rest = store.reload(session).follow_up.removeprefix(session.follow_up)
+        store.update(session, follow_up=rest.strip())
+    return delivery
+
+
+def _as_typed(text: str) -> str:
+    return printable(text.replace("\r\n", "\n").replace("\r", "\n")).removeprefix("\ufeff")
 
 
 def _start_afresh(session: Session) -> Session:

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.claude import ClaudeOnBead
 from tests.support.model_server import ModelServer
 
 
@@ -7,3 +8,8 @@ from tests.support.model_server import ModelServer
 def model():
     with ModelServer() as server:
         yield server
+
+
+@pytest.fixture
+def claude(repo, model, tmp_path, service):
+    return ClaudeOnBead(repo, model, tmp_path / "home")

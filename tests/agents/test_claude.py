@@ -7,22 +7,11 @@ import pytest
 
 from gemba_tasks.agents.claude.screen import CURSOR
 from gemba_tasks.sessions.events import events_of
-from tests.support.claude import BEAD, TASK, ClaudeOnBead
+from tests.agents.watching import Watched
+from tests.support.claude import BEAD, COMMIT, TASK, guarded, times_heard
 from tests.support.model_script import Call, Fail, Hang, Mcp, Say, Shell, Write
 
 pytestmark = pytest.mark.slow
-
-COMMIT = Shell("git add -A && git commit -m 'Do the work'")
-
-
-@pytest.fixture
-def claude(repo, model, tmp_path, service):
-    return ClaudeOnBead(repo, model, tmp_path / "home")
-
-
-def guarded(name):
-    """A command that needs permission, and leaves a file if it runs."""
-    return Shell(f"sh -c 'echo ran > {name}'")
 
 
 def question(text, *labels, several=False):
@@ -32,10 +21,6 @@ def question(text, *labels, several=False):
 
 def ask(*questions):
     return Call("AskUserQuestion", {"questions": list(questions)})
-
-
-def times_heard(model, words):
-    return sum(words in prompt for prompt in model.requests[-1].prompts)
 
 
 def test_a_bead_goes_from_dispatch_to_closed_with_no_prompt_for_permission(claude, repo, model):
@@ -116,87 +101,36 @@ def test_requests_are_answered_from_outside_or_in_the_pane_and_only_once(claude,
     assert not {"no", "next", "never"} & {path.name for path in worktree.iterdir()}
 
 
-def test_send_delivers_any_text_once_whatever_the_pane_is_doing(claude, model):
-    first = Hang()
-    model.when(TASK, first, Say("First."))
-    worktree = Path(claude.dispatch()["worktree"])
+def test_a_request_outlives_the_service_and_the_resume_form_answers_it(
+    claude, repo, model, service
+):
+    model.when(TASK, guarded("ran"))
+    run = claude.dispatch()["flow_run_id"]
+    request = claude.escalation("permission_prompt")
+    before = service.await_state(run, "PAUSED")["state"]
+    claude.until(lambda: service.events("gemba.escalation.opened", repo.path), "the event")
 
-    assert claude.send("straight after launch") == "queued"
-    first.release()
-    assert claude.ended(2).prompt == "straight after launch"
+    def paused_again():
+        state = service.run(claude.session.flow_run_id)["state"]
+        return state["type"] == "PAUSED" and state["id"] != before["id"] and state
 
-    long = "\n".join(f"!line {number} é $(date) /help" for number in range(3000))
-    for text in ("!touch ran", " /clear", "see @README", "ends in \\", long):
-        assert text.strip() in claude.turn(text).prompt
-        assert text.strip() in model.requests[-1].prompt
-    assert not (worktree / "ran").exists()
-    assert claude.turn("hid\u200bden").prompt == "hidden"
+    service.stop()
+    try:
+        assert [each["id"] for each in repo.gemba("escalations")] == [request.id]
+    finally:
+        service.start()
+    paused = claude.until(paused_again, "the run to pause again")
+    assert "echo ran > ran" in paused["message"]
+    assert len(service.events("gemba.escalation.opened", repo.path)) == 1
+    run, answer = claude.session.flow_run_id, {"run_input": {"decision": "approve"}}
+    key = paused["state_details"]["run_input_keyset"]["schema"]
+    form = ("POST", f"/flow_runs/{run}/input/filter", {"prefix": key})
+    claude.until(lambda: service.api(*form), "the form")
+    service.api("POST", f"/flow_runs/{run}/resume", answer)
 
-    claude.press("-l", "my draft")
-    claude.shows("my draft")
-    claude.tmux("copy-mode")
-    assert claude.turn("past a draft").prompt == "past a draft"
-    claude.shows(f"{CURSOR}\xa0my draft")
-    claude.press("C-u", "!")
-    assert claude.turn("touch ran").prompt == "touch ran"
-    for key, shown in (("C-o", "transcript"), ("C-r", "Search prompts"), ("C-z", "suspended")):
-        claude.press(key)
-        claude.shows(shown)
-        assert claude.turn(f"past {shown}").prompt == f"past {shown}"
-
-    working = Hang()
-    model.when("look around", working, Shell("ls"))
-    number = len(claude.turns) + 1
-    assert claude.send("look around") == "confirmed"
-    assert working.reached.wait(60)
-    assert claude.send("and mind the gap") == "queued"
-    working.release()
-    assert claude.ended(number).prompt == "look around\n\nand mind the gap"
-    assert len(claude.turns) == number
-    for words in ("straight after launch", "past a draft", "mind the gap", TASK):
-        assert times_heard(model, words) == 1
-    assert times_heard(model, "my draft") == 0
-
-
-def test_interrupt_leaves_it_ready_and_the_next_turn_stands_alone(claude, model):
-    model.when("think forever", Hang())
-    model.when("wait forever", Shell("sleep 600"))
-    model.when("need leave", guarded("ran"))
-    delegate = Call("Agent", {"description": "Help", "prompt": "think forever"})
-    model.when("delegate", delegate)
-    claude.dispatch(args=["--allowedTools", "Bash(sleep *)"])
     claude.ended(1)
-    pane = claude.session.pane_id
-
-    for prompt, busy in (
-        ("think forever", lambda: model.asked("think forever")),
-        ("wait forever", lambda: "sleep 600" in claude.session.activity),
-        ("need leave", lambda: claude.waiting("permission_prompt")),
-        ("delegate", lambda: "background" in claude.session.notes),
-    ):
-        assert claude.send(prompt) == "confirmed"
-        claude.until(busy, prompt)
-        assert claude.turns[-1].ending is None
-        if prompt == "delegate":
-            model.when("delegate", delegate, Hang())  # For when it hears that its helper stopped.
-        claude.gemba("interrupt")
-        assert claude.session.state == "ready", prompt
-        assert claude.turn("now this").prompt == "now this"
-        assert model.requests[-1].prompt.strip() == "now this"
-    assert [turn.ending for turn in claude.turns[1::2]] == ["interrupted"] * 4
-
-    # A message that was queued is not lost, and Escape in the pane is noticed.
-    number = len(claude.turns) + 1
-    assert claude.send("think forever, again") == "confirmed"
-    assert claude.send("then think forever more") == "queued"
-    claude.gemba("interrupt")
-    assert claude.ended(number).ending == "interrupted"
-    model.wait_until_asked("then think forever more")
-    claude.press("Escape")
-    last = claude.ended(number + 1)
-    assert (last.prompt, last.ending) == ("then think forever more", "interrupted")
-    assert claude.turn("at last").prompt == "at last"
-    assert (claude.session.pane_id, claude.session.launches) == (pane, 1)
+    assert (claude.session.worktree / "ran").exists() and claude.session.launches == 1
+    claude.respond(request, "deny", status=3)
 
 
 def test_an_error_escalates_and_a_limit_is_waited_out(claude, repo, model):
@@ -219,39 +153,6 @@ def test_an_error_escalates_and_a_limit_is_waited_out(claude, repo, model):
     assert claude.ended(4).ending == "finished"
     assert not claude.waiting("usage_limit")
     assert claude.session.attempts == 0
-
-
-def test_rolling_back_a_turn_takes_back_files_and_conversation_and_can_be_undone(
-    claude, repo, model
-):
-    model.when(TASK, Write("one.txt", "1\n"), COMMIT, Shell("gemba-state bead-done"), Say("One."))
-    model.when("add the second", Write("two.txt", "2\n"), COMMIT, Say("Second is in."))
-    worktree = Path(claude.dispatch("--keep")["worktree"])
-    claude.until(lambda: claude.session.finished, "the bead to close")
-    claude.turn("add the second")
-
-    def roll_back(*target):
-        plan = repo.gemba("rollback", "--session", BEAD, *target)
-        repo.gemba("rollback", "--confirm", plan["nonce"])
-
-    roll_back("--turns", "1")
-    assert (worktree / "one.txt").exists() and not (worktree / "two.txt").exists()
-    assert claude.turn("what now").number == 2
-    request = model.requests[-1]
-    assert request.mentions(TASK) and request.mentions("One.")
-    assert not request.mentions("add the second") and not request.mentions("Second is in.")
-
-    roll_back("undo")
-    assert (worktree / "two.txt").exists()
-    assert claude.turn("and now").number == 3
-    assert model.requests[-1].mentions("Second is in.")
-    assert not model.requests[-1].mentions("what now")
-
-    roll_back("--turns", "3")
-    assert claude.turn("from nothing").number == 1
-    assert [prompt.strip() for prompt in model.requests[-1].prompts] == ["from nothing"]
-    expected = 100 * len(model.requests)
-    claude.until(lambda: claude.session.tokens_in == expected, "each reply to be counted once")
 
 
 def test_dialogs_at_the_start_and_a_missing_login_wait_for_the_operator(claude, repo, model):
@@ -284,7 +185,10 @@ def test_a_profile_keeps_its_settings_and_silent_hooks_show_as_degraded(claude, 
     args = ["--settings", "own.json", "--permission-mode", "manual"]
     claude.dispatch(args=args, interaction_mode="dangerous")
 
-    claude.respond(claude.escalation("permission_prompt"), "approve")
+    request = claude.escalation("permission_prompt")
+    claude.gemba("pause")
+    claude.gemba("resume")
+    claude.respond(request, "approve")
     claude.ended(1)
     claude.until((claude.home / "stopped").exists, "the profile's own hook")
     assert "AskUserQuestion" not in [tool["name"] for tool in model.requests[0].body["tools"]]
@@ -292,11 +196,11 @@ def test_a_profile_keeps_its_settings_and_silent_hooks_show_as_degraded(claude, 
     claude.gemba("pause")
     assert "paused" in repo.refused("send", BEAD, "hello")["message"]
     claude.gemba("resume")
-    assert claude.gemba("show")["attach_command"][-1].endswith(claude.session.id)
+    Watched(repo, BEAD, claude.session.worktree).attach_and_see("OK.")
 
     thinking = Hang()
     model.when("carry on", thinking, Say("Nobody hears this."))
-    assert claude.send("carry on") == "confirmed"
+    assert claude.send("carry on") == "confirmed", claude.screen
     reporter = claude.session.kit / "bin/gemba-report"
     reporter.chmod(0o644)
     thinking.release()

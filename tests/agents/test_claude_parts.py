@@ -13,9 +13,12 @@ from gemba_tasks.agents.claude.failures import reset_time
 from gemba_tasks.agents.claude.launch import as_text, hooks
 from gemba_tasks.agents.claude.provider import Claude
 from gemba_tasks.agents.claude.requests import describe
+from gemba_tasks.agents.claude.screen import CURSOR, Screen
 from gemba_tasks.agents.claude.transcript import Transcript
 from gemba_tasks.agents.profile import Container, Profile
 from gemba_tasks.errors import Refused
+
+RULE = "─" * 30
 
 
 @pytest.mark.parametrize(
@@ -36,6 +39,20 @@ def test_a_limit_is_tried_again_just_after_its_reset(message, expected):
 @pytest.mark.parametrize("text", ["!rm x", "/clear", "\n /clear", "\u200b!rm x", "\xa0/exit"])
 def test_a_leading_command_sign_is_made_text(text):
     assert as_text(text) == f"Message: {text}"
+
+
+@pytest.mark.parametrize(
+    ("top", "footer", "takes_keys"),
+    [
+        ("─── History 12/12 ───────────", "  accept edits on", True),
+        ("─────── a long session name ─", "  accept edits on", True),
+        (RULE, f"  {RULE} a status line", True),
+        (RULE, f"{RULE}\n Do you want to proceed?", False),
+    ],
+)
+def test_the_input_box_is_found_whatever_frames_it_but_not_above_a_dialog(top, footer, takes_keys):
+    screen = Screen.parse(f"● OK.\n{top}\n{CURSOR} draft\n{RULE}\n{footer}")
+    assert screen.box == (f"{CURSOR} draft" if takes_keys else None)
 
 
 def test_a_permission_prompt_hides_no_part_of_the_command():

@@ -138,6 +138,7 @@ def test_turns_are_sent_once_queued_and_interrupted(repo, service, model, config
     assert codex.until_turn(2)["prompt"] == long_text
     assert [request.prompt for request in model.asked("the end")] == [long_text]
     codex.asked("turn_unfinished")
+    codex.attach_and_see("Turn ended")
 
     assert codex.send("Run for long") == "confirmed"
     codex.until(lambda: is_sleeping(codex), "the command")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gemba_tasks import caller
-from gemba_tasks.sessions import agent_process, claiming, placement
+from gemba_tasks.sessions import agent_process, claiming, controls, placement, store
 from tests.agents.watching import Watched
 from tests.support.agent_homes import codex_env
 from tests.support.model_script import Call, Shell
@@ -53,6 +53,14 @@ def test_a_read_only_agent_reports_and_is_steered_with_the_service_down(repo, mo
     repo.refused("respond", stale["id"], "deny")
     repo.gemba("respond", fresh["id"], "approve")
     codex.until_turn(4)
+
+    # As if the service died between sending a follow-up and striking it off.
+    with Service(repo.env["GEMBA_HOME"]).at_home():
+        session = controls.leave_follow_up(store.find_session(repo.project, "app-1"), "Only once")
+        session.provider.send(session, session.follow_up)
+        codex.until_turn(5)
+        controls.deliver_follow_up(session)
+    assert len(codex.thread()) == 5
 
     assert repo.git("-C", str(codex.worktree), "status", "--porcelain") == "?? b"
     assert not Path(repo.env["GEMBA_HOME"], "service/ready.json").exists()

@@ -57,6 +57,7 @@ def test_a_long_task_arrives_whole_and_an_answer_starts_it_again(repo, service, 
         assert able[name]["reason"] in repo.refused(*command)["message"]
     lacking = {name for name in able if not able[name]["available"]}
     assert lacking == {*commands, "read_thread", "rollback_conversation"}
+    opencode.attach_and_see("chosen")
     repo.gemba("pause", "app-1")
     (opencode.worktree / "stray.txt").write_text("stray")
     plan = repo.gemba("rollback", "--session", "app-1", "--turns", 1)

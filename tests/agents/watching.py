@@ -1,11 +1,13 @@
 """One dispatched bead, watched and steered through the `gemba` command."""
 
+import os
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from tests.support.repo import Repo
+from tests.support.repo import GEMBA, Repo
 from tests.support.waiting import wait_for
 
 
@@ -25,6 +27,23 @@ class Watched:
 
     def screen(self):
         return self.repo.gemba("peek", self.bead, "--lines", 500)["text"]
+
+    def attach_and_see(self, words):
+        """Run `gemba attach` in a terminal of the test's own, and leave again with F12."""
+
+        def terminal(*args):
+            command = ["tmux", "-f", os.devnull, "-S", "own.sock", *args]
+            place = {"cwd": self.repo.path.parent, "env": os.environ | self.repo.env}
+            return subprocess.run(command, capture_output=True, text=True, **place)
+
+        attach = (GEMBA, "-C", self.repo.path, "attach", self.bead)
+        try:
+            terminal("new-session", "-d", "-x", "160", "-y", "49", *attach)
+            self.until(lambda: words in terminal("capture-pane", "-p").stdout, f"{words!r} there")
+            terminal("send-keys", "F12")
+            self.until(lambda: terminal("has-session").returncode, "the attach to end")
+        finally:
+            terminal("kill-server")
 
     def thread(self):
         return self.repo.gemba("thread", self.bead)["turns"]

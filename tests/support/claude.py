@@ -7,10 +7,21 @@ from gemba_tasks.backends.tmux_server import socket_path
 from gemba_tasks.sessions import store, turns
 from gemba_tasks.sessions.escalations import open_escalations
 from tests.support.agent_homes import claude_env
+from tests.support.model_script import Shell
 from tests.support.waiting import wait_for
 
 BEAD = "app-1"
 TASK = f"Your task is bead {BEAD}"
+COMMIT = Shell("git add -A && git commit -m 'Do the work'")
+
+
+def guarded(name):
+    """A command that needs permission, and leaves a file if it runs."""
+    return Shell(f"sh -c 'echo ran > {name}'")
+
+
+def times_heard(model, words):
+    return sum(words in prompt for prompt in model.requests[-1].prompts)
 
 
 class ClaudeOnBead:

@@ -9,6 +9,8 @@
 | `requests`   | open requests: the subagent that made each, and a digest of the call |
 | `counted`    | the tokens already counted for the latest replies                   |
 | `heard`      | when a hook last reported                                           |
+
+`input_covered` is set while text waits for the input box to come back, as from an editor.
 """
 
 import hashlib

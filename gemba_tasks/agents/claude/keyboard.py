@@ -24,7 +24,9 @@ def clear_the_way(session: Session, *, may_escape: bool) -> bool:
         elif screen.has_overlay and may_escape:
             session.backend.press(session, "Escape")
         elif screen.box is None:
-            return False
+            # It may only be drawing the screen again, as after a resize.
+            if not look_until(session, lambda now: now.box is not None, _ECHO_SECONDS):
+                return False
         elif _empty_the_box(session):
             return True
         else:
@@ -104,6 +106,11 @@ def _empty_the_box(session: Session) -> bool:
     if not (probed := look_until(session, lambda now: probes(now) > 0, _ECHO_SECONDS)):
         return False
     backend.press(session, "BSpace")
+    if not look_until(session, lambda now: probes(now) <= 0, 1):
+        # In vim's normal mode that only moved the cursor. In any other, these keys change no text.
+        for key in ("Right", "a", "BSpace"):
+            backend.press(session, key)
+            time.sleep(0.1)
     removed = look_until(session, lambda now: probes(now) <= 0, _ECHO_SECONDS)
     if removed and probed.box == f"{CURSOR} {_PROBE}":
         return True

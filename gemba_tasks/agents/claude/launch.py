@@ -41,6 +41,8 @@ _OWN_CONVERSATION = {"-c", "--continue", "-r", "--resume", "--session-id", "-w",
 _VARIABLES = {
     # The agent view moves a conversation to a daemon, where Gemba could not pause or end it.
     "CLAUDE_CODE_DISABLE_AGENT_VIEW": "1",
+    # The full-screen renderer leaves no scrollback to peek at, and opens panels beside the text.
+    "CLAUDE_CODE_DISABLE_ALTERNATE_SCREEN": "1",
     # A dispatch from inside another Claude Code must not make this one its child.
     "CLAUDECODE": "",
     "CLAUDE_CODE_CHILD_SESSION": "",

@@ -66,6 +66,8 @@ class Claude:
         typeable = session.phase != "initializing" and not _has_request(session)
         if not (typeable and keyboard.clear_the_way(session, may_escape=not running)):
             leave_follow_up(session, text)
+            if typeable:
+                _report_covered_input(session)
             return "queued"
         after = last_event_id(session)
         if not keyboard.submit(session, as_text(text)):
@@ -163,6 +165,16 @@ def _started(session: Session) -> Session:
         time.sleep(0.02)
         session = sync(session)
     return session
+
+
+def _report_covered_input(session: Session) -> None:
+    record(session, Event("notes", "backend", {"input_covered": True}))
+    if not turns.turn_is_open(session):
+        prompt = (
+            "A message waits, since something covers Claude Code's input box."
+            f" Close it there:  gemba attach {session.bead}"
+        )
+        escalations.escalate(session, "session_stalled_turn", prompt, urgency="advisory")
 
 
 def _has_request(session: Session) -> bool:

@@ -10,16 +10,20 @@ from gemba_tasks.sessions.model import Session
 
 CURSOR = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
 _LINES = 200
-_RULE = r"^─{8}.*\n"
-_INPUT_BOX = re.compile(
-    rf"{_RULE}(?P<text>[{CURSOR}!].*\n(?:(?!─{{8}}).*\n)*){_RULE}", re.MULTILINE
-)
+# A rule may carry a label, such as the place in the history.
+_RULE = r"^(?:─{8}.*|─+ .* ─+)\n"
+# What the user's own status line draws is indented.
+_PANEL_EDGE = re.compile(r"^(?!  ).*─{8}", re.MULTILINE)
+# Further lines are indented. That tells it from an old box that was drawn over after a pause.
+_INPUT_BOX = re.compile(rf"{_RULE}(?P<text>[{CURSOR}!].*\n(?:  .*\n|\n)*){_RULE}", re.MULTILINE)
 # With reduced motion the spinner is the same dot that begins a reply.
 _SPINNER = re.compile(r"[·✢✳✶✻✽*] .*(…|[Rr]etrying|Waiting for)|● (\S+…\n|.*… \()")
 _BUSY_HINT = re.compile(r"esc to interrupt|edit queued messages")
 # A dialog gives way to the input box while that holds text, and says so.
 _DIALOG_BEHIND_BOX = re.compile(r"Send or clear your|You can answer in")
-_CLOSES_ON_ESCAPE = re.compile(r"\besc\b|ctrl\+o to toggle", re.IGNORECASE)
+# The history search takes the keys and leaves the box on show.
+_SEARCH = "search prompts:|no matching prompt:"
+_CLOSES_ON_ESCAPE = re.compile(rf"\besc\b|ctrl\+o to toggle|{_SEARCH}", re.IGNORECASE)
 _KEY = re.compile(r"sk-ant-\S+")
 _CHOICE = re.compile(rf"^ *(?P<cursor>{CURSOR})? *(?:\d\. )?(?P<word>Yes|No)\b", re.MULTILINE)
 
@@ -37,10 +41,10 @@ class Screen:
     def parse(cls, text: str) -> "Screen":
         text = text.replace("\xa0", " ") + "\n"
         boxes = list(_INPUT_BOX.finditer(text))
-        if not boxes or "─" * 8 in text[boxes[-1].end() :]:
+        footer = text[boxes[-1].end() :] if boxes else ""
+        if not boxes or _PANEL_EDGE.search(footer) or re.search(_SEARCH, footer):
             return cls(text, text, None, "")
-        box = boxes[-1]
-        return cls(text, text[: box.start()], box["text"].strip(), text[box.end() :])
+        return cls(text, text[: boxes[-1].start()], boxes[-1]["text"].strip(), footer)
 
     @property
     def in_dialog(self) -> bool:
@@ -68,7 +72,7 @@ class Screen:
 
     @property
     def suspended(self) -> bool:
-        return self.box is None and "`fg`" in _last_lines(self.text, 2)
+        return "`fg`" in _last_lines(self.text if self.box is None else self.footer, 2)
 
     @property
     def dialog(self) -> str:

@@ -28,6 +28,8 @@ def observe(session: Session) -> Iterator[Event]:
     if session.paused or quiet < 1 or _age(session.folder / "looked") < _LOOK_SECONDS:
         return
     (session.folder / "looked").touch()
+    if session.notes.get("input_covered") and look(session).box is not None:
+        yield Event("notes", "backend", {"input_covered": None})
     if session.phase == "initializing":
         yield from _at_start(session)
     elif quiet > _IDLE_SECONDS and not session.degraded and _has_unheard_replies(session):
