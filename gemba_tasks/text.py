@@ -13,6 +13,11 @@ def printable(text: str) -> str:
     return _CONTROLS.sub("", _ESCAPES.sub("", text))
 
 
+def spelled_out(text: str) -> str:
+    """For what must be seen whole: control and invisible characters become their escapes."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
 def one_line(text: str, width: int = 80) -> str:
     line = " ".join(printable(text).split())
     return line if len(line) <= width else line[: width - 1] + "…"

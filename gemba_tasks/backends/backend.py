@@ -1,7 +1,9 @@
 """The contract between Gemba and a place where agents run."""
 
 import importlib
+import signal
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -37,6 +39,14 @@ class Exit(NamedTuple):
     status: int | None
     """None if it was lost, as when the machine restarted."""
     cause: str
+
+    @classmethod
+    def of(cls, status: int) -> "Exit":
+        """For a status as a shell gives it."""
+        with suppress(ValueError):
+            if status > 128:
+                return cls(status, f"was killed by {signal.Signals(status - 128).name}")
+        return cls(status, f"exited with status {status}")
 
 
 class Finished(NamedTuple):

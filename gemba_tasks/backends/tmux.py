@@ -74,10 +74,7 @@ class TmuxBackend:
         if not (written := next(session.folder.glob("exit.*"), None)):
             return Exit(None, "lost its tmux pane: it was killed, or the machine restarted")
         status = int(written.suffix[1:])
-        with suppress(ValueError):
-            if status > 128:
-                return Exit(status, f"was killed by {signal.Signals(status - 128).name}")
-        return Exit(status, f"exited with status {status}")
+        return Exit.of(status)
 
     def screen(self, session: Session, lines: int) -> str:
         capture = ("capture-pane", "-p", "-J", "-S", f"-{lines}", "-t", _target(session))

@@ -56,6 +56,7 @@ def test_an_approval_shows_all_of_its_command_or_says_that_it_cannot():
         return asks_in("item/commandExecution/requestApproval", {"command": command}, {})[0].prompt
 
     assert shown("echo \x1b]; touch hidden \x07").endswith(r"echo \x1b]; touch hidden \x07")
+    assert shown("ls a\u200bb").endswith(r"ls a\u200bb")
     assert shown("echo " + "x" * 20_000).startswith("This is too long to show whole.")
 
 

@@ -119,12 +119,12 @@ def hooks(kit: Path) -> dict[str, list[dict[str, Any]]]:
 
 
 def _settings(session: Session) -> dict[str, Any]:
-    from gemba_tasks.settings import load_settings
+    from gemba_tasks.sessions.last_settings import session_settings
 
     commands = [*_ALLOWED_COMMANDS, str(session.kit / "bin" / "gemba-state")]
     allowed = ["mcp__gemba", *(f"Bash({command} *)" for command in commands)]
     # Gemba runs the check on the agent's code anyway. In a rule, a star would match anything.
-    if (check := load_settings(session.project).verify.command) and "*" not in check:
+    if (check := session_settings(session).verify.command) and "*" not in check:
         allowed.append(f"Bash({check})")
     denied = ["AskUserQuestion"] if session.profile.interaction_mode == "dangerous" else []
     settings: dict[str, Any] = {"hooks": hooks(session.kit)}

@@ -13,6 +13,7 @@ from gemba_tasks.errors import UsageError
 from gemba_tasks.files import write_atomically
 from gemba_tasks.sessions.escalations import Escalation
 from gemba_tasks.sessions.model import Session
+from gemba_tasks.text import spelled_out
 
 REQUEST_NAME = re.compile(r"[0-9]{1,20}\.[0-9]{1,20}")
 _QUESTION_ANSWERS = {
@@ -72,9 +73,7 @@ def _call_text(tool: str, arguments: dict[str, Any]) -> str:
 
 
 def _visible(value: object) -> str:
-    """What is approved must be seen whole, so control characters are spelled out, not dropped."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+    return spelled_out(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
 def _question_text(question: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 
 from gemba_tasks.agents.codex.app_server import Json
 from gemba_tasks.agents.codex.items import plain_command
-from gemba_tasks.text import printable
+from gemba_tasks.text import spelled_out
 
 _SHOWN_WHOLE = 19_000
 _REFUSALS = {"deny": "refuse it", "modify": "refuse, with TEXT"}
@@ -52,7 +52,7 @@ def asks_in(method: str, params: Json, item: Json) -> list[Ask]:
 
 def _permission(prompt: str, params: Json, result: Callable[[bool], Json]) -> Ask:
     # What is approved must be what was shown, and escalations drop escapes and cut long text.
-    prompt = "".join(each if printable(each) else ascii(each)[1:-1] for each in prompt)
+    prompt = spelled_out(prompt)
     if len(prompt) > _SHOWN_WHOLE:
         prompt = f"This is too long to show whole. Read all of it in the pane first.\n{prompt}"
     reason = f"\nIts reason: {params['reason']}" if params.get("reason") else ""

@@ -2,7 +2,6 @@
 
 import signal
 import time
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -49,10 +48,7 @@ def _ending(api: APIClient, container: str) -> Exit | None:
         limit = f"{found['HostConfig']['Memory'] >> 20:,} MiB"
         advice = "raise memory in [agent.container]"
         return Exit(status, f"ran out of memory, and was killed at its limit of {limit} ({advice})")
-    with suppress(ValueError):
-        if status > 128:
-            return Exit(status, f"was killed by {signal.Signals(status - 128).name}")
-    return Exit(status, f"exited with status {status}")
+    return Exit.of(status)
 
 
 def _events(api: APIClient, container: str) -> list[str]:
