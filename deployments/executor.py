@@ -101,8 +101,8 @@ async def _listen(runner: Runner, listening: asyncio.Event) -> None:
                         runner.look_for_due_runs()
                     elif kind != "RUNNING":
                         runner.look_around()
-                    elif changed := current.state_changed.get(run_id):
-                        changed.set()
+                    elif resumed := current.on_resume.get(run_id):
+                        resumed()
         except Exception as error:
             log.warning("the event stream broke: %r", error)
         listening.set()

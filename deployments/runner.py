@@ -114,7 +114,7 @@ class Runner:
         except BaseException as error:
             log.warning("run %s broke off: %r", run_id, error)
         finally:
-            current.state_changed.pop(str(run_id), None)
+            current.on_resume.pop(str(run_id), None)
             self._running.discard(run_id)
             self._wake.set()
 

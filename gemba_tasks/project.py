@@ -25,7 +25,7 @@ class Project:
         """Names the project within `GEMBA_HOME`."""
         return hashlib.sha256(os.fsencode(self.root)).hexdigest()[:12]
 
-    @property
+    @cached_property
     def state(self) -> Path:
         """The project's folder of state. Using it makes the project known to the service."""
         folder = state_folder("projects", self.key)

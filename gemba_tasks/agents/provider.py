@@ -65,7 +65,7 @@ class Provider(Protocol):
     def observe(self, session: "Session") -> Iterable["Event"]:
         """Events that no report announces, such as a dialog or silent hooks.
 
-        Runs at each sync, and at least every two seconds, in one process at a time and outside
+        Runs at each sync, and at least every few seconds, in one process at a time and outside
         the ledger's transaction. It must be nearly free when all is well.
         """
 

@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
@@ -18,13 +19,25 @@ _EVERY_COMMAND = """Every command takes -C PATH (work on that project) and --jso
 Exit status: 0 done, 1 failed, 2 usage, 3 refused with nothing changed."""
 
 
+class _PlainHelp:
+    """cyclopts' plain formatter, imported only for help, as it is a sixth of a command's start."""
+
+    def __call__(self, console: Any, options: Any, panel: Any) -> None:
+        self.__getattr__("__call__")(console, options, panel)
+
+    def __getattr__(self, name: str) -> Any:
+        from cyclopts.help import PlainFormatter
+
+        return getattr(PlainFormatter(), name)
+
+
 def build_app() -> App:
     app = App(
         name="gemba",
         help="Give beads to coding agents, see what they do, and take back anything they did.",
         help_epilogue=_EVERY_COMMAND,
         help_format="plaintext",
-        help_formatter="plain",
+        help_formatter=_PlainHelp(),
         version=_version,
         default_parameter=Parameter(negative=()),
         result_action="return_value",

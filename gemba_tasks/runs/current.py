@@ -1,7 +1,5 @@
 """The flow run that this code is part of."""
 
-import threading
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -13,8 +11,8 @@ from prefect.settings import get_current_settings
 from gemba_tasks.service.endpoint import run_url
 from gemba_tasks.text import one_line
 
-# The executor sets a run's flag when the server says that its state has changed.
-state_changed: defaultdict[str, threading.Event] = defaultdict(threading.Event)
+# By run id: what the executor calls when the server says that a run is Running again.
+on_resume: dict[str, Callable[[], None]] = {}
 
 
 def flow_run() -> FlowRun:

@@ -6,6 +6,7 @@
 import os
 import textwrap
 import time
+from functools import partial
 from typing import Any, Literal, NamedTuple, cast
 
 from prefect import get_run_logger
@@ -23,6 +24,7 @@ from gemba_tasks.runs.artifacts import code
 from gemba_tasks.sessions.escalations import Escalation, blocking_escalation
 from gemba_tasks.sessions.model import Session
 from gemba_tasks.sessions.responding import respond
+from gemba_tasks.sessions.store import wake
 from gemba_tasks.text import fenced, one_line
 
 # Under a stock worker nobody tells the run of a resume, so it also asks.
@@ -46,6 +48,7 @@ class Pause:
     def __init__(self) -> None:
         self._shown: _Shown | None = None
         self._asked_at = 0.0
+        self._heard = False
         self._refusals: dict[str, str] = {}
 
     def follow(self, session: Session) -> None:
@@ -56,6 +59,7 @@ class Pause:
         if self._shown and (not blocking or blocking.id != self._shown.escalation.id):
             self.lift()
         if blocking and not self._shown:
+            current.on_resume[current.run_id()] = partial(self._hear_of_resume, session)
             self._show(session, blocking)
 
     def lift(self) -> None:
@@ -79,12 +83,14 @@ class Pause:
             form.save(keyset)
         self._shown, self._asked_at = _Shown(session, escalation, keyset), time.monotonic()
 
+    def _hear_of_resume(self, session: Session) -> None:
+        self._heard = True
+        wake(session)
+
     def _may_have_resumed(self) -> bool:
-        changed = current.state_changed[current.run_id()]
-        if not changed.is_set() and time.monotonic() - self._asked_at < _ASK_SECONDS:
+        if not self._heard and time.monotonic() - self._asked_at < _ASK_SECONDS:
             return False
-        changed.clear()
-        self._asked_at = time.monotonic()
+        self._heard, self._asked_at = False, time.monotonic()
         state = current.client().read_flow_run(current.flow_run().id).state
         return bool(state and state.is_running())
 

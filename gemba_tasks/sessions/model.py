@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -109,10 +110,10 @@ class Session:
         """The worktree, as the agent sees it."""
         return self.profile.container.cwd if self.profile.container else str(self.worktree)
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         """The session's files. A container sees only `kit` and `spool`."""
-        return self.project.state / "sessions" / self.id
+        return self.project.state.joinpath("sessions", self.id)
 
     @property
     def kit(self) -> Path:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, is_dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from gemba_tasks.project import Project, known_projects
 from gemba_tasks.scm.branches import safe_name
 from gemba_tasks.sessions.model import Session
 
-_JSON = ("profile", "traits", "command", "attach_command", "notes", "waived", "slots")
+_JSON = ("command", "attach_command", "notes", "waived", "slots")
 _FLAGS = ("keep", "paused", "done", "finished")
 
 
@@ -164,7 +165,12 @@ def _session(project: Project, row: sqlite3.Row) -> Session:
     fields = dict(row)
     fields |= {name: json.loads(fields[name]) for name in _JSON}
     fields |= {name: bool(fields[name]) for name in _FLAGS}
-    fields["profile"] = Profile.from_json(fields["profile"])
-    fields["traits"] = Traits(**fields["traits"])
+    fields["profile"], fields["traits"] = _agent(fields["profile"], fields["traits"])
     fields["worktree"] = Path(fields["worktree"])
     return Session(project, **fields)
+
+
+@lru_cache
+def _agent(profile: str, traits: str) -> tuple[Profile, Traits]:
+    """Many sessions share these, and each is read again every few seconds."""
+    return Profile.from_json(json.loads(profile)), Traits(**json.loads(traits))

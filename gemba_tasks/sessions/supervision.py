@@ -15,6 +15,8 @@ from gemba_tasks.sessions.watching import spool_changes
 from gemba_tasks.settings import Settings
 
 PATROL_SECONDS = 2.0
+# Reports and exits wake a session at once, so one that has long been quiet is patrolled less.
+QUIET_AFTER_SECONDS, QUIET_PATROL_SECONDS = 20, 6.0
 
 
 def await_news(
@@ -22,6 +24,7 @@ def await_news(
 ) -> Session:
     """Return the session once its outcome is decided or its run has something to do."""
     silence = _Silence(settings.dispatch.stall_minutes * 60)
+    woken_at = time.monotonic()
     with spool_changes(session) as changed:
         while True:
             changed.clear()
@@ -32,7 +35,14 @@ def await_news(
             on_change(session)
             if needs_run(session):
                 return session
-            changed.wait(0.5 if session.phase == "initializing" else PATROL_SECONDS)
+            if changed.wait(_rest(session, time.monotonic() - woken_at)):
+                woken_at = time.monotonic()
+
+
+def _rest(session: Session, quiet_for: float) -> float:
+    if session.phase == "initializing":
+        return 0.5
+    return PATROL_SECONDS if quiet_for < QUIET_AFTER_SECONDS else QUIET_PATROL_SECONDS
 
 
 def needs_run(session: Session) -> bool:

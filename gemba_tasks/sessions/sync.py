@@ -7,6 +7,7 @@ from dataclasses import replace
 from gemba_tasks import ledger
 from gemba_tasks.locks import locked
 from gemba_tasks.project import Project
+from gemba_tasks.service.endpoint import is_serving
 from gemba_tasks.sessions import store
 from gemba_tasks.sessions.events import Event, events_of
 from gemba_tasks.sessions.model import Session
@@ -40,8 +41,11 @@ def sync(session: Session) -> Session:
 
 def synced_sessions(project: Project) -> list[Session]:
     """All live sessions as they are now, sparing the work for those with no news."""
+    # The service observes every session; without it, a reader must.
+    observed = is_serving()
     return [
-        sync(session) if _has_news(session) else session for session in store.live_sessions(project)
+        session if observed and not _has_news(session) else sync(session)
+        for session in store.live_sessions(project)
     ]
 
 
@@ -60,12 +64,9 @@ def await_event(
 
 
 def _has_news(session: Session) -> bool:
-    from gemba_tasks.service.endpoint import is_serving
-
     if pending_reports(session.spool):
         return True
-    # The service observes every session; without it, a reader must.
-    return session.process == "running" and bool(session.backend.poll(session) or not is_serving())
+    return session.process == "running" and bool(session.backend.poll(session))
 
 
 def _record(session: Session, happened: Iterable[Event]) -> Session:

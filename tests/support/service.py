@@ -28,7 +28,11 @@ class Service:
         self.env = {"GEMBA_HOME": str(home), **env}
 
     def __enter__(self):
-        self.start()
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
         return self
 
     def __exit__(self, *_):
