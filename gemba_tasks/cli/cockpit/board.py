@@ -12,6 +12,7 @@ from textual.binding import BindingType
 from textual.containers import Container, VerticalScroll
 from textual.content import Content
 from textual.screen import Screen
+from textual.timer import Timer
 from textual.widgets import OptionList, Static
 
 from gemba_tasks.cli.cockpit import painting
@@ -68,6 +69,7 @@ class Board(Screen[None]):
         self._detail = Container(self._facts, self._output, id="detail")
         self._health: dict[Path, Content] = {}
         self._output_of: str | None = None
+        self._settling: Timer | None = None
         self._wakers: dict[str, asyncio.Event] = {}
         self._faults: dict[str, Content] = {}
 
@@ -103,7 +105,10 @@ class Board(Screen[None]):
             self._show("output", Content())
             self.say("")
             self._paint_selected()
-            self.read_again("output", "git")
+            # Not for each session that a held key passes over.
+            if self._settling:
+                self._settling.stop()
+            self._settling = self.set_timer(0.06, lambda: self.read_again("output", "git"))
 
     def read_again(self, *names: str) -> None:
         for name in names or self._wakers:
