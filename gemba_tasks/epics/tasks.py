@@ -32,6 +32,8 @@ from gemba_tasks.scm.branches import default_branch, epic_branch, safe_name
 PATIENCE_SECONDS = 600
 _GLANCE_SECONDS = 0.04
 _ASK_SERVER_SECONDS = 0.25
+# Beads on other hosts are asked about for as long as they run.
+_ASK_HOSTS_SECONDS = 1
 
 
 @contextmanager
@@ -102,7 +104,7 @@ def _await_news(run: Cascade, old: object) -> None:
     asked = time.monotonic()
     while run.news() == old:
         time.sleep(_GLANCE_SECONDS)
-        if time.monotonic() - asked > _ASK_SERVER_SECONDS:
+        if time.monotonic() - asked > (_ASK_HOSTS_SECONDS if run.spread else _ASK_SERVER_SECONDS):
             observe_children(run)
             asked = time.monotonic()
 

@@ -9,7 +9,7 @@ import yaml
 
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.errors import GembaError, Refused
-from gemba_tasks.hosts import placements, tickets
+from gemba_tasks.hosts import placements, pool, tickets
 from gemba_tasks.hosts.lease import Lease
 from gemba_tasks.hosts.sharing import (
     RemoteEpic,
@@ -159,6 +159,13 @@ def test_a_worker_without_a_pool_or_a_remote_is_refused(repo):
         "GEMBA_HOST__PROJECTS": f'["{repo.path}"]',
     }
     assert "has no git remote" in repo.run("worker", status=3, env=settings).stderr
+
+
+def test_a_run_for_another_host_is_refused(monkeypatch):
+    monkeypatch.setenv("GEMBA_HOST__NAME", "beta")
+    pool.require_own_run(["host:mine", "gemba-host:beta"])
+    with pytest.raises(Refused, match="is for the host alpha, and was taken by beta"):
+        pool.require_own_run(["gemba-host:alpha"])
 
 
 def test_prefect_yaml_has_every_flow():

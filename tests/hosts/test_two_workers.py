@@ -174,9 +174,7 @@ def test_a_stock_worker_runs_dispatch_and_its_successor_finds_the_agents(repo, f
     start = f"/deployments/{deployment}/create_flow_run"
     asked = {"parameters": {"project": str(repo.path), "bead_id": "z"}}
     run = fleet.api("POST", start, asked)
-    astray = fleet.api("POST", start, asked | {"work_queue_name": "beta"})
-    refused = alpha.service.await_state(astray["id"], "FAILED")
-    assert "is for the host alpha" in refused["state"]["message"]
+    assert "gemba-host:alpha" in run["tags"]
 
     alpha.await_session(repo, "z", "working")
     alpha.await_session(repo, "a", "working")
@@ -200,7 +198,8 @@ def test_a_bead_passes_an_unfit_host_and_a_question_is_answered_in_prefect(repo,
         fleet.crew.instruct(bead, script)
     repo.gemba("dispatch", "e")
     run_id = fleet.alpha.await_session(repo, "a", "prompting").flow_run_id
-    answer = {"run_input": {"decision": "approve"}}
+    asked = repo.await_escalation("no_change")["id"]
+    answer = {"run_input": {"decision": "approve", "escalation": asked}}
     fleet.alpha.service.await_state(run_id, "PAUSED")
     wait_for(
         lambda: fleet.api("POST", f"/flow_runs/{run_id}/input/filter", {"prefix": ""}), "a form"
