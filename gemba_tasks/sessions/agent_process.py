@@ -39,7 +39,7 @@ def start_agent(session: Session) -> Session:
         session = store.update(session, notes={}, phase="initializing", detail="", done=False)
         launch = session.provider.launch(session, prompt)
         if not observed:
-            turns.end_turn(session, "", "interrupted", time.time(), {})
+            turns.forget_open_turn(session)
             record(
                 session, Event("turn_started", "backend", {"prompt": session.follow_up or prompt})
             )

@@ -48,10 +48,16 @@ def _rest(session: Session, quiet_for: float) -> float:
 def needs_run(session: Session) -> bool:
     if session.paused:
         return False
-    unjudged = session.signals > session.reviewed
+    unjudged = session.signals > session.reviewed and not _is_mid_turn(session)
     return (
         unjudged or session.process in ("none", "stopping") or controls.can_take_follow_up(session)
     )
+
+
+def _is_mid_turn(session: Session) -> bool:
+    """An agent says `bead-done` before its turn ends, and there is nothing to judge until then."""
+    running = session.process == "running" and turns.turn_is_open(session)
+    return running and not turns.awaiting_checkpoint(session)
 
 
 def stop_at_cap(session: Session, settings: Settings, *, starting: bool) -> Session:

@@ -64,6 +64,12 @@ def start_turn(session: Session, prompt: str, at: float, notes: dict[str, Any]) 
     )
 
 
+def forget_open_turn(session: Session) -> None:
+    """A launch that failed leaves one, which never reached an agent."""
+    sql = "DELETE FROM turns WHERE session = ? AND ending IS NULL"
+    ledger.query(session.project, sql, session.id)
+
+
 def add_to_prompt(session: Session, text: str) -> None:
     sql = "UPDATE turns SET prompt = prompt || ? WHERE session = ? AND ending IS NULL"
     ledger.query(session.project, sql, f"\n\n{text}", session.id)
