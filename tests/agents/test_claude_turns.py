@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from gemba_tasks.agents.claude.screen import CURSOR
+from gemba_tasks.sessions.controls import can_take_follow_up
 from tests.support.claude import BEAD, COMMIT, TASK, guarded, times_heard
 from tests.support.model_script import Call, Hang, Say, Shell, Write
 
@@ -55,9 +56,7 @@ def test_send_delivers_any_text_once_whatever_the_pane_is_doing(claude, model):
     assert times_heard(model, "my draft") == 0
 
 
-def test_queued_text_keeps_its_order_and_outlasts_an_editor_and_a_recycle(
-    claude, repo, model, service
-):
+def test_queued_text_keeps_its_order_and_outlasts_an_editor_and_a_recycle(claude, repo, model):
     editor = claude.home / "editor"
     editor.write_text('#!/bin/sh\necho Editing; until [ -e "$0.done" ]; do sleep 0.1; done\n')
     editor.chmod(0o755)
@@ -66,7 +65,7 @@ def test_queued_text_keeps_its_order_and_outlasts_an_editor_and_a_recycle(
     (claude.home / ".claude/settings.json").write_text('{"editorMode": "vim", "tui": "fullscreen"}')
     thinking = Hang()
     model.when(TASK, guarded("ran"), thinking)
-    run = claude.dispatch()["flow_run_id"]
+    claude.dispatch()
 
     request = claude.escalation("permission_prompt")
     assert claude.send("said first") == "queued"
@@ -82,9 +81,9 @@ def test_queued_text_keeps_its_order_and_outlasts_an_editor_and_a_recycle(
     assert claude.send("after the editor") == "queued"
     assert claude.send("and after that") == "queued"
     assert "covers" in claude.escalation("session_stalled_turn").prompt
+    assert not can_take_follow_up(claude.session)  # Or its run would try without a pause.
     editor.with_suffix(".done").touch()
     assert claude.ended(3).prompt == "after the editor\n\nand after that"
-    assert len([task for task in service.tasks(run) if task["name"] == "send feedback"]) <= 2
     assert not claude.waiting("session_stalled_turn")
 
     claude.press("-l", "my draft")
