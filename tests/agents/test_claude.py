@@ -122,7 +122,8 @@ def test_a_request_outlives_the_service_and_the_resume_form_answers_it(
     paused = claude.until(paused_again, "the run to pause again")
     assert "echo ran > ran" in paused["message"]
     assert len(service.events("gemba.escalation.opened", repo.path)) == 1
-    run, answer = claude.session.flow_run_id, {"run_input": {"decision": "approve"}}
+    run = claude.session.flow_run_id
+    answer = {"run_input": {"decision": "approve", "escalation": request.id}}
     key = paused["state_details"]["run_input_keyset"]["schema"]
     form = ("POST", f"/flow_runs/{run}/input/filter", {"prefix": key})
     claude.until(lambda: service.api(*form), "the form")
