@@ -22,15 +22,27 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
     if path in _held.paths:
         yield True
         return
+    with file_lock(path, wait=wait) as had:
+        if had:
+            _held.paths.add(path)
+        try:
+            yield had
+        finally:
+            _held.paths.discard(path)
+
+
+@contextmanager
+def file_lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
+    """One that does not nest. The kernel frees it when its holder dies."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            _held.paths.add(path)
+            kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+            fcntl.flock(descriptor, kind if wait else kind | fcntl.LOCK_NB)
+            had = True
         except BlockingIOError:
-            pass
-        yield path in _held.paths
+            had = False
+        yield had
     finally:
-        _held.paths.discard(path)
         os.close(descriptor)

@@ -132,6 +132,8 @@ def _with_provider(profile: Profile) -> Profile:
         provider = profile.provider
     elif profile.hooks == "claude_code":
         provider = "claude"
+    elif binary == "codex" and not (profile.args or profile.preamble):
+        provider = "codex"  # As it stands, it would be started with no task.
     elif binary in _PROVIDER_OF_BINARY:
         provider = _PROVIDER_OF_BINARY[binary]
     elif profile.hooks == "prompt_command" or (binary in _SHELLS and _is_interactive(profile)):

@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemba_tasks import caller
 from gemba_tasks.checkpoints.disk import open_plain, read_plain
 from gemba_tasks.checkpoints.store import PrivateGit, Store
 from gemba_tasks.project import Project
 from gemba_tasks.scm.git import run_git, try_git
+from gemba_tasks.scm.user_config import users_file
 
 _RULES_BYTES = 1024 * 1024
 
@@ -134,11 +134,7 @@ def user_excludes(project: Project, common: Path | None) -> tuple[bytes, bool]:
     asked = ("config", "-z", "--get-regexp", r"^core\.(excludesfile|ignorecase)$")
     answer = run_git(Path("/"), *asked, env={"GIT_DIR": str(common or os.devnull)}, ok=None)
     config = dict(each.partition("\n")[::2] for each in os.fsdecode(answer.stdout).split("\0"))
-    variables = caller.environment()
-    default = f"{variables.get('XDG_CONFIG_HOME') or '~/.config'}/git/ignore"
-    name = config.get("core.excludesfile", default)
-    if name.startswith("~/"):
-        name = variables.get("HOME", "") + name[1:]
+    name = users_file(config, "excludesfile", "ignore")
     rules = read_plain(Path(os.path.realpath(project.root / name)), _RULES_BYTES)
     return rules, config.get("core.ignorecase", "no").lower() in ("", "true", "yes", "on", "1")
 

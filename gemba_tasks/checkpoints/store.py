@@ -1,6 +1,5 @@
 """Where a project's checkpoints are kept: a bare git repository that only Gemba writes."""
 
-import fcntl
 import os
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,7 @@ from tempfile import TemporaryDirectory
 from gemba_tasks import caller
 from gemba_tasks.errors import Refused
 from gemba_tasks.files import sync_path, write_atomically
+from gemba_tasks.locks import file_lock
 from gemba_tasks.project import Project
 from gemba_tasks.scm.git import run_git, try_git
 
@@ -97,7 +97,7 @@ class Store:
     def lock(
         self, name: str, *, shared: bool = False, wait: bool = True
     ) -> AbstractContextManager[bool]:
-        return _flock(self.subfolder("locks") / name, shared=shared, wait=wait)
+        return file_lock(self.subfolder("locks") / name, shared=shared, wait=wait)
 
     def install_pack(self, draft: Path, name: str) -> None:
         """Sync `draft` and its index, then move them in. Git finds a pack by its index."""
@@ -115,7 +115,7 @@ def open_store(project: Project) -> Store:
     folder = store_folder(project)
     marker = folder / "format"
     if not marker.exists():
-        with _flock(project.state / "checkpoints.lock"):
+        with file_lock(project.state / "checkpoints.lock"):
             if not marker.exists():
                 _create(project, marker)
     version, _, algorithm = marker.read_text().strip().partition(" ")
@@ -134,16 +134,3 @@ def _create(project: Project, marker: Path) -> None:
     for path in (folder / "HEAD", folder / "config", folder / "objects", folder.parent):
         sync_path(path)
     write_atomically(marker, f"{FORMAT} {algorithm}\n".encode(), sync=True)
-
-
-@contextmanager
-def _flock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
-    """Yield whether the lock is held. The kernel frees it when its holder dies."""
-    with path.open("a") as file:
-        try:
-            kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-            fcntl.flock(file, kind if wait else kind | fcntl.LOCK_NB)
-            held = True
-        except BlockingIOError:
-            held = False
-        yield held

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gemba_tasks.errors import Refused
 from gemba_tasks.scm.git import git, is_ancestor, run_git, try_git
+from gemba_tasks.scm.user_config import STAND_IN_OPTIONS
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,7 @@ def holds_work_of(root: Path, commit: str, other: str) -> bool:
 
 
 def commit_tree(root: Path, tree: str, parents: tuple[str, ...], message: str) -> str:
-    identity: dict[str, str] = {}
-    if try_git(root, "var", "GIT_COMMITTER_IDENT") is None:
-        for role in ("AUTHOR", "COMMITTER"):
-            identity |= {f"GIT_{role}_NAME": "Gemba", f"GIT_{role}_EMAIL": "gemba@localhost"}
+    identity = () if try_git(root, "var", "GIT_COMMITTER_IDENT") else STAND_IN_OPTIONS
     options = [word for parent in parents for word in ("-p", parent)]
-    done = run_git(root, "commit-tree", *options, tree, stdin=message.encode(), env=identity)
+    done = run_git(root, *identity, "commit-tree", *options, tree, stdin=message.encode())
     return done.stdout.decode().strip()

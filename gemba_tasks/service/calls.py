@@ -93,3 +93,9 @@ def start_flow(
 def call_flow(flow: str, parameters: Mapping[str, object]) -> Any:
     """Run a flow to its end, and return what it returned."""
     return start_flow(flow, parameters).wait()
+
+
+def parameters_of(flow_run_id: str) -> dict[str, Any]:
+    """Empty if the run has been deleted."""
+    run = call_api(ensure_service(), "GET", f"/flow_runs/{flow_run_id}")
+    return dict(run["parameters"]) if run else {}

@@ -1,6 +1,5 @@
 """Where the service is, as files under `GEMBA_HOME/service`."""
 
-import fcntl
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import gemba_tasks
 from gemba_tasks.files import write_atomically
 from gemba_tasks.home import state_folder
+from gemba_tasks.locks import file_lock
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,8 @@ def run_url(ui_url: str, flow_run_id: str) -> str:
 
 def is_serving() -> bool:
     """The service's processes hold this lock for as long as any of them lives."""
-    with service_file("service.lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
+    with file_lock(service_file("service.lock"), shared=True, wait=False) as free:
+        return not free
 
 
 def ready_endpoint() -> Endpoint | None:

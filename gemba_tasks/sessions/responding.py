@@ -124,7 +124,7 @@ def _after_the_end(session: Session, escalation: Escalation, decision: Decision,
         return "the bead is up to date"
 
     from gemba_tasks.epics import allowance
-    from gemba_tasks.service.calls import start_flow
+    from gemba_tasks.service.calls import parameters_of, start_flow
     from gemba_tasks.sessions.budgets import grant
     from gemba_tasks.settings import load_settings
 
@@ -141,6 +141,8 @@ def _after_the_end(session: Session, escalation: Escalation, decision: Decision,
         "bead_id": session.bead,
         "agent": session.agent,
         "reuse": True,
+        "keep": session.keep,
+        "publish": parameters_of(session.flow_run_id).get("publish", False),
     }
     within = {"epic": session.epic} if session.epic else {"base": session.base}
     call = start_flow("dispatch", again | within, name=f"dispatch {one_line(session.bead)}")

@@ -12,6 +12,7 @@ from gemba_tasks.errors import GembaError
 from gemba_tasks.hosts.sharing import RemoteEpic
 from gemba_tasks.scm.git import try_git
 from gemba_tasks.scm.review_text import defused
+from gemba_tasks.scm.user_config import STAND_IN_OPTIONS
 from gemba_tasks.sessions import budgets, escalations, evidence, store, turns, workspace
 from gemba_tasks.sessions.controls import leave_follow_up
 from gemba_tasks.sessions.ending import conclude
@@ -175,7 +176,7 @@ def _commit(session: Session) -> None:
             batch = provided[start : start + 500]
             worktree_git(session, "--literal-pathspecs", "reset", "--quiet", "HEAD", "--", *batch)
     named = try_worktree_git(session, "var", "GIT_COMMITTER_IDENT").status == 0
-    identity = () if named else ("-c", "user.name=Gemba", "-c", "user.email=gemba@localhost")
+    identity = () if named else STAND_IN_OPTIONS
     subject = one_line(defused(re.sub(r"\s+", " ", f"{session.bead}: {session.title}")), 200)
     body = f"Left uncommitted by {session.agent}, and committed by Gemba."
     # Nobody is there to unlock a signing key.

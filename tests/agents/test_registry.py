@@ -71,6 +71,8 @@ def test_all_errors_are_reported_together(repo):
         ('binary = "gemba-codex-driver"\nhooks = "none"', "codex"),
         ('binary = "zsh"\nargs = ["-l"]', "shell"),
         ('binary = "sh"\nargs = ["agent.sh"]', "generic"),
+        ('binary = "codex"', "codex"),
+        ('binary = "codex"\nargs = ["exec", "{{prompt}}"]', "generic"),
         ('binary = "aider"', "generic"),
     ],
 )

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gemba_tasks import caller
 from gemba_tasks.backends.docker.untrusted import UntrustedFolder
 from gemba_tasks.locks import locked
 from gemba_tasks.scm.git import git, try_git
 from gemba_tasks.scm.sandboxed import filters_in, mark_sandboxed
+from gemba_tasks.scm.user_config import STAND_IN_EMAIL, STAND_IN_NAME, users_file
 
 GIT_FOLDER = "/run/gemba/git"
 BORROWED_OBJECTS = "/run/gemba/objects"
@@ -75,8 +75,8 @@ class PrivateGit:
         settings = _settings_of(self.worktree)
         own = Path(git(self.worktree, "rev-parse", "--absolute-git-dir"))
         mark_sandboxed(own)
-        excludes = [_users_file(settings, "excludesfile", "ignore"), self.shared / "info/exclude"]
-        attributes = [_users_file(settings, "attributesfile", "attributes")]
+        excludes = [users_file(settings, "excludesfile", "ignore"), self.shared / "info/exclude"]
+        attributes = [users_file(settings, "attributesfile", "attributes")]
         files = {
             "config": _config_text(self._settings_inside(settings)),
             "objects/info/alternates": f"{BORROWED_OBJECTS}\n".encode(),
@@ -126,7 +126,7 @@ class PrivateGit:
         settings = _FIXED_SETTINGS | {key: host[key] for key in _COPIED_SETTINGS if key in host}
         for role in ("author", "committer"):
             known = try_git(self.worktree, "var", f"GIT_{role.upper()}_IDENT")
-            name, _, rest = (known or "Gemba <gemba@localhost>").partition(" <")
+            name, _, rest = (known or f"{STAND_IN_NAME} <{STAND_IN_EMAIL}>").partition(" <")
             settings |= {f"{role}.name": name, f"{role}.email": rest.partition(">")[0]}
         settings |= {f"user.{key}": settings[f"author.{key}"] for key in ("name", "email")}
         for name in filters_in(host):
@@ -139,14 +139,6 @@ class PrivateGit:
 def _settings_of(checkout: Path) -> dict[str, str]:
     entries = git(checkout, "config", "--list", "-z").split("\0")
     return {key: value for key, _, value in (entry.partition("\n") for entry in entries)}
-
-
-def _users_file(settings: Mapping[str, str], key: str, default: str) -> Path:
-    variables = caller.environment()
-    home = variables.get("HOME", "")
-    folder = variables.get("XDG_CONFIG_HOME") or f"{home}/.config"
-    chosen = settings.get(f"core.{key}", f"{folder}/git/{default}")
-    return Path(home, chosen[2:]) if chosen.startswith("~/") else Path(chosen)
 
 
 def _joined(paths: Iterable[Path]) -> bytes:

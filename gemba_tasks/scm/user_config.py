@@ -1,0 +1,17 @@
+"""What git takes from the user, and what stands in where it has nothing."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from gemba_tasks import caller
+
+STAND_IN_NAME, STAND_IN_EMAIL = "Gemba", "gemba@localhost"
+STAND_IN_OPTIONS = ("-c", f"user.name={STAND_IN_NAME}", "-c", f"user.email={STAND_IN_EMAIL}")
+
+
+def users_file(config: Mapping[str, str], key: str, default: str) -> Path:
+    """The file that `core.KEY` names, or else `default` in the user's git folder."""
+    variables = caller.environment()
+    folder = variables.get("XDG_CONFIG_HOME") or "~/.config"
+    chosen = config.get(f"core.{key}", f"{folder}/git/{default}")
+    return Path(variables.get("HOME", "") + chosen[1:] if chosen.startswith("~/") else chosen)
