@@ -90,11 +90,12 @@ def beside_a_stock_runner(timer: Timer) -> None:
         for _ in range(2 * ROUNDS + 1):
             for name, ask in asks.items():
                 # A request may come at any moment between the stock runner's polls.
-                time.sleep(chance.uniform(0, STOCK_POLL_SECONDS) if "stock" in name else 1.5)
+                time.sleep(chance.uniform(0, STOCK_POLL_SECONDS) if "stock" in name else 2)
                 samples[name].append(timer.launch(ask))
-                memory += [each.memory_full_info().uss for each in runner.children()]
+                if "stock" in name:
+                    process = max(runner.children(True), key=lambda each: each.memory_info().rss)
+                    memory.append(process.memory_full_info().uss)
                 timer.end()
-                wait_for(lambda: not runner.children())
     *_, slowest = medians = [statistics.median(each) for each in samples.values()]
     for name, took in zip(asks, medians, strict=True):
         report(name, took, f"{slowest / took:.1f}x")

@@ -142,7 +142,7 @@ def _after_the_end(session: Session, escalation: Escalation, decision: Decision,
         "agent": session.agent,
         "reuse": True,
         "keep": session.keep,
-        "publish": parameters_of(session.flow_run_id).get("publish", False),
+        "publish": bool(session.flow_run_id and parameters_of(session.flow_run_id).get("publish")),
     }
     within = {"epic": session.epic} if session.epic else {"base": session.base}
     call = start_flow("dispatch", again | within, name=f"dispatch {one_line(session.bead)}")
