@@ -105,6 +105,7 @@ def beside_a_stock_runner(timer: Timer) -> None:
 def beside_bare_git(timer: Timer) -> None:
     repo = timer.repo
     report("the first gemba dispatch, with no spare worktree", timer.launch(timer.by_command))
+    repo.git("status")  # Until then git rereads the files that are as new as a clone's index.
     ours, gits = [], []
     for number in range(3):
         timer.end()

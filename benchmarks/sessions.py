@@ -14,7 +14,7 @@ from tests.support.repo import GEMBA, Repo
 from tests.support.service import Service
 
 LIVE, ENDED = 100, 10_000
-IDLE_SECONDS = 60
+IDLE_SECONDS = 30
 COMMANDS = (
     "--help",
     "status",
@@ -25,11 +25,11 @@ COMMANDS = (
     "agents",
 )
 # It asks a question for each line that is typed at it.
-ASKER = "while read line; do gemba-ask --kind question --text 'Which?'; done"
+ASKER = 'while read line; do gemba-ask --kind question --text "Number $((n += 1))?"; done'
 
 
 def commands(repo: Repo) -> None:
-    timed = medians(*(running(repo, GEMBA, *words.split()) for words in COMMANDS), rounds=15)
+    timed = medians(*(running(repo, GEMBA, *words.split()) for words in COMMANDS), rounds=9)
     for words, took in zip(COMMANDS, timed, strict=True):
         report(f"gemba {words}", took)
     asked = statistics.median(_question(repo) for _ in range(ROUNDS))
@@ -70,7 +70,7 @@ def own_processes(service: Service) -> list[psutil.Process]:
 
 def idle_cost(service: Service) -> tuple[float, float]:
     """Megabytes, and the share of one core."""
-    time.sleep(15)
+    time.sleep(30)
     processes = own_processes(service)
     before = sum(sum(each.cpu_times()[:4]) for each in processes)
     time.sleep(IDLE_SECONDS)
