@@ -114,9 +114,15 @@ def test_changes_on_the_way_are_picked_up(repo, crew, service):
     crew.await_start("cheat")
     beads.close("cheat", "says its agent")
     text = beads.snapshot()
-    repo.write({".beads/issues.jsonl": text + b'{"half": "sav'})
-    wait_for(lambda: "not valid JSON" in service.logs(run_id(first)))
-    repo.write({".beads/issues.jsonl": text})
+
+    def a_half_saved_file_is_noticed():
+        repo.write({".beads/issues.jsonl": text + b'{"half": "sav'})
+        return "not valid JSON" in service.logs(run_id(first))
+
+    try:
+        wait_for(a_half_saved_file_is_noticed, lambda: service.logs(run_id(first)))
+    finally:  # Left broken, it would keep the shared service from ending its work.
+        repo.write({".beads/issues.jsonl": text})
     crew.instruct("e.1", 'echo "$COLOUR" > colour')
     beads.add("Added late", parent="e")
     beads.close("choice", "decided")
