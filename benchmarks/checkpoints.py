@@ -20,7 +20,7 @@ from benchmarks.harness import report, sandbox, seconds
 from benchmarks.trees import TREES, copy_of, large_tree, small_tree
 from gemba_tasks.checkpoints.capture import checkpoint_worktree
 from gemba_tasks.checkpoints.store import open_store
-from gemba_tasks.project import Project
+from gemba_tasks.core.project import Project
 from tests.support.repo import Repo
 from tests.support.service import Service
 

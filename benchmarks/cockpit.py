@@ -18,8 +18,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from benchmarks.harness import report, sandbox, seconds
-from gemba_tasks.sessions.escalations import escalate
-from tests.cockpit.staging import stage_session
+from gemba_tasks.ledger.escalations import escalate
+from tests.cli.cockpit.staging import stage_session
 from tests.support.repo import GEMBA, Repo
 
 SIZES = (1, 100, 1000)

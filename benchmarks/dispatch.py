@@ -18,7 +18,7 @@ import psutil
 from benchmarks.harness import ROUNDS, report, sandbox, seconds
 from benchmarks.trees import copy_of, large_tree, small_tree
 from gemba_deployments.environment import prefect_environment
-from gemba_tasks.settings import load_settings
+from gemba_tasks.core.settings import load_settings
 from tests.support.repo import Repo
 from tests.support.service import Service
 from tests.support.waiting import wait_for

@@ -6,10 +6,11 @@ import time
 import psutil
 
 from benchmarks.harness import ROUNDS, medians, report, running, sandbox, seconds
-from gemba_tasks import ledger
+from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.backends.tmux_server import tmux
-from gemba_tasks.sessions import store
-from gemba_tasks.sessions.escalations import open_escalations
+from gemba_tasks.ledger import database
+from gemba_tasks.ledger.escalations import open_escalations
+from gemba_tasks.ledger.sessions import find_session
 from tests.support.repo import GEMBA, Repo
 from tests.support.service import Service
 
@@ -38,12 +39,12 @@ def commands(repo: Repo) -> None:
 
 def _question(repo: Repo) -> float:
     """Only the ledger is read here, so it is the service that must notice the question."""
-    session = store.find_session(repo.project, "app-0")
+    session = find_session(repo.project, "app-0")
     before = len(open_escalations(repo.project))
     time.sleep(0.5)
 
     def ask() -> None:
-        session.backend.press(session, "Enter")
+        backend_of(session).press(session, "Enter")
         while len(open_escalations(repo.project)) == before:
             time.sleep(0.002)
 
@@ -51,12 +52,12 @@ def _question(repo: Repo) -> float:
 
 
 def add_ended_sessions(repo: Repo) -> None:
-    [live] = ledger.query(repo.project, "SELECT * FROM sessions WHERE bead = 'app-0'")
+    [live] = database.query(repo.project, "SELECT * FROM sessions WHERE bead = 'app-0'")
     ended = dict(live) | {"ended_at": time.time(), "outcome": "completed", "state": "completed"}
-    with ledger.transaction(repo.project):
+    with database.transaction(repo.project):
         for number in range(ENDED):
             own = dict.fromkeys(("id", "bead", "flow_run_id"), f"old-{number}")
-            ledger.insert(repo.project, "sessions", **ended | own | {"slots": "[]"})
+            database.insert(repo.project, "sessions", **ended | own | {"slots": "[]"})
 
 
 def own_processes(service: Service) -> list[psutil.Process]:

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from gemba_tasks.locks import locked
+from gemba_tasks.core.locks import locked
 
 TREES = Path(__file__).resolve().parents[1] / ".tools" / "trees"
 SMALL_FILES = 2386

@@ -3,9 +3,9 @@
 import os
 import secrets
 
-from gemba_tasks.files import write_atomically
+from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.settings import Settings
 from gemba_tasks.service.endpoint import service_file
-from gemba_tasks.settings import Settings
 
 QUIET = {
     "DO_NOT_TRACK": "1",

@@ -19,9 +19,9 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings
 
+from gemba_tasks.core.settings import host_name, load_settings
 from gemba_tasks.runs import current
 from gemba_tasks.service.endpoint import Endpoint, installation
-from gemba_tasks.settings import host_name, load_settings
 
 from .housekeeping import start_housekeeping
 from .lifeline import exit_with_parent

@@ -6,23 +6,22 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from gemba_tasks import caller
 from gemba_tasks.checkpoints import nightly
-from gemba_tasks.checkpoints.recovery import recover_interrupted_restore
-from gemba_tasks.epics.auto import announce_ready_beads
-from gemba_tasks.hosts.abandoned import reschedule_abandoned_runs
-from gemba_tasks.hosts.following import follow_without_a_run
-from gemba_tasks.hosts.guard import ensure_guards
-from gemba_tasks.project import known_projects
+from gemba_tasks.core import caller
+from gemba_tasks.core.project import Project, in_every_project
+from gemba_tasks.core.settings import load_settings
+from gemba_tasks.rollback.recovery import recover_interrupted_restore
 from gemba_tasks.runs import slots
-from gemba_tasks.runs.adoption import adopt_orphans
+from gemba_tasks.runs.adoption import adopt_orphans, reschedule_abandoned_runs
+from gemba_tasks.runs.auto_dispatch import announce_ready_beads
+from gemba_tasks.runs.hosts.lead_collect import follow_without_a_run
 from gemba_tasks.runs.replies import own_environment
 from gemba_tasks.service.calls import start_flow
 from gemba_tasks.service.endpoint import Endpoint
 from gemba_tasks.service.requests import prune_requests
-from gemba_tasks.sessions.spares import make_ordered_spares
-from gemba_tasks.sessions.upkeep import bound_sizes, sweep_backends
-from gemba_tasks.settings import load_settings
+from gemba_tasks.work.lease_guard import ensure_guards
+from gemba_tasks.work.upkeep import bound_sizes, sweep_backends
+from gemba_tasks.worktrees.spares import make_ordered_spares
 
 from .runner import Runner
 
@@ -55,8 +54,10 @@ def start_housekeeping(runner: Runner, endpoint: Endpoint) -> None:
 
 
 def _finish_restores() -> None:
-    for project in known_projects():
+    def finish(project: Project) -> None:
         recover_interrupted_restore(project)
+
+    in_every_project(finish)
 
 
 def _catch_up_nightly(endpoint: Endpoint) -> None:

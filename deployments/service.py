@@ -11,10 +11,10 @@ import time
 from contextlib import suppress
 from typing import IO
 
-from gemba_tasks.errors import GembaError
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.settings import load_settings
 from gemba_tasks.service.endpoint import installation, ready_endpoint, service_file
 from gemba_tasks.service.lifecycle import SERVE
-from gemba_tasks.settings import load_settings
 
 from .environment import prefect_environment
 

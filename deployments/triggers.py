@@ -2,7 +2,7 @@
 
 from prefect.events import DeploymentEventTrigger
 
-from gemba_tasks.settings import host_name, load_settings
+from gemba_tasks.core.settings import host_name, load_settings
 
 # Anyone with the password may emit the event. `string` keeps a payload from passing a
 # dictionary, which Prefect would evaluate.

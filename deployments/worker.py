@@ -6,9 +6,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from gemba_tasks.core.settings import host_name, load_settings
 from gemba_tasks.hosts.pool import pool_name
 from gemba_tasks.service.endpoint import service_file
-from gemba_tasks.settings import host_name, load_settings
 
 from .environment import prefect_environment
 

@@ -4,23 +4,23 @@ from typing import Any
 from prefect import Flow, flow
 from prefect.client.schemas.objects import FlowRun, State
 
-from gemba_tasks.checkpoints.tasks import take_project_checkpoint
-from gemba_tasks.epics.cascading import EpicOrder
-from gemba_tasks.epics.children import start_child
-from gemba_tasks.epics.reporting import show_progress
-from gemba_tasks.epics.tasks import (
+from gemba_tasks.epics.cascade import EpicOrder
+from gemba_tasks.runs.checkpoint_steps import take_project_checkpoint
+from gemba_tasks.runs.current import is_first_try
+from gemba_tasks.runs.epic_children import start_child
+from gemba_tasks.runs.epic_page import show_progress
+from gemba_tasks.runs.epic_steps import (
     cancel_epic_of_run,
     open_epic,
     outcome_of,
-    riding_out_faults,
+    refresh_epic,
     running_epic,
-    take_stock,
+    tolerate_faults,
     watch,
 )
-from gemba_tasks.project import find_project
-from gemba_tasks.runs.current import is_first_try
-from gemba_tasks.runs.replies import answers_caller
-from gemba_tasks.scm.tasks import check_publishing, publish_branch
+from gemba_tasks.runs.publish_steps import check_publishing, publish_branch
+from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.scm.layout import find_project
 
 
 def end_the_children(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
@@ -28,7 +28,7 @@ def end_the_children(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any])
 
 
 @flow(flow_run_name="cascade {epic_id}", on_cancellation=[end_the_children])
-@answers_caller
+@with_request_context
 def cascade(
     project: Path,
     epic_id: str,
@@ -53,8 +53,8 @@ def cascade(
         if open_epic(run):
             take_project_checkpoint(run.project, "before-epic")
         for _ in watch(run):
-            with riding_out_faults(run):
-                take_stock(run)
+            with tolerate_faults(run):
+                refresh_epic(run)
                 for bead in run.choose_next():
                     start_child(run, bead)
                 show_progress(run)

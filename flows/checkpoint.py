@@ -3,13 +3,13 @@ from typing import Any
 
 from prefect import flow
 
-from gemba_tasks.checkpoints.tasks import take_project_checkpoint, take_worktree_checkpoint
-from gemba_tasks.project import find_project
-from gemba_tasks.runs.replies import answers_caller
+from gemba_tasks.runs.checkpoint_steps import take_project_checkpoint, take_worktree_checkpoint
+from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.scm.layout import find_project
 
 
 @flow(flow_run_name="checkpoint {project.name}")
-@answers_caller
+@with_request_context
 def checkpoint(
     project: Path,
     worktree: Path | None = None,

@@ -4,16 +4,12 @@ from typing import Any
 from prefect import Flow, flow
 from prefect.client.schemas.objects import FlowRun, State
 
-from gemba_tasks.project import find_project
+from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.runs.current import is_first_try
-from gemba_tasks.runs.replies import answers_caller
-from gemba_tasks.scm.tasks import check_publishing, publish_branch
-from gemba_tasks.sessions.announcing import tag_run
-from gemba_tasks.sessions.claiming import Order
-from gemba_tasks.sessions.ending import end_sessions_of_run
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.sessions.review import accept_work
-from gemba_tasks.sessions.tasks import (
+from gemba_tasks.runs.publish_steps import check_publishing, publish_branch
+from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.runs.session_page import tag_run
+from gemba_tasks.runs.session_steps import (
     await_turn,
     check_readiness,
     claim_bead,
@@ -30,6 +26,10 @@ from gemba_tasks.sessions.tasks import (
     take_slot,
     verify_work,
 )
+from gemba_tasks.scm.layout import find_project
+from gemba_tasks.work.acceptance import accept_work
+from gemba_tasks.work.claim import Order
+from gemba_tasks.work.ending import end_sessions_of_run
 
 
 def end_the_session(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
@@ -37,7 +37,7 @@ def end_the_session(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) 
 
 
 @flow(flow_run_name="dispatch {bead_id}", on_cancellation=[end_the_session])
-@answers_caller
+@with_request_context
 def dispatch(
     project: Path,
     bead_id: str,

@@ -4,12 +4,12 @@ from typing import Any
 from prefect import Flow, flow
 from prefect.client.schemas.objects import FlowRun, State
 
-from gemba_tasks.project import find_project
-from gemba_tasks.runs.replies import answers_caller
-from gemba_tasks.sessions.announcing import tag_run
-from gemba_tasks.sessions.ending import end_session, wind_down
-from gemba_tasks.sessions.store import find_session
-from gemba_tasks.sessions.tasks import await_turn, judging_turn, send_feedback, supervising
+from gemba_tasks.ledger.sessions import find_session
+from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.runs.session_page import tag_run
+from gemba_tasks.runs.session_steps import await_turn, judging_turn, send_feedback, supervising
+from gemba_tasks.scm.layout import find_project
+from gemba_tasks.work.ending import end_session, finalize
 
 
 def end_the_session(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
@@ -18,7 +18,7 @@ def end_the_session(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) 
 
 
 @flow(flow_run_name="follow {session_id}", on_cancellation=[end_the_session])
-@answers_caller
+@with_request_context
 def follow(project: Path, session_id: str) -> None:
     """Checkpoint the further turns of an agent that was kept after its bead closed.
 
@@ -32,4 +32,4 @@ def follow(project: Path, session_id: str) -> None:
         while await_turn(session):
             with judging_turn(session):
                 send_feedback(session)
-    wind_down(session)
+    finalize(session)

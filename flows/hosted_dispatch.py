@@ -4,9 +4,9 @@ from prefect import Flow, flow
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import FlowRun, State
 
-from gemba_tasks.hosts.holding import fetch_ticket, find_clone, hand_back, holding
-from gemba_tasks.runs.replies import answers_caller
-from gemba_tasks.sessions.tasks import claim_bead
+from gemba_tasks.runs.hosts.worker_ticket import fetch_ticket, find_clone, hand_back, holding
+from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.runs.session_steps import claim_bead
 
 from .dispatch import end_the_session, see_through
 
@@ -17,7 +17,7 @@ def tell_the_lead(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) ->
 
 
 @flow(on_cancellation=[end_the_session, tell_the_lead])
-@answers_caller
+@with_request_context
 def hosted_dispatch(repository: str, bead_id: str, ticket_id: str) -> dict[str, Any]:
     """Work on a bead that the lead of an epic gave to this host. Only the lead starts it.
 

@@ -1,13 +1,13 @@
 from prefect import flow
 
 from gemba_tasks.checkpoints.nightly import projects_owed
-from gemba_tasks.checkpoints.tasks import take_nightly_checkpoint, thin_checkpoints
-from gemba_tasks.errors import GembaError, explain
-from gemba_tasks.runs.replies import answers_caller
+from gemba_tasks.core.errors import GembaError, explain
+from gemba_tasks.runs.checkpoint_steps import take_nightly_checkpoint, thin_checkpoints
+from gemba_tasks.runs.replies import with_request_context
 
 
 @flow(flow_run_name="nightly checkpoints")
-@answers_caller
+@with_request_context
 def nightly() -> list[str]:
     """Checkpoint each project that has not had tonight's, and thin its old checkpoints."""
     taken, failures = [], []

@@ -3,14 +3,14 @@ from typing import Any
 
 from prefect import flow
 
-from gemba_tasks import progress
-from gemba_tasks.epics.auto import await_agent, reason_to_pass, start_dispatch
-from gemba_tasks.project import find_project
-from gemba_tasks.runs.replies import answers_caller
+from gemba_tasks.core import progress
+from gemba_tasks.runs.auto_dispatch import await_agent, reason_to_pass, start_dispatch
+from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.scm.layout import find_project
 
 
 @flow(flow_run_name="ready {bead_id}")
-@answers_caller
+@with_request_context
 def on_bead_ready(project: Path, bead_id: str, source: str = "") -> dict[str, Any]:
     """Dispatch the bead of a `gemba.bead.ready` event, unless that would repeat something.
 

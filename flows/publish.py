@@ -2,14 +2,14 @@ from pathlib import Path
 
 from prefect import flow
 
-from gemba_tasks.project import find_project
 from gemba_tasks.runs import current
-from gemba_tasks.runs.replies import answers_caller
-from gemba_tasks.scm.tasks import publish_branch
+from gemba_tasks.runs.publish_steps import publish_branch
+from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.scm.layout import find_project
 
 
 @flow(flow_run_name="publish {bead_id}")
-@answers_caller
+@with_request_context
 def publish(
     project: Path, bead_id: str, draft: bool = False, push_only: bool = False
 ) -> dict[str, str | None]:

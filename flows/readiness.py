@@ -4,14 +4,14 @@ from typing import Any
 
 from prefect import flow
 
-from gemba_tasks.project import find_project
 from gemba_tasks.runs import current
-from gemba_tasks.runs.replies import answers_caller
-from gemba_tasks.scm.tasks import check_locally, check_remotes, show_readiness
+from gemba_tasks.runs.publish_steps import check_locally, check_remotes, show_readiness
+from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.scm.layout import find_project
 
 
 @flow(flow_run_name="readiness of {project.name}")
-@answers_caller
+@with_request_context
 def readiness(project: Path, session: str | None = None) -> dict[str, Any]:
     """Report on source control, Beads and analysis. Nothing is changed.
 

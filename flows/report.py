@@ -4,14 +4,15 @@ from typing import Annotated, Any
 from prefect import flow
 from pydantic import Field
 
-from gemba_tasks.errors import GembaError, explain
-from gemba_tasks.project import find_project, known_projects
+from gemba_tasks.core.errors import GembaError, explain
+from gemba_tasks.core.project import known_projects
 from gemba_tasks.runs.night_report import report_on
-from gemba_tasks.runs.replies import answers_caller
+from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.scm.layout import find_project
 
 
 @flow(flow_run_name="nightly report")
-@answers_caller
+@with_request_context
 def report(
     project: Path | None = None, hours: Annotated[int, Field(gt=0, le=744)] = 24
 ) -> list[dict[str, Any]]:

@@ -3,14 +3,14 @@ from typing import Any
 
 from prefect import flow
 
-from gemba_tasks.checkpoints.request import Request
-from gemba_tasks.checkpoints.tasks import carry_out_plan, make_plan
-from gemba_tasks.project import find_project
-from gemba_tasks.runs.replies import answers_caller
+from gemba_tasks.rollback.request import Request
+from gemba_tasks.runs.checkpoint_steps import carry_out_plan, make_plan
+from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.scm.layout import find_project
 
 
 @flow(flow_run_name="rollback {project.name}")
-@answers_caller
+@with_request_context
 def rollback(
     project: Path,
     target: str | None = None,

@@ -1,1 +1,1 @@
-"""What Gemba's flows drive, with a subpackage for each noun."""
+"""What Gemba's flows drive, in the layers that docs/architecture.md shows."""

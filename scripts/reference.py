@@ -18,37 +18,37 @@ from cyclopts import App
 from pydantic import BaseModel
 from rich.console import Console
 
-from gemba_tasks.agents.profile import Profile
 from gemba_tasks.cli.main import build_app
 from gemba_tasks.cli.table import COMMANDS
-from gemba_tasks.settings import Settings
+from gemba_tasks.core.settings import Settings
+from gemba_tasks.ledger.profile import Profile
 
 TEMPLATE = Path(__file__).with_suffix(".template")
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
 _NOISE = re.compile(r':? \[(required|default: (False|""|\(\)))\]')
 # Each is a constant under `gemba_tasks`, its unit, and what happens past it.
 LIMITS = {
-    "A settings or agents file": ("files.MAX_CONFIG_BYTES", "MiB", "Refused"),
+    "A settings or agents file": ("core.files.MAX_CONFIG_BYTES", "MiB", "Refused"),
     "`issues.jsonl`": ("beads.jsonl.MAX_BYTES", "MiB", "Refused"),
-    "A new bead's title": ("beads.stores.MAX_TITLE", "characters", "Refused"),
+    "A new bead's title": ("beads.contract.MAX_TITLE", "characters", "Refused"),
     "One call of `bd`": ("beads.bd.TIMEOUT_SECONDS", "s", "An error"),
-    "A task's prompt": ("agents.prompt.MAX_PROMPT_BYTES", "MiB", "Refused"),
+    "A task's prompt": ("work.prompt.MAX_PROMPT_BYTES", "MiB", "Refused"),
     "`{{prompt}}` as an argument": ("agents.invoked.MAX_ARGUMENT_BYTES", "bytes", "Refused"),
-    "A turn from `send`": ("sessions.controls.MAX_TURN_BYTES", "MiB", "Refused"),
+    "A turn from `send`": ("agents.controls.MAX_TURN_BYTES", "MiB", "Refused"),
     "One report from an agent": ("sessions.spool.MAX_REPORT_BYTES", "MiB", "Rejected"),
-    "A session's open escalations": ("sessions.escalations.MAX_OPEN_FOR_A_SESSION", "", "Dropped"),
-    "A session's events": ("sessions.events.MAX_EVENTS_KEPT", "", "The oldest go"),
+    "A session's open escalations": ("ledger.escalations.MAX_OPEN_FOR_A_SESSION", "", "Dropped"),
+    "A session's events": ("ledger.events.MAX_EVENTS_KEPT", "", "The oldest go"),
     "A transcript": ("sessions.transcript.MAX_TRANSCRIPT_BYTES", "MiB", "Rotated once"),
     "An ended session's transcript and events": (
-        "sessions.upkeep.KEPT_DAYS",
+        "work.upkeep.KEPT_DAYS",
         "days",
         "Deleted; its record, turns and evidence stay",
     ),
     "A failed run's environment, kept for Retry": ("service.requests.KEPT_DAYS", "days", "Deleted"),
-    "A rollback's nonce": ("checkpoints.plans.NONCE_SECONDS", "s", "Plan again"),
+    "A rollback's nonce": ("ledger.restores.NONCE_SECONDS", "s", "Plan again"),
     "A checkpoint's label": ("checkpoints.capture.MAX_LABEL", "characters", "Refused"),
     "Folders within folders in a checkpoint": (
-        "checkpoints.walking.MAX_DEPTH",
+        "checkpoints.tree_builder.MAX_DEPTH",
         "",
         "Skipped, and listed",
     ),

@@ -19,13 +19,13 @@ from pathlib import Path
 from benchmarks.harness import sandbox
 from gemba_tasks.cli.cockpit.app import Cockpit
 from gemba_tasks.service.login import login_file
+from tests.runs.browser import chromium, page_for
 from tests.support.agent_homes import claude_env, codex_env
 from tests.support.model_script import Hang, Mcp, Say, Shell, Write
 from tests.support.model_server import ModelServer
 from tests.support.repo import Repo
 from tests.support.service import Service
 from tests.support.waiting import wait_for
-from tests.ui.browser import chromium, page_for
 
 IMAGES = Path(__file__).resolve().parents[1] / "docs/images"
 CHECK = '[ ! -f tax.txt ] || grep -qx "tax 20" tax.txt || { echo "tax must be 20"; exit 1; }\n'

@@ -1,1 +1,1 @@
-"""Agent profiles, their providers, and what each can do."""
+"""The providers, and the controls that work through them."""

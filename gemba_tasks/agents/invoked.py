@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable
 
-from gemba_tasks.agents.profile import Profile
-from gemba_tasks.agents.provider import Decision, Delivery, Traits
 from gemba_tasks.backends.backend import Launch
-from gemba_tasks.errors import Refused
-from gemba_tasks.sessions.escalations import Escalation
-from gemba_tasks.sessions.events import Event
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.ledger.escalations import Escalation
+from gemba_tasks.ledger.events import Event
+from gemba_tasks.ledger.profile import Profile, Traits
+from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sessions.provider import Decision, Delivery
 from gemba_tasks.sessions.spool import Report
 
 # Linux refuses a longer single argument.
@@ -59,8 +60,8 @@ class Invoked:
 
     def send(self, session: Session, text: str) -> Delivery:
         # Agent prompts take a line that starts with one of these as a command.
-        session.backend.paste(session, re.sub(r"(?m)^(?=[!/])", " ", text))
-        session.backend.press(session, "Enter")
+        backend_of(session).paste(session, re.sub(r"(?m)^(?=[!/])", " ", text))
+        backend_of(session).press(session, "Enter")
         return "unconfirmed"
 
     def interrupt(self, session: Session) -> None:

@@ -5,19 +5,18 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gemba_tasks import caller
 from gemba_tasks.agents.invoked import (
     INVOKED_LACKS,
     INVOKED_LIMITATIONS,
     Invoked,
     fill_placeholders,
 )
-from gemba_tasks.agents.profile import Profile
-from gemba_tasks.agents.provider import Traits
 from gemba_tasks.backends.backend import Launch
-from gemba_tasks.errors import Refused
-from gemba_tasks.sessions.kit import mcp_command
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.backends.environment import mcp_command
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.ledger.profile import Profile, Traits
+from gemba_tasks.ledger.sessions import Session
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
 _STRING = r'("(?:[^"\\]|\\.)*")'

@@ -10,13 +10,13 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from gemba_tasks import caller
-from gemba_tasks.agents.profile import Container, Profile
-from gemba_tasks.agents.provider import PROVIDERS, provider_named
-from gemba_tasks.errors import Refused
-from gemba_tasks.files import read_toml
-from gemba_tasks.project import Project
-from gemba_tasks.validation import plain_keys, problems
+from gemba_tasks.agents.providers import PROVIDERS, provider_named
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.files import read_toml
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.validation import plain_keys, problems
+from gemba_tasks.ledger.profile import Container, Profile
 
 _PROVIDER_OF_BINARY = {"claude": "claude", "gemba-codex-driver": "codex", "opencode": "opencode"}
 _SHELLS = {"bash", "dash", "fish", "ksh", "sh", "zsh"}

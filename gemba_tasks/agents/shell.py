@@ -5,11 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from gemba_tasks.agents.invoked import INVOKED_LACKS, Invoked
-from gemba_tasks.agents.profile import Profile
-from gemba_tasks.agents.provider import Traits
 from gemba_tasks.backends.backend import Launch
-from gemba_tasks.sessions.events import Event
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.ledger.events import Event
+from gemba_tasks.ledger.profile import Profile, Traits
+from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.sessions.spool import Report
 
 _BASH_HOOK = 'gemba-command "$?" "$(HISTTIMEFORMAT= builtin history 1)"'

@@ -1,19 +1,14 @@
 """The contract between Gemba and a place where agents run."""
 
-import importlib
 import signal
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-if TYPE_CHECKING:
-    from gemba_tasks.agents.profile import Profile
-    from gemba_tasks.sessions.model import Session
-
-BACKENDS = {"tmux": "tmux:TmuxBackend", "docker": "docker.backend:DockerBackend"}
+from gemba_tasks.ledger.profile import Profile
+from gemba_tasks.ledger.sessions import Session
 
 
 @dataclass(frozen=True)
@@ -62,50 +57,50 @@ class Backend(Protocol):
     its worktree at `session.cwd`. Its output is appended to `session.transcript`.
     """
 
-    def check(self, profile: "Profile", program: str) -> None:
+    def check(self, profile: Profile, program: str) -> None:
         """Raise the reason why `program` cannot run here, before anything is claimed."""
 
-    def prepare(self, session: "Session") -> None:
+    def prepare(self, session: Session) -> None:
         """Get ready to `run` and `start` in the session's worktree, which exists by now."""
 
-    def start(self, session: "Session", launch: Launch) -> Handle:
+    def start(self, session: Session, launch: Launch) -> Handle:
         """Start the agent. If it was started and not stopped since, find that one instead."""
 
-    def poll(self, session: "Session") -> Exit | None:
+    def poll(self, session: Session) -> Exit | None:
         """How the started agent ended, or None while it runs. It must be nearly free."""
 
-    def screen(self, session: "Session", lines: int) -> str:
+    def screen(self, session: Session, lines: int) -> str:
         """The last lines of its terminal, also after it has exited."""
 
-    def reads_keys(self, session: "Session") -> bool:
+    def reads_keys(self, session: Session) -> bool:
         """Whether the agent has taken its terminal out of line mode, as prompts and TUIs do."""
 
-    def paste(self, session: "Session", text: str) -> None:
+    def paste(self, session: Session, text: str) -> None:
         """Paste text whole, bracketed if the agent asked for that, and press nothing."""
 
-    def press(self, session: "Session", *keys: str) -> None:
+    def press(self, session: Session, *keys: str) -> None:
         """Press keys by their tmux names: `Enter`, `Escape`, `Down`, `C-c`, `C-u`."""
 
-    def freeze(self, session: "Session") -> None:
+    def freeze(self, session: Session) -> None:
         """Return once none of the session's processes, those of `run` too, can write."""
 
-    def thaw(self, session: "Session") -> None: ...
+    def thaw(self, session: Session) -> None: ...
 
-    def stop(self, session: "Session") -> None:
+    def stop(self, session: Session) -> None:
         """End all of the session's processes and no others. `run` and `start` still work."""
 
     def run(
-        self, session: "Session", argv: Sequence[str], env: dict[str, str], seconds: float
+        self, session: Session, argv: Sequence[str], env: dict[str, str], seconds: float
     ) -> Finished:
         """Run a command where the agent runs, with or without one, keeping its last 1 MiB."""
 
-    def git(self, session: "Session", args: Sequence[str]) -> Finished:
+    def git(self, session: Session, args: Sequence[str]) -> Finished:
         """Run git in the worktree, without hooks. Output: stdout, then stderr if it failed."""
 
-    def sync_branch(self, session: "Session") -> None:
+    def sync_branch(self, session: Session) -> None:
         """Make the session's branch the same for the agent and in the project's repository."""
 
-    def release(self, session: "Session") -> None:
+    def release(self, session: Session) -> None:
         """Give up what `prepare` took. The session is over, and stopped."""
 
     def sweep(self, live_session_ids: Callable[[], Collection[str]]) -> None:
@@ -113,10 +108,3 @@ class Backend(Protocol):
 
         List them first and ask for the ids after, so that a session born meanwhile is safe.
         """
-
-
-@cache
-def backend_named(name: str) -> Backend:
-    module, _, attribute = BACKENDS[name].partition(":")
-    backend: Backend = getattr(importlib.import_module(f"{__package__}.{module}"), attribute)()
-    return backend

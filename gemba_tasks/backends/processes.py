@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from gemba_tasks.backends.backend import Finished
-from gemba_tasks.caller import PROCESS_MARK
+from gemba_tasks.core.caller import PROCESS_MARK
 
 _GRACE_SECONDS = 3
 _MAX_OUTPUT_BYTES = 1024 * 1024

@@ -16,16 +16,16 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gemba_tasks import caller
-from gemba_tasks.agents.profile import Profile
 from gemba_tasks.backends.backend import Exit, Finished, Handle, Launch
 from gemba_tasks.backends.script import agent_command, exports
 from gemba_tasks.backends.tmux_server import socket_path, tmux, tmux_binary
-from gemba_tasks.errors import PassingFault, Refused
-from gemba_tasks.files import write_atomically
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import Refused, TransientError
+from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.text import printable
+from gemba_tasks.ledger.profile import Profile
+from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.scm.git import run_git
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.text import printable
 
 if TYPE_CHECKING:
     import psutil
@@ -186,7 +186,7 @@ def _new_pane(session: Session, launch: Launch) -> str:
     deadline = time.monotonic() + 30
     while not (session.folder / "pid").exists():
         if time.monotonic() > deadline:
-            raise PassingFault("tmux_failed", "the pane did not start.", "Run:  gemba doctor")
+            raise TransientError("tmux_failed", "the pane did not start.", "Run:  gemba doctor")
         time.sleep(0.002)
     return pane
 

@@ -5,10 +5,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from gemba_tasks import caller
-from gemba_tasks.errors import PassingFault, Refused
-from gemba_tasks.home import state_folder
-from gemba_tasks.locks import locked
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import Refused, TransientError
+from gemba_tasks.core.home import state_folder
+from gemba_tasks.core.locks import locked
 
 # macOS allows 104 bytes for the path of a socket.
 _MAX_SOCKET_PATH = 100
@@ -50,7 +50,7 @@ def tmux(*args: str, check: bool = True) -> list[str]:
     )
     result = server.cmd("-u", *args)
     if result.returncode and check:
-        raise PassingFault(
+        raise TransientError(
             "tmux_failed", f"tmux {args[0]} failed: {' '.join(result.stderr)}", "Run:  gemba doctor"
         )
     return [] if result.returncode else result.stdout

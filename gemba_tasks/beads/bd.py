@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from gemba_tasks import caller
+from gemba_tasks.beads.contract import BeadStore, changed_since
 from gemba_tasks.beads.graph import Graph, claim_obstacle
 from gemba_tasks.beads.lines import read_lines
 from gemba_tasks.beads.model import Draft
-from gemba_tasks.beads.stores import BeadStore, changed_since
-from gemba_tasks.errors import GembaError, PassingFault, Refused
-from gemba_tasks.locks import locked
-from gemba_tasks.project import Project
-from gemba_tasks.text import count, one_line
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import GembaError, Refused, TransientError
+from gemba_tasks.core.locks import locked
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import count, one_line
 
 TIMEOUT_SECONDS = 120
 # A database server can change with no trace in `.beads`.
@@ -163,10 +163,10 @@ class BdStore(BeadStore):
             )
         except subprocess.TimeoutExpired as error:
             message = f"bd {args[0]} gave no answer in {TIMEOUT_SECONDS} s."
-            raise PassingFault("bd_timeout", message, fix) from error
+            raise TransientError("bd_timeout", message, fix) from error
         if done.returncode:
             cause = one_line((done.stderr or done.stdout).decode(errors="replace"), 500)
-            kind = PassingFault if done.returncode < 0 or _PASSING.search(cause) else GembaError
+            kind = TransientError if done.returncode < 0 or _PASSING.search(cause) else GembaError
             raise kind("bd_failed", f"bd {args[0]} failed: {cause}", fix)
         return done.stdout
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from gemba_tasks.beads.model import Bead
-from gemba_tasks.clock import iso
-from gemba_tasks.errors import Refused
-from gemba_tasks.text import one_line
+from gemba_tasks.core.clock import iso
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.text import one_line
 
 
 class Graph:

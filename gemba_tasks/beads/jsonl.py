@@ -12,15 +12,15 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
+from gemba_tasks.beads.contract import BeadStore, changed_since
 from gemba_tasks.beads.graph import Graph, claim_obstacle
 from gemba_tasks.beads.lines import Lines, read_lines, updated_at
 from gemba_tasks.beads.model import Bead, Draft
-from gemba_tasks.beads.stores import BeadStore, changed_since
-from gemba_tasks.errors import GembaError, Refused
-from gemba_tasks.files import write_atomically
-from gemba_tasks.locks import locked
-from gemba_tasks.project import Project
-from gemba_tasks.text import count
+from gemba_tasks.core.errors import GembaError, Refused
+from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.locks import locked
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import count
 
 MAX_BYTES = 1024**3
 _STATE = ("status", "assignee", "closed_at", "close_reason")

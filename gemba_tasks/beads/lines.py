@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import Bead, plain_fields, read_moment
-from gemba_tasks.errors import Refused
+from gemba_tasks.core.errors import Refused
 
 _CONFLICT_MARKERS = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
 

@@ -1,1 +1,1 @@
-"""Exact snapshots of worktrees, and the way back to them."""
+"""Exact snapshots of worktrees, and the store that keeps them."""

@@ -1,24 +1,24 @@
 """Taking checkpoints."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.beads.stores import open_store as open_beads
-from gemba_tasks.checkpoints.memory import erase_memory, memory_path
+from gemba_tasks.checkpoints.inotify import is_watched, stop_watching
 from gemba_tasks.checkpoints.objects import Objects, open_objects
-from gemba_tasks.checkpoints.places import sync_branches
-from gemba_tasks.checkpoints.records import Checkpoint, Part, record
 from gemba_tasks.checkpoints.repos import common_folder, find_repo, linked_worktrees
 from gemba_tasks.checkpoints.retention import tidy_soon
-from gemba_tasks.checkpoints.scanning import holding, scan
+from gemba_tasks.checkpoints.scan_cache import erase_memory, memory_path
+from gemba_tasks.checkpoints.scanner import holding, scan
 from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.checkpoints.store import open_store
-from gemba_tasks.checkpoints.watching import is_watched, stop_watching
-from gemba_tasks.errors import GembaError, Refused, UsageError
-from gemba_tasks.project import Project
+from gemba_tasks.core.errors import GembaError, Refused, UsageError
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import printable
+from gemba_tasks.ledger.checkpoints import Checkpoint, Part, record
 from gemba_tasks.scm.worktrees import bead_worktrees
-from gemba_tasks.text import printable
 
 # Only these trust change notifications. Every other checkpoint looks at every file.
 _FREQUENT = ("turn", "dispatch")
@@ -147,3 +147,12 @@ def _checked(label: str | None) -> str | None:
             "For example:  gemba checkpoint create --label before-upgrade",
         )
     return label
+
+
+def sync_branches(project: Project, worktrees: Collection[Path]) -> None:
+    """Bring in what agents in containers have committed or staged in these worktrees."""
+    from gemba_tasks.ledger.sessions import live_sessions
+
+    for session in live_sessions(project):
+        if session.worktree in worktrees:
+            backend_of(session).sync_branch(session)

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from gemba_tasks.checkpoints.objects import Objects, open_objects
-from gemba_tasks.checkpoints.records import Checkpoint, find_checkpoint
 from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.checkpoints.trees import file_differences
-from gemba_tasks.project import Project
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger.checkpoints import Checkpoint, find_checkpoint
 
 
 def changed_files(project: Project, older_id: str, newer_id: str) -> list[dict[str, str]]:

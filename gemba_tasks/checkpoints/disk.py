@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from gemba_tasks.checkpoints.objects import Objects
 from gemba_tasks.checkpoints.trees import EXECUTABLE, FILE, SYMLINK, Entry
-from gemba_tasks.errors import GembaError
+from gemba_tasks.core.errors import GembaError
 
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from gemba_tasks.checkpoints import trees
 from gemba_tasks.checkpoints.objects import open_objects
-from gemba_tasks.checkpoints.records import Part
 from gemba_tasks.checkpoints.snapshots import Snapshot
-from gemba_tasks.checkpoints.writing import write_files
-from gemba_tasks.errors import Refused
-from gemba_tasks.project import Project
+from gemba_tasks.checkpoints.writer import write_files
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger.checkpoints import Part
 
 
 def export(project: Project, part: Part, folder: Path) -> int:

@@ -2,13 +2,13 @@
 
 import shutil
 
-from gemba_tasks import ledger
 from gemba_tasks.checkpoints.objects import Damaged, open_objects
-from gemba_tasks.checkpoints.records import list_checkpoints
-from gemba_tasks.checkpoints.recovery import restoring_marker
 from gemba_tasks.checkpoints.snapshots import Snapshot
-from gemba_tasks.errors import GembaError
-from gemba_tasks.project import Project
+from gemba_tasks.checkpoints.store import restoring_marker
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger import database
+from gemba_tasks.ledger.checkpoints import list_checkpoints
 
 _LEAST_FREE_BYTES = 200 * 2**20
 
@@ -37,4 +37,4 @@ def last_nightly(project: Project) -> float | None:
     sql = (
         "SELECT created_at FROM checkpoints WHERE trigger = 'nightly' ORDER BY number DESC LIMIT 1"
     )
-    return next((float(row[0]) for row in ledger.query(project, sql)), None)
+    return next((float(row[0]) for row in database.query(project, sql)), None)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gemba_tasks.checkpoints.staged import nul_separated
 from gemba_tasks.checkpoints.store import WORKTREE_SECONDS, PrivateGit, Store
-from gemba_tasks.errors import PassingFault
+from gemba_tasks.core.errors import TransientError
 
 _PIPE_BYTES = 4096
 
@@ -55,7 +55,7 @@ class Ignores:
         answer = b""
         while answer.count(0) < 4 * len(paths):
             if not (more := os.read(self._process.stdout.fileno(), 65536)):
-                raise PassingFault(
+                raise TransientError(
                     "ignore_rules",
                     f"git could not apply the ignore rules in {self._worktree}, near {paths[0]}.",
                     "Try again once that folder has stopped changing.",

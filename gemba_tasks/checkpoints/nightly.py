@@ -9,12 +9,12 @@ from dateutil import tz
 
 from gemba_tasks.checkpoints.capture import checkpoint_project
 from gemba_tasks.checkpoints.health import last_nightly
-from gemba_tasks.checkpoints.moments import local, user_zone
-from gemba_tasks.checkpoints.records import Checkpoint
-from gemba_tasks.errors import GembaError, Refused
-from gemba_tasks.locks import locked
-from gemba_tasks.project import Project, known_projects
-from gemba_tasks.settings import Checkpoints, load_settings
+from gemba_tasks.checkpoints.times import local, user_zone
+from gemba_tasks.core.errors import GembaError, Refused
+from gemba_tasks.core.locks import locked
+from gemba_tasks.core.project import Project, known_projects
+from gemba_tasks.core.settings import Checkpoints, load_settings
+from gemba_tasks.ledger.checkpoints import Checkpoint
 
 # A scheduled run may start a little before its time.
 _EARLY = 30

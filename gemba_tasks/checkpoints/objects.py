@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gemba_tasks.checkpoints.store import PrivateGit, Store, open_store
-from gemba_tasks.errors import GembaError, PassingFault
-from gemba_tasks.files import sync_path
-from gemba_tasks.project import Project
+from gemba_tasks.core.errors import GembaError, TransientError
+from gemba_tasks.core.files import sync_path
+from gemba_tasks.core.project import Project
 
 CHUNK = 1024 * 1024
 _HELD_IN_MEMORY = 32 * CHUNK
@@ -219,6 +219,8 @@ def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
     file.seek(0)
     while size:
         if not (chunk := file.read(min(size, CHUNK))):
-            raise PassingFault("file_changing", "a large file shrank as it was read.", "Try again.")
+            raise TransientError(
+                "file_changing", "a large file shrank as it was read.", "Try again."
+            )
         size -= len(chunk)
         yield chunk

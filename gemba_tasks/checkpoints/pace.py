@@ -1,7 +1,7 @@
 import time
 
-from gemba_tasks import progress
-from gemba_tasks.text import count
+from gemba_tasks.core import progress
+from gemba_tasks.core.text import count
 
 
 class Pace:

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from gemba_tasks import progress
 from gemba_tasks.checkpoints.objects import Damaged, Objects, Reader, sizes_of
 from gemba_tasks.checkpoints.repos import Repo
 from gemba_tasks.checkpoints.store import PrivateGit, Store
-from gemba_tasks.files import sync_path
+from gemba_tasks.core import progress
+from gemba_tasks.core.files import sync_path
 
 MANY_PACKS = 24
 _WORTH_LINKING = 1000

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from gemba_tasks.checkpoints.disk import open_plain, read_plain
 from gemba_tasks.checkpoints.store import PrivateGit, Store
-from gemba_tasks.project import Project
+from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import run_git, try_git
 from gemba_tasks.scm.user_config import users_file
 

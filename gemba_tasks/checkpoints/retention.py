@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from gemba_tasks import audit, ledger
 from gemba_tasks.checkpoints import packs
-from gemba_tasks.checkpoints.memory import head_start_path, remembered_snapshots
-from gemba_tasks.checkpoints.moments import local
 from gemba_tasks.checkpoints.objects import open_objects, sizes_of
-from gemba_tasks.checkpoints.plans import find_restores
-from gemba_tasks.checkpoints.records import Checkpoint, list_checkpoints
+from gemba_tasks.checkpoints.scan_cache import head_start_path, remembered_snapshots
 from gemba_tasks.checkpoints.store import Store
-from gemba_tasks.errors import GembaError
-from gemba_tasks.project import Project
-from gemba_tasks.text import count
+from gemba_tasks.checkpoints.times import local
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import count
+from gemba_tasks.ledger import audit, database
+from gemba_tasks.ledger.checkpoints import Checkpoint, list_checkpoints
+from gemba_tasks.ledger.restores import find_restores
 
 DAY = 86400
 KEEP_ALL_DAYS = 2
@@ -33,7 +33,7 @@ def prune(project: Project, *, dry_run: bool = False, thorough: bool = True) -> 
         known, store = list_checkpoints(project), objects.store
         dropped = [each.id for each in expired(known, _pinned(project, now), now)]
         if not dry_run:
-            with ledger.transaction(project):
+            with database.transaction(project):
                 _delete(project, dropped, now)
             roots = _roots(project) | set(remembered_snapshots(store))
             if dropped or thorough:
@@ -80,7 +80,7 @@ def expired(newest_first: Sequence[Checkpoint], pinned: set[str], now: float) ->
 
 
 def _pinned(project: Project, now: float) -> set[str]:
-    rows = ledger.query(
+    rows = database.query(
         project,
         "SELECT undo_checkpoint FROM restores WHERE started_at > ? OR state = 'applying' UNION"
         " SELECT id FROM checkpoints"
@@ -92,12 +92,12 @@ def _pinned(project: Project, now: float) -> set[str]:
 
 def _delete(project: Project, ids: list[str], now: float) -> None:
     for id_ in ids:
-        (number,) = ledger.query(
+        (number,) = database.query(
             project, "DELETE FROM checkpoints WHERE id = ? RETURNING number", id_
         )
-        ledger.query(project, "DELETE FROM checkpoint_parts WHERE checkpoint = ?", number[0])
-        ledger.query(project, "DELETE FROM restores WHERE undo_checkpoint = ?", id_)
-    ledger.query(project, "DELETE FROM restores WHERE state = 'planned' AND expires_at < ?", now)
+        database.query(project, "DELETE FROM checkpoint_parts WHERE checkpoint = ?", number[0])
+        database.query(project, "DELETE FROM restores WHERE undo_checkpoint = ?", id_)
+    database.query(project, "DELETE FROM restores WHERE state = 'planned' AND expires_at < ?", now)
     if ids:
         outcome = f"dropped {count(len(ids), 'checkpoint')}"
         audit.record(project, "checkpoint prune", asked="retention", outcome=outcome)
@@ -105,7 +105,7 @@ def _delete(project: Project, ids: list[str], now: float) -> None:
 
 def _roots(project: Project) -> set[str]:
     sql = "SELECT snapshot FROM checkpoint_parts UNION SELECT beads FROM checkpoints"
-    roots = [row[0] for row in ledger.query(project, sql)]
+    roots = [row[0] for row in database.query(project, sql)]
     for restore in find_restores(project, "state IN ('planned', 'applying')"):
         moves = restore.plan.moves
         roots += [restore.plan.beads, *(oid for move in moves for oid in (move.now, move.target))]

@@ -13,7 +13,7 @@ from gemba_tasks.checkpoints.packs import import_blobs
 from gemba_tasks.checkpoints.repos import Repo
 from gemba_tasks.checkpoints.store import PrivateGit
 from gemba_tasks.checkpoints.trees import Entry
-from gemba_tasks.files import write_atomically
+from gemba_tasks.core.files import write_atomically
 from gemba_tasks.scm.git import GitError
 
 _RAW = re.compile(r":\d+ (\d+) \w+ (\w+) (\w)\0([^\0]+)\0")

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gemba_tasks import caller
-from gemba_tasks.errors import Refused
-from gemba_tasks.files import sync_path, write_atomically
-from gemba_tasks.locks import file_lock
-from gemba_tasks.project import Project
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.files import sync_path, write_atomically
+from gemba_tasks.core.home import home
+from gemba_tasks.core.locks import file_lock
+from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import run_git, try_git
 
 FORMAT = "1"
@@ -134,3 +135,7 @@ def _create(project: Project, marker: Path) -> None:
     for path in (folder / "HEAD", folder / "config", folder / "objects", folder.parent):
         sync_path(path)
     write_atomically(marker, f"{FORMAT} {algorithm}\n".encode(), sync=True)
+
+
+def restoring_marker(project: Project) -> Path:
+    return home().joinpath("projects", project.key, "restoring")

@@ -6,9 +6,9 @@ from typing import Any
 from gemba_tasks.checkpoints import trees
 from gemba_tasks.checkpoints.objects import Damaged, Objects, open_objects
 from gemba_tasks.checkpoints.pace import Pace
-from gemba_tasks.checkpoints.records import Checkpoint, list_checkpoints
 from gemba_tasks.checkpoints.snapshots import Snapshot
-from gemba_tasks.project import Project
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger.checkpoints import Checkpoint, list_checkpoints
 
 
 def verify(project: Project) -> dict[str, Any]:

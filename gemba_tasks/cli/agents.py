@@ -1,10 +1,10 @@
 from typing import Any
 
-from gemba_tasks.agents.capabilities import VERBS, profile_capability
-from gemba_tasks.agents.profile import Profile
-from gemba_tasks.agents.provider import provider_named
+from gemba_tasks.agents.providers import provider_named
 from gemba_tasks.agents.registry import is_installed, load_profiles
 from gemba_tasks.cli import context, output
+from gemba_tasks.ledger.profile import Profile
+from gemba_tasks.sessions.capabilities import VERBS, profile_capability
 
 
 def agents() -> None:

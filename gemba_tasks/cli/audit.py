@@ -1,5 +1,5 @@
-from gemba_tasks.audit import trail
 from gemba_tasks.cli import context, output
+from gemba_tasks.ledger.audit import trail
 
 
 def audit() -> None:

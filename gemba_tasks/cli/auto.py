@@ -1,12 +1,12 @@
 from cyclopts import App
 
-from gemba_tasks import audit
 from gemba_tasks.cli import context, output
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import one_line
 from gemba_tasks.epics import auto_rules
-from gemba_tasks.epics.trust import trusted_graph
-from gemba_tasks.project import Project
+from gemba_tasks.ledger import audit
+from gemba_tasks.ledger.trusted_beads import trusted_graph
 from gemba_tasks.service.endpoint import is_serving
-from gemba_tasks.text import one_line
 
 app = App(name="auto", help="Dispatch beads as they become ready.")
 
@@ -14,7 +14,7 @@ app = App(name="auto", help="Dispatch beads as they become ready.")
 @app.command
 def on() -> None:
     """Give every ready bead of this project to an agent, now and as more become ready."""
-    from gemba_tasks.epics.staffing import limits_for
+    from gemba_tasks.epics.limits import limits_for
     from gemba_tasks.service.lifecycle import ensure_service
 
     project = context.project()

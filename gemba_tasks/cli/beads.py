@@ -7,7 +7,7 @@ from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import Bead, read_priority
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.cli import context, output
-from gemba_tasks.errors import UsageError
+from gemba_tasks.core.errors import UsageError
 
 app = App(name="beads", help="List, show and add beads.")
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import App, Parameter
 
 from gemba_tasks.cli import context, output
-from gemba_tasks.clock import duration
-from gemba_tasks.errors import Refused, UsageError
-from gemba_tasks.project import Project
-from gemba_tasks.text import count
+from gemba_tasks.core.clock import duration
+from gemba_tasks.core.errors import Refused, UsageError
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import count
 
 if TYPE_CHECKING:
-    from gemba_tasks.checkpoints.records import Checkpoint, Part
+    from gemba_tasks.ledger.checkpoints import Checkpoint, Part
 
 app = App(name="checkpoint")
 WholeProject = Annotated[bool, Parameter(name="--project")]
@@ -34,8 +34,8 @@ def create(
     whole_project
         Save the main checkout, every bead worktree and the beads.
     """
-    from gemba_tasks.checkpoints.places import worktree_at
     from gemba_tasks.hosts.routing import call_at_worktree
+    from gemba_tasks.rollback.places import worktree_at
 
     if session and whole_project:
         raise UsageError("usage", "choose --session or --project, not both.")
@@ -59,8 +59,8 @@ def list_(*, session: str | None = None, whole_project: WholeProject = False) ->
     whole_project
         Only those of the whole project.
     """
-    from gemba_tasks.checkpoints.places import session_worktree
-    from gemba_tasks.checkpoints.records import list_checkpoints
+    from gemba_tasks.ledger.checkpoints import list_checkpoints
+    from gemba_tasks.rollback.places import session_worktree
 
     project = context.project()
     found = list_checkpoints(project, "scope = 'project'" if whole_project else "1")
@@ -75,7 +75,7 @@ def list_(*, session: str | None = None, whole_project: WholeProject = False) ->
 @app.command
 def show(checkpoint: str, /) -> None:
     """Show one checkpoint, by its id or label."""
-    from gemba_tasks.checkpoints.records import find_checkpoint
+    from gemba_tasks.ledger.checkpoints import find_checkpoint
 
     found = find_checkpoint(context.project(), checkpoint).as_json()
     facts = found | {"worktrees": "\n".join(found["worktrees"]), "skipped": None}
@@ -94,7 +94,7 @@ def diff(older: str, newer: str | None = None, /, *, names: bool = False) -> Non
     """
     from gemba_tasks.checkpoints import compare
     from gemba_tasks.checkpoints.objects import open_objects
-    from gemba_tasks.checkpoints.records import find_checkpoint
+    from gemba_tasks.ledger.checkpoints import find_checkpoint
 
     project = context.project()
     first = find_checkpoint(project, older)
@@ -123,7 +123,7 @@ def export(checkpoint: str, folder: Path, /, *, worktree: Path | None = None) ->
         Which worktree of a project checkpoint. Default: the one you are in.
     """
     from gemba_tasks.checkpoints.export import export as write_out
-    from gemba_tasks.checkpoints.records import find_checkpoint
+    from gemba_tasks.ledger.checkpoints import find_checkpoint
 
     project = context.project()
     found, place = find_checkpoint(project, checkpoint), _from_here(folder)
@@ -165,7 +165,7 @@ def verify() -> int:
 
 
 def _part(project: Project, checkpoint: "Checkpoint", chosen: Path | None) -> "Part":
-    from gemba_tasks.checkpoints.places import worktree_at
+    from gemba_tasks.rollback.places import worktree_at
 
     if not chosen:
         return checkpoint.part(worktree_at(project, context.folder())) or checkpoint.parts[0]

@@ -4,7 +4,7 @@ from cyclopts.completion import ShellDetectionError, detect_shell
 
 from gemba_tasks.cli import output
 from gemba_tasks.cli.main import build_app
-from gemba_tasks.errors import UsageError
+from gemba_tasks.core.errors import UsageError
 
 _PLACES = {
     "bash": "~/.local/share/bash-completion/completions/gemba",

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from gemba_tasks import progress
-from gemba_tasks.project import Project, find_project
+from gemba_tasks.core import progress
+from gemba_tasks.core.project import Project
+from gemba_tasks.scm.layout import find_project
 
 if TYPE_CHECKING:
-    from gemba_tasks.sessions.model import Session
+    from gemba_tasks.ledger.sessions import Session
 
 Text = Annotated[str, Parameter(allow_leading_hyphen=True)]
 SessionId = Annotated[str, Parameter(help="A session id, or a bead id for its latest session.")]
@@ -32,7 +33,7 @@ def folder() -> Path:
 
 
 def project() -> Project:
-    from gemba_tasks.checkpoints.recovery import recover_interrupted_restore
+    from gemba_tasks.rollback.recovery import recover_interrupted_restore
 
     found = find_project(folder())
     if recovered := recover_interrupted_restore(found):
@@ -42,10 +43,10 @@ def project() -> Project:
 
 def session(reference: str) -> "Session":
     """By its id or its bead's, as it is now."""
-    from gemba_tasks.sessions.store import find_session
-    from gemba_tasks.sessions.sync import sync
+    from gemba_tasks.agents.providers import refresh
+    from gemba_tasks.ledger.sessions import find_session
 
-    return sync(find_session(project(), reference))
+    return refresh(find_session(project(), reference))
 
 
 def text_or_stdin(text: str) -> str:

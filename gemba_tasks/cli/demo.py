@@ -11,8 +11,8 @@ from typing import Any
 
 from gemba_tasks.backends.tmux_server import tmux_binary
 from gemba_tasks.cli import context, output
+from gemba_tasks.core.errors import GembaError
 from gemba_tasks.demo.sample import make_sample_project
-from gemba_tasks.errors import GembaError
 from gemba_tasks.scm.git import git
 from gemba_tasks.service.lifecycle import ensure_service
 

@@ -6,10 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gemba_tasks import caller
-from gemba_tasks.agents.capabilities import require
-from gemba_tasks.errors import GembaError, Refused
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import GembaError, Refused
+from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sessions.capabilities import require
 
 # The command arrives as an argument, so it is never read as AppleScript.
 _NEW_WINDOW = {

@@ -4,13 +4,13 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from gemba_tasks.cli import context, output
-from gemba_tasks.errors import GembaError, UsageError
-from gemba_tasks.project import Project
+from gemba_tasks.core.errors import GembaError, UsageError
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import one_line
+from gemba_tasks.ledger.escalations import open_escalations
+from gemba_tasks.ledger.sessions import Session, find_session, reload, select
 from gemba_tasks.service.calls import Call, start_flow
-from gemba_tasks.sessions import store, views
-from gemba_tasks.sessions.escalations import open_escalations
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.text import one_line
+from gemba_tasks.sessions import views
 
 
 def dispatch(
@@ -74,9 +74,7 @@ def dispatch(
     parameters = {"project": project.root, "bead_id": found.id, "agent": agent, "base": base}
     call = start_flow("dispatch", parameters | {"keep": keep, "reuse": reuse, "publish": publish})
     launched = call.wait(lambda: _session_of(project, call, "AND command != '[]'"))
-    session = (
-        launched if isinstance(launched, Session) else store.find_session(project, launched["id"])
-    )
+    session = launched if isinstance(launched, Session) else find_session(project, launched["id"])
     if not wait:
         output.show(views.session_json(session), lambda: _started(session))
         return 0
@@ -85,7 +83,7 @@ def dispatch(
 
 
 def _session_of(project: Project, call: Call, condition: str) -> Session | None:
-    return next(iter(store.select(project, f"flow_run_id = ? {condition}", call.flow_run_id)), None)
+    return next(iter(select(project, f"flow_run_id = ? {condition}", call.flow_run_id)), None)
 
 
 def _started(session: Session) -> str:
@@ -109,7 +107,7 @@ def _await_end(call: Call, session: Session) -> int:
             output.note(line)
 
     def narrate() -> None:
-        now = store.reload(session)
+        now = reload(session)
         if not now.outcome:
             tell("state", f"{now.bead}: {views.state_label(now)}  {views.doing(now)}".rstrip())
         for each in open_escalations(now.project, now):
@@ -120,7 +118,7 @@ def _await_end(call: Call, session: Session) -> int:
         try:
             result = call.wait(narrate)
         except GembaError as error:
-            session = store.reload(session)
+            session = reload(session)
             if error.code in ("internal", "system", "run_ended") and not session.ended_at:
                 call.expect_another_reply()  # The service hands a live session to a new run.
                 continue

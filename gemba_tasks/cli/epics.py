@@ -2,16 +2,16 @@
 
 from typing import TYPE_CHECKING
 
+from gemba_tasks.beads.plan import Plan
 from gemba_tasks.cli import output
-from gemba_tasks.epics import records
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import count, one_line
 from gemba_tasks.epics.drawing import draw_graph, draw_order
-from gemba_tasks.epics.plan import Plan
-from gemba_tasks.epics.standing import standing_of
-from gemba_tasks.epics.trust import live_beads, trusted_graph
-from gemba_tasks.errors import GembaError
-from gemba_tasks.project import Project
+from gemba_tasks.ledger import epics
+from gemba_tasks.ledger.epic_status import epic_status_of
+from gemba_tasks.ledger.trusted_beads import live_beads, trusted_graph
 from gemba_tasks.scm.branches import epic_branch
-from gemba_tasks.text import count, one_line
 
 if TYPE_CHECKING:
     from gemba_tasks.service.calls import Call
@@ -44,12 +44,12 @@ def dispatch_epic(
 
 
 def _preview(project: Project, plan: Plan, agent: str | None, limit: int | None) -> None:
-    from gemba_tasks.epics.staffing import limits_for
+    from gemba_tasks.epics.limits import limits_for
 
     limits = limits_for(project, agent, limit)
     rounds = plan.rounds(limits)
     order = [bead.id for beads in rounds for bead in beads]
-    standing = standing_of(plan, live_beads(project), {})
+    standing = epic_status_of(plan, live_beads(project), {})
 
     def text() -> str:
         parts = [draw_graph(plan)]
@@ -74,7 +74,7 @@ def _run_under_way(project: Project, epic_id: str) -> "Call | None":
     from gemba_tasks.service.lifecycle import ensure_service
     from gemba_tasks.service.requests import Request
 
-    record = records.find(project, epic_id)
+    record = epics.find(project, epic_id)
     if record is None or record.ended_at:
         return None
     endpoint = ensure_service()
@@ -90,10 +90,10 @@ def _run_under_way(project: Project, epic_id: str) -> "Call | None":
 
 
 def _follow(project: Project, epic_id: str, call: "Call", wait: bool) -> int:
-    from gemba_tasks.sessions.escalations import open_escalations
+    from gemba_tasks.ledger.escalations import open_escalations
 
-    def record() -> records.EpicRecord | None:
-        found = records.select(project, "flow_run_id = ? AND standing NOTNULL", call.flow_run_id)
+    def record() -> epics.EpicRecord | None:
+        found = epics.select(project, "flow_run_id = ? AND standing NOTNULL", call.flow_run_id)
         return found[0] if found else None
 
     told: set[str] = set()

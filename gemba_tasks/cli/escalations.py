@@ -1,14 +1,14 @@
 import textwrap
 
-from gemba_tasks.agents.provider import Decision
+from gemba_tasks.agents.providers import refreshed_sessions
 from gemba_tasks.cli import context, output
-from gemba_tasks.sessions.escalations import Escalation, find_escalation, open_escalations
-from gemba_tasks.sessions.sync import synced_sessions
+from gemba_tasks.ledger.escalations import Escalation, find_escalation, open_escalations
+from gemba_tasks.sessions.provider import Decision
 
 
 def escalations() -> None:
     project = context.project()
-    synced_sessions(project)
+    refreshed_sessions(project)
     waiting = open_escalations(project)
     output.show(
         [each.as_json() for each in waiting], lambda: describe_all(waiting) or "Nothing is waiting."
@@ -23,10 +23,10 @@ def respond(escalation: str, decision: Decision, text: context.Text = "", /) -> 
         decision: Your answer.
         text: What to tell the agent. `-` reads standard input.
     """
-    from gemba_tasks.sessions import responding
+    from gemba_tasks.work import answers
 
     project = context.project()
-    result = responding.respond(project, escalation, decision, context.text_or_stdin(text))
+    result = answers.respond(project, escalation, decision, context.text_or_stdin(text))
     answered = find_escalation(project, escalation).as_json()
     output.show(answered | {"decision": decision, "result": result}, f"{escalation}: {result}.")
 

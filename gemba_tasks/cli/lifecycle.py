@@ -1,7 +1,8 @@
-from gemba_tasks import caller
+from gemba_tasks.agents import controls
 from gemba_tasks.cli import context, output
-from gemba_tasks.sessions import controls, views
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.core import caller
+from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sessions import views
 
 
 def pause(session: context.SessionId, /) -> None:
@@ -17,7 +18,7 @@ def recycle(session: context.SessionId, /) -> None:
 
 
 def end(session: context.SessionId, /) -> None:
-    from gemba_tasks.sessions.ending import end_session
+    from gemba_tasks.work.ending import end_session
 
     ended = end_session(context.session(session), f"ended by {caller.name()}")
     _show(ended, f" Its worktree is kept: {ended.worktree}")
@@ -30,9 +31,9 @@ def clean(*, dry_run: bool = False, discard_ignored: bool = False) -> None:
         dry_run: Only say what would be removed.
         discard_ignored: Also remove those whose only unsaved files are ignored by git.
     """
-    from gemba_tasks.sessions import cleaning
+    from gemba_tasks.worktrees import cleanup
 
-    verdicts = cleaning.clean(context.project(), dry_run=dry_run, discard_ignored=discard_ignored)
+    verdicts = cleanup.clean(context.project(), dry_run=dry_run, discard_ignored=discard_ignored)
     removed = [str(each.path) for each in verdicts if not each.reason]
     kept = [{"path": str(each.path), "reason": each.reason} for each in verdicts if each.reason]
     lines = [f"{'Would remove' if dry_run else 'Removed'} {path}" for path in removed]

@@ -9,11 +9,11 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from gemba_tasks import progress
 from gemba_tasks.cli import output
 from gemba_tasks.cli.context import options
 from gemba_tasks.cli.table import COMMANDS
-from gemba_tasks.errors import UsageError, explain
+from gemba_tasks.core import progress
+from gemba_tasks.core.errors import UsageError, explain
 
 _EVERY_COMMAND = """Every command takes -C PATH (work on that project) and --json.
 Exit status: 0 done, 1 failed, 2 usage, 3 refused with nothing changed."""

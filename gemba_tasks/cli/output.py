@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gemba_tasks.cli.context import options
-from gemba_tasks.errors import GembaError
-from gemba_tasks.text import one_line, printable
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.text import one_line, printable
 
 
 def show(data: object, text: str | Callable[[], str]) -> None:

@@ -1,6 +1,6 @@
 from gemba_tasks.cli import context, output
-from gemba_tasks.errors import UsageError
-from gemba_tasks.scm.readiness_text import readiness_text
+from gemba_tasks.core.errors import UsageError
+from gemba_tasks.publishing.readiness_text import readiness_text
 from gemba_tasks.service.endpoint import ready_endpoint
 
 
@@ -20,7 +20,7 @@ def readiness(session: str | None = None, /, *, local: bool = False) -> None:
 
         report = call_flow("readiness", {"project": str(project.root), "session": session})
     else:
-        from gemba_tasks.scm import readiness as checks
+        from gemba_tasks.publishing import readiness as checks
 
         report = checks.readiness(project, session, local)
     output.show(report, lambda: readiness_text(report))

@@ -6,12 +6,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from gemba_tasks.checkpoints.wording import changes_anything, describe_plan, describe_result
 from gemba_tasks.cli import context, output
-from gemba_tasks.errors import Refused, UsageError
-from gemba_tasks.hosts import placements
+from gemba_tasks.core.errors import Refused, UsageError
+from gemba_tasks.core.project import Project
 from gemba_tasks.hosts.routing import call_at_worktree
-from gemba_tasks.project import Project
+from gemba_tasks.ledger import placements
+from gemba_tasks.rollback.wording import changes_anything, describe_plan, describe_result
 
 
 def rollback(
@@ -48,7 +48,7 @@ def rollback(
             fix = f"Confirm it as it was planned:  gemba rollback --confirm {confirm}"
             raise UsageError("usage", "a nonce already says what to restore.", fix)
         return _confirm(project, confirm)
-    from gemba_tasks.checkpoints.places import session_worktree, worktree_at
+    from gemba_tasks.rollback.places import session_worktree, worktree_at
 
     here = worktree_at(project, context.folder())
     is_here = session and path and not placements.of_session(project, session)

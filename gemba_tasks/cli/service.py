@@ -2,7 +2,7 @@ import os
 import shlex
 
 from gemba_tasks.cli import context, output
-from gemba_tasks.errors import Refused
+from gemba_tasks.core.errors import Refused
 from gemba_tasks.service.endpoint import is_serving
 from gemba_tasks.service.lifecycle import SERVE, ensure_service, service_environment, stop_service
 
@@ -26,7 +26,7 @@ def serve(*, detach: bool = False, install: bool = False) -> None:
             "already_serving", "the service is already running.", "Stop it first:  gemba stop"
         )
     else:
-        from gemba_tasks.settings import load_settings
+        from gemba_tasks.core.settings import load_settings
 
         load_settings()
         output.note("Starting the Gemba service. Ctrl-C stops it; agents keep working.")

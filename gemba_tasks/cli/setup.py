@@ -2,7 +2,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from gemba_tasks.cli import context, output
-from gemba_tasks.text import count, one_line
+from gemba_tasks.core.text import count, one_line
 
 if TYPE_CHECKING:
     from gemba_tasks.doctor.findings import Finding

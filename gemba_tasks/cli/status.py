@@ -1,11 +1,11 @@
+from gemba_tasks.agents.providers import refreshed_sessions
 from gemba_tasks.cli import context, output
 from gemba_tasks.cli.escalations import describe_all
-from gemba_tasks.clock import duration
-from gemba_tasks.hosts import placements
-from gemba_tasks.sessions import store, views
-from gemba_tasks.sessions.escalations import Escalation, open_escalations
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.sessions.sync import synced_sessions
+from gemba_tasks.core.clock import duration
+from gemba_tasks.ledger import placements
+from gemba_tasks.ledger.escalations import Escalation, open_escalations
+from gemba_tasks.ledger.sessions import Session, all_sessions, seconds_spent
+from gemba_tasks.sessions import views
 
 
 def status(*, all: bool = False) -> None:
@@ -15,10 +15,10 @@ def status(*, all: bool = False) -> None:
         all: Add the sessions that have ended.
     """
     project = context.project()
-    sessions = synced_sessions(project)
+    sessions = refreshed_sessions(project)
     waiting = open_escalations(project)
     if all:
-        sessions = store.all_sessions(project)
+        sessions = all_sessions(project)
     here = {session.ticket for session in sessions}
     away = [
         {"bead": each.bead, "host": each.host, "session": each.session, "epic": each.epic}
@@ -36,9 +36,9 @@ def status(*, all: bool = False) -> None:
 
 def show(session: context.SessionId, /) -> None:
     """Show one session."""
+    from gemba_tasks.ledger.turns import count_turns
     from gemba_tasks.scm.local_health import local_health
     from gemba_tasks.sessions.transcript import recent_output
-    from gemba_tasks.sessions.turns import count_turns
 
     found = context.session(session)
     health = (
@@ -67,7 +67,7 @@ def _overview(sessions: list[Session], waiting: list[Escalation]) -> str:
     rows = [
         (
             *(each.id, each.bead, each.agent, each.traits.fidelity, views.state_label(each)),
-            *(duration(store.seconds_spent(each)), views.doing(each) or each.title),
+            *(duration(seconds_spent(each)), views.doing(each) or each.title),
         )
         for each in sessions
     ]

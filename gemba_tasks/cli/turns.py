@@ -1,9 +1,10 @@
 import textwrap
 from typing import Any
 
-from gemba_tasks.agents.capabilities import require
+from gemba_tasks.agents import controls
 from gemba_tasks.cli import context, output
-from gemba_tasks.sessions import controls, views
+from gemba_tasks.sessions import views
+from gemba_tasks.sessions.capabilities import require
 
 DELIVERIES = {
     "confirmed": "the agent has begun the turn.",

@@ -27,7 +27,7 @@ def ui(session: str | None = None, /, *, no_browser: bool = False) -> None:
 
 
 def _open(endpoint: Endpoint, url: str) -> bool:
-    from gemba_tasks.settings import load_settings
+    from gemba_tasks.core.settings import load_settings
 
     own_server = not load_settings().prefect.api_url
     return webbrowser.open(login_file(endpoint, url).as_uri() if own_server else url)

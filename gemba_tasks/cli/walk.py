@@ -5,13 +5,14 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
+from gemba_tasks.agents.providers import refreshed_sessions
 from gemba_tasks.cli import context, output
-from gemba_tasks.errors import GembaError, Refused, UsageError
-from gemba_tasks.project import Project
-from gemba_tasks.sessions.sync import synced_sessions
-from gemba_tasks.text import count, printable
-from gemba_tasks.walks import decisions, views, walking
-from gemba_tasks.walks.store import Decision, Item, Walk, latest_walk, rejected_item, update_item
+from gemba_tasks.core.errors import GembaError, Refused, UsageError
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import count, printable
+from gemba_tasks.ledger.walks import Decision, Item, Walk, latest_walk, rejected_item, update_item
+from gemba_tasks.walks import decisions, views
+from gemba_tasks.walks import walk as walking
 from gemba_tasks.walks.take_back import Offer, offer_for
 
 _WORDS = (*decisions.DECISIONS, "diff", "skip", "end", "quit")
@@ -53,7 +54,7 @@ def walk(
     if (note and not decision) or (take_back and decision not in (None, "reject")):
         raise UsageError("usage", "a note needs a decision, and --take-back goes with reject.")
     project = context.project()
-    synced_sessions(project)
+    refreshed_sessions(project)
     if take_back and item and not decision:
         return _take_back(project, _rejected(project, item))
     if end:

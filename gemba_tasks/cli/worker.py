@@ -2,12 +2,12 @@ import os
 import sys
 
 from gemba_tasks.cli import context, output
-from gemba_tasks.errors import Refused, UsageError
+from gemba_tasks.core.errors import Refused, UsageError
+from gemba_tasks.core.settings import host_name, load_settings, user_config_path
 from gemba_tasks.hosts.pool import pool_name, shared_projects
-from gemba_tasks.hosts.sharing import remote_of, repository_name
-from gemba_tasks.project import find_project
+from gemba_tasks.hosts.remote_epic import remote_of, repository_name
+from gemba_tasks.scm.layout import find_project
 from gemba_tasks.service.lifecycle import ensure_service, service_environment
-from gemba_tasks.settings import host_name, load_settings, user_config_path
 
 
 def worker() -> None:

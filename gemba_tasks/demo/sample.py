@@ -4,7 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from gemba_tasks.home import state_folder
+from gemba_tasks.core.home import state_folder
 from gemba_tasks.scm.git import git
 
 _CHECK = """\

@@ -4,15 +4,15 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gemba_tasks import caller
-from gemba_tasks.agents.profile import Profile
-from gemba_tasks.agents.provider import provider_named
-from gemba_tasks.backends.backend import backend_named
+from gemba_tasks.agents.providers import provider_named
+from gemba_tasks.backends.registry import backend_named
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.text import one_line
 from gemba_tasks.doctor.findings import Finding, failed
 from gemba_tasks.doctor.logins import LOGINS
 from gemba_tasks.doctor.probes import SECONDS
-from gemba_tasks.errors import GembaError
-from gemba_tasks.text import one_line
+from gemba_tasks.ledger.profile import Profile
 
 INSTALL = (
     "Claude Code:  npm install -g @anthropic-ai/claude-code\n"

@@ -13,11 +13,12 @@ from gemba_tasks.agents.registry import (
     load_profiles,
     registry_path,
 )
+from gemba_tasks.core.errors import Refused, explain
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.settings import load_settings
 from gemba_tasks.doctor import agents, machine, project_checks
 from gemba_tasks.doctor.findings import Finding, failed
-from gemba_tasks.errors import Refused, explain
-from gemba_tasks.project import Project, find_project
-from gemba_tasks.settings import load_settings
+from gemba_tasks.scm.layout import find_project
 
 Check = tuple[str, Callable[[], Iterable[Finding]]]
 _OF_A_PROJECT = {

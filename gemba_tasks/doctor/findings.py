@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gemba_tasks.errors import GembaError
+from gemba_tasks.core.errors import GembaError
 
 State = Literal["ok", "warning", "problem", "unknown", "none"]
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemba_tasks.agents.profile import Profile
 from gemba_tasks.agents.registry import built_in_profiles, is_installed, registry_path
-from gemba_tasks.project import Project
-from gemba_tasks.settings import project_config_path
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.settings import project_config_path
+from gemba_tasks.ledger.profile import Profile
 
 _AGENTS_HEAD = """\
 # The first installed agent is the default. See what each can do:  gemba agents

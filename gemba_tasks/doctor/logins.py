@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from gemba_tasks import caller
 from gemba_tasks.agents.codex.failures import LOGIN_FIX
-from gemba_tasks.agents.profile import Profile
+from gemba_tasks.core import caller
+from gemba_tasks.core.files import read_toml
 from gemba_tasks.doctor.findings import State
 from gemba_tasks.doctor.probes import probe
-from gemba_tasks.files import read_toml
+from gemba_tasks.ledger.profile import Profile
 
 Login = tuple[State, str, str]
 _CLAUDE_FIX = "Log in:  claude auth login\nOr set ANTHROPIC_API_KEY."

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from gemba_tasks import caller
 from gemba_tasks.backends.tmux_server import tmux_binary
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.text import count
 from gemba_tasks.doctor.findings import Finding
 from gemba_tasks.doctor.probes import probe
-from gemba_tasks.errors import GembaError
+from gemba_tasks.ledger.sessions import sessions_everywhere
 from gemba_tasks.service.api import call_api
 from gemba_tasks.service.endpoint import is_serving, ready_endpoint, service_file
-from gemba_tasks.sessions.store import sessions_everywhere
-from gemba_tasks.text import count
 
 OLDEST_GIT = (2, 38)
 START = "gemba serve --detach"

@@ -4,8 +4,8 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from gemba_tasks import caller
-from gemba_tasks.text import printable
+from gemba_tasks.core import caller
+from gemba_tasks.core.text import printable
 
 SECONDS = 60
 

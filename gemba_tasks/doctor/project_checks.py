@@ -3,29 +3,28 @@
 import time
 from collections.abc import Iterator
 
+from gemba_tasks.agents.providers import refreshed_sessions
+from gemba_tasks.backends.environment import mcp_command
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.checkpoints.health import last_nightly, store_problems
 from gemba_tasks.checkpoints.nightly import is_owed, nightly_time
-from gemba_tasks.clock import duration
+from gemba_tasks.core.clock import duration
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.settings import load_settings
+from gemba_tasks.core.text import count, one_line
 from gemba_tasks.doctor.findings import Finding, failed
 from gemba_tasks.doctor.machine import START
-from gemba_tasks.errors import GembaError
-from gemba_tasks.project import Project
+from gemba_tasks.ledger.escalations import open_escalations
+from gemba_tasks.ledger.sessions import Session, select
 from gemba_tasks.scm.branches import default_branch
 from gemba_tasks.scm.git import commit_of
 from gemba_tasks.scm.local_health import local_health
 from gemba_tasks.scm.problems import git_command
 from gemba_tasks.scm.worktrees import Worktree, is_bead_worktree, list_worktrees
 from gemba_tasks.service.endpoint import is_serving
-from gemba_tasks.sessions import store
-from gemba_tasks.sessions.escalations import open_escalations
-from gemba_tasks.sessions.kit import mcp_command
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.sessions.placement import plan_placement
-from gemba_tasks.sessions.sync import synced_sessions
-from gemba_tasks.sessions.workspace import uncommitted_in
-from gemba_tasks.settings import load_settings
-from gemba_tasks.text import count, one_line
+from gemba_tasks.worktrees.preparation import plan_placement
+from gemba_tasks.worktrees.workspace import uncommitted_in
 
 # The night's run takes a while.
 _NIGHTLY_GRACE = 600
@@ -60,7 +59,7 @@ def check_worktrees(project: Project) -> Iterator[Finding]:
 
 def _check_worktree(project: Project, worktree: Worktree) -> Finding | None:
     path = worktree.path
-    users = store.select(project, "worktree = ? ORDER BY rowid DESC LIMIT 1", str(path))
+    users = select(project, "worktree = ? ORDER BY rowid DESC LIMIT 1", str(path))
     session = users[0] if users else None
     bead = session.bead if session else (worktree.branch or path.name).removeprefix("bead/")
     if session and not session.ended_at:
@@ -86,7 +85,7 @@ def _check_worktree(project: Project, worktree: Worktree) -> Finding | None:
 
 
 def check_sessions(project: Project) -> Iterator[Finding]:
-    live = synced_sessions(project)
+    live = refreshed_sessions(project)
     found = [finding for session in live for finding in _check_session(session)]
     yield from found or [Finding("bridge", "ok", f"{count(len(live), 'live session')}, all heard")]
 

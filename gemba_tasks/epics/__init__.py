@@ -1,1 +1,1 @@
-"""Running all the beads of an epic."""
+"""Scheduling an epic's beads."""

@@ -4,14 +4,13 @@ import json
 import time
 from pathlib import Path
 
-from gemba_tasks import ledger
 from gemba_tasks.beads.graph import Graph
-from gemba_tasks.epics import records
-from gemba_tasks.epics.trust import live_beads
-from gemba_tasks.files import write_atomically
-from gemba_tasks.home import state_folder
-from gemba_tasks.project import Project
-from gemba_tasks.walks.store import rejected_work
+from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.home import state_folder
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger import database, epics
+from gemba_tasks.ledger.trusted_beads import live_beads
+from gemba_tasks.ledger.walks import rejected_work
 
 # An announcement that has led to no session in this time was lost, as with a restart.
 LOST_AFTER_SECONDS = 45
@@ -19,7 +18,7 @@ LOST_AFTER_SECONDS = 45
 
 def switch_on(project: Project) -> None:
     """Beads whose dispatch was refused get another try."""
-    ledger.query(project, "DELETE FROM ready_beads WHERE taken_by IS NULL")
+    database.query(project, "DELETE FROM ready_beads WHERE taken_by IS NULL")
     set_fault(project, None)
     setting = {"version": 1, "project": str(project.root)}
     write_atomically(_switch(project), json.dumps(setting).encode(), sync=True)
@@ -68,11 +67,11 @@ def held_back(project: Project, graph: Graph) -> dict[str, str]:
     latest = "SELECT bead, max(rowid), finished, outcome FROM sessions WHERE launches GROUP BY bead"
     reasons = {
         bead_id: f"its last session {'failed' if outcome == 'failed' else 'was canceled'}"
-        for bead_id, _, finished, outcome in ledger.query(project, latest)
+        for bead_id, _, finished, outcome in database.query(project, latest)
         if outcome and not finished
     }
     reasons |= dict.fromkeys(rejected_work(project), "its work was rejected in a walk")
-    for epic in records.select(project, "ended_at IS NULL"):
+    for epic in epics.select(project, "ended_at IS NULL"):
         members = (bead.id for bead in graph.descendants(epic.id))
         reasons |= dict.fromkeys(members, f"its epic {epic.id} is running")
     return reasons
@@ -80,16 +79,16 @@ def held_back(project: Project, graph: Graph) -> dict[str, str]:
 
 def refusals(project: Project) -> dict[str, str]:
     sql = "SELECT bead, refusal FROM ready_beads WHERE refusal NOTNULL"
-    return dict(map(tuple, ledger.query(project, sql)))
+    return dict(map(tuple, database.query(project, sql)))
 
 
 def on_their_way(project: Project) -> set[str]:
     sql = "SELECT bead FROM ready_beads WHERE refusal IS NULL AND abs(? - at) < ?"
-    return {row[0] for row in ledger.query(project, sql, time.time(), LOST_AFTER_SECONDS)}
+    return {row[0] for row in database.query(project, sql, time.time(), LOST_AFTER_SECONDS)}
 
 
 def mark_announced(project: Project, bead_id: str) -> None:
-    ledger.query(
+    database.query(
         project, "REPLACE INTO ready_beads VALUES (?, ?, NULL, NULL)", bead_id, time.time()
     )
 
@@ -97,12 +96,14 @@ def mark_announced(project: Project, bead_id: str) -> None:
 def take(project: Project, bead_id: str, flow_run_id: str) -> bool:
     """Become the one run that dispatches the bead, however many events name it."""
     others = "SELECT 1 FROM ready_beads WHERE bead = ? AND taken_by != ? AND abs(? - at) < ?"
-    with ledger.transaction(project):
-        taken = ledger.query(project, others, bead_id, flow_run_id, time.time(), LOST_AFTER_SECONDS)
+    with database.transaction(project):
+        taken = database.query(
+            project, others, bead_id, flow_run_id, time.time(), LOST_AFTER_SECONDS
+        )
         if taken or bead_id in live_beads(project):
             return False
         sql = "REPLACE INTO ready_beads VALUES (?, ?, ?, NULL)"
-        ledger.query(project, sql, bead_id, time.time(), flow_run_id)
+        database.query(project, sql, bead_id, time.time(), flow_run_id)
         return True
 
 
@@ -110,6 +111,6 @@ def let_go(project: Project, bead_id: str, refusal: str | None = None) -> None:
     """With a refusal, the bead is not announced again until `gemba auto on`."""
     if refusal:
         sql = "REPLACE INTO ready_beads VALUES (?, ?, NULL, ?)"
-        ledger.query(project, sql, bead_id, time.time(), refusal)
+        database.query(project, sql, bead_id, time.time(), refusal)
     else:
-        ledger.query(project, "DELETE FROM ready_beads WHERE bead = ?", bead_id)
+        database.query(project, "DELETE FROM ready_beads WHERE bead = ?", bead_id)

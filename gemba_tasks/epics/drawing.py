@@ -1,8 +1,8 @@
 """An epic's graph and order, as text."""
 
 from gemba_tasks.beads.model import Bead
-from gemba_tasks.epics.plan import Plan
-from gemba_tasks.text import one_line
+from gemba_tasks.beads.plan import Plan
+from gemba_tasks.core.text import one_line
 
 MAX_INDENT = 60
 

@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
-from gemba_tasks.epics import records
-from gemba_tasks.project import Project
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger import epics
 from gemba_tasks.scm.branches import epic_branch
 
 SHOWN_SECONDS = 86400
@@ -27,6 +27,6 @@ def epic_progress(project: Project) -> list[dict[str, Any]]:
             "blocked": len(standing.blocked),
             "total": standing.total,
         }
-        for epic in records.select(project, recent, time.time() - SHOWN_SECONDS)
+        for epic in epics.select(project, recent, time.time() - SHOWN_SECONDS)
         if (standing := epic.standing)
     ]

@@ -1,1 +1,1 @@
-"""Spreading work over several hosts."""
+"""Tickets and leases, by which several hosts share an epic."""

@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
-from gemba_tasks.errors import Refused
-from gemba_tasks.project import Project
-from gemba_tasks.settings import Settings, host_name, load_settings, user_config_path
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.settings import Settings, host_name, load_settings, user_config_path
 
 # Sends a body to a path of Prefect's API, and returns the answer.
 Post = Callable[[str, object], Any]

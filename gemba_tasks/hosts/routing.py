@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from gemba_tasks import ledger, progress
-from gemba_tasks.errors import GembaError, Refused, error_from_json
-from gemba_tasks.hosts import placements
-from gemba_tasks.project import Project
+from gemba_tasks.core import progress
+from gemba_tasks.core.errors import GembaError, Refused, error_from_json
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger import database, placements
 from gemba_tasks.service.api import call_api
 from gemba_tasks.service.calls import FINAL_STATES, call_flow
 from gemba_tasks.service.lifecycle import ensure_service
@@ -32,7 +32,7 @@ def call_at_worktree(project: Project, flow: str, parameters: Mapping[str, Any])
     result = _call_on(placement.host, flow, {**parameters, **there})
     if planned_now := result.get("nonce"):
         sql = "REPLACE INTO plans_elsewhere VALUES (?, ?)"
-        ledger.query(project, sql, planned_now, placement.ticket)
+        database.query(project, sql, planned_now, placement.ticket)
     return result | {"host": placement.host}
 
 

@@ -12,12 +12,12 @@ from typing import Any, Literal
 
 from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import Bead
-from gemba_tasks.epics.merges import commit_tree
-from gemba_tasks.errors import Refused
-from gemba_tasks.project import Project
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.project import Project
 from gemba_tasks.scm import remotes
 from gemba_tasks.scm.branches import safe_name
 from gemba_tasks.scm.git import run_git, try_git
+from gemba_tasks.scm.merges import commit_tree
 from gemba_tasks.scm.remotes import Remote
 
 State = Literal["offered", "taken", "landed", "withdrawn"]

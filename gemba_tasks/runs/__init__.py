@@ -1,1 +1,1 @@
-"""What code inside a Prefect run needs from Prefect."""
+"""All that touches Prefect: the steps of the flows, and what their runs show."""

@@ -3,28 +3,30 @@
 import logging
 from uuid import UUID
 
+import psutil
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import ObjectNotFound
-from prefect.states import AwaitingRetry, Scheduled
+from prefect.states import AwaitingRetry, Cancelled, Scheduled
 
-from gemba_tasks import caller
-from gemba_tasks.errors import GembaError
-from gemba_tasks.locks import locked
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.locks import locked
+from gemba_tasks.core.settings import host_name
+from gemba_tasks.hosts.pool import HOST_TAG
+from gemba_tasks.ledger.sessions import Session, claim_lock, reload, sessions_everywhere, update
 from gemba_tasks.service.endpoint import Endpoint
 from gemba_tasks.service.requests import Request
-from gemba_tasks.sessions import store
-from gemba_tasks.sessions.ending import conclude, end_session, wind_down
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.work.ending import end_session, finalize, set_outcome
 
 log = logging.getLogger("gemba")
 _MOST_STARTS = 50
 
 
 def adopt_orphans(client: SyncPrefectClient, endpoint: Endpoint) -> None:
-    for session in store.sessions_everywhere("ended_at IS NULL"):
+    for session in sessions_everywhere("ended_at IS NULL"):
         with locked(session.folder / "run.lock", wait=False) as unattended:
-            if unattended and not (session := store.reload(session)).ended_at:
+            if unattended and not (session := reload(session)).ended_at:
                 try:
                     _adopt(client, endpoint, session)
                 except GembaError as error:
@@ -39,7 +41,7 @@ def _adopt(client: SyncPrefectClient, endpoint: Endpoint, session: Session) -> N
     if run and run.state and not run.state.is_final():
         return  # It is about to start, or the runner takes it up.
     if session.outcome:
-        wind_down(session)
+        finalize(session)
     elif session.finished and (session.folder / "settled").exists():
         if not _is_followed(client, session):
             _new_run(client, endpoint, session, "follow", session_id=session.id)
@@ -48,7 +50,7 @@ def _adopt(client: SyncPrefectClient, endpoint: Endpoint, session: Session) -> N
     elif run.state.is_cancelled():
         end_session(session, "its run was cancelled")
     elif run.run_count > _MOST_STARTS:
-        wind_down(conclude(session, "failed", f"its run keeps failing: {run.state.message}"))
+        finalize(set_outcome(session, "failed", f"its run keeps failing: {run.state.message}"))
     else:
         client.set_flow_run_state(run.id, AwaitingRetry(), force=True)
 
@@ -66,11 +68,34 @@ def _new_run(
     with caller.acting_for(session.caller_environment()):
         key = Request.create().key
     # Under the lock that a claim takes, so the run cannot look for its session too early.
-    with store.claiming(session.project, session.bead):
+    with claim_lock(session.project, session.bead):
         run = client.create_flow_run_from_deployment(
             UUID(endpoint.deployments[flow]),
             parameters={"project": str(session.project.root), **parameters},
             idempotency_key=key,
             state=Scheduled(message="Taking over a session that had lost its run."),
         )
-        store.update(session, flow_run_id=str(run.id), flow_run_url=endpoint.run_url(str(run.id)))
+        update(session, flow_run_id=str(run.id), flow_run_url=endpoint.run_url(str(run.id)))
+
+
+def reschedule_abandoned_runs(client: SyncPrefectClient) -> None:
+    """This host's next worker takes each up, and finds its agent in the ledger."""
+    begun = {"type": {"any_": ["RUNNING", "PAUSED", "CANCELLING"]}}
+    ours = FlowRunFilter.model_validate(
+        {"tags": {"all_": [HOST_TAG + host_name()]}, "state": begun}
+    )
+    for run in client.read_flow_runs(flow_run_filter=ours):
+        if run.infrastructure_pid and _is_gone(run.infrastructure_pid):
+            # Read again, since its process may have ended in the ordinary way just now.
+            now = client.read_flow_run(run.id)
+            if now.state and now.state_id == run.state_id:
+                state = Cancelled if now.state.is_cancelling() else AwaitingRetry
+                client.set_flow_run_state(run.id, state(message="Its worker died."), force=True)
+
+
+def _is_gone(pid: str) -> bool:
+    """After a reboot the number may be another program's."""
+    try:
+        return not any("prefect" in word for word in psutil.Process(int(pid)).cmdline())
+    except (psutil.NoSuchProcess, psutil.AccessDenied):
+        return True

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.filters import ArtifactFilter
 
+from gemba_tasks.core.text import one_line
 from gemba_tasks.runs import current
 from gemba_tasks.service.endpoint import run_url
-from gemba_tasks.text import one_line
 
 # What each artifact's card says on the run's page.
 _DESCRIPTIONS = {
@@ -24,7 +24,7 @@ _DESCRIPTIONS = {
 }
 
 
-class Own(str):
+class Markdown(str):
     """Markdown of Gemba's own, which a table leaves as it is."""
 
 
@@ -50,18 +50,18 @@ def publish(name: str, markdown: str, *, of: str = "") -> None:
 
 def run_link(label: str, flow_run_id: str | None) -> str:
     """By its path alone, so that it holds behind a tunnel or on another port."""
-    return Own(f"[{code(label)}]({run_url('', flow_run_id)})" if flow_run_id else code(label))
+    return Markdown(f"[{code(label)}]({run_url('', flow_run_id)})" if flow_run_id else code(label))
 
 
 def code(value: object, width: int = 300) -> str:
     """One line of inert text, fit for a table's cell too."""
-    if isinstance(value, Own):
+    if isinstance(value, Markdown):
         return value
     text = one_line("" if value is None else str(value), width).replace("`", "'").replace("|", "¦")
     return f"`{text}`" if text else ""
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """The headers are Gemba's own words; every cell that is not `Own` is inert."""
+    """The headers are Gemba's own words; every cell that is not `Markdown` is inert."""
     lines = [headers, ["---"] * len(headers), *([code(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -8,8 +8,8 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
+from gemba_tasks.core.text import one_line
 from gemba_tasks.service.endpoint import run_url
-from gemba_tasks.text import one_line
 
 # By run id: what the executor calls when the server says that a run is Running again.
 on_resume: dict[str, Callable[[], None]] = {}

@@ -4,9 +4,9 @@ from functools import cache
 
 from prefect.events import emit_event
 
-from gemba_tasks.project import Project
-from gemba_tasks.settings import host_name
-from gemba_tasks.text import one_line
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.settings import host_name
+from gemba_tasks.core.text import one_line
 
 _SESSION = "session bead epic agent"
 # When each is emitted, and the keys of its payload beside `project`. The reference prints this.

@@ -8,15 +8,14 @@ from typing import Any
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.sorting import TaskRunSort
 
-from gemba_tasks import ledger
-from gemba_tasks.clock import duration
-from gemba_tasks.project import Project
+from gemba_tasks.core.clock import duration
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import count, one_line
+from gemba_tasks.ledger import database
+from gemba_tasks.ledger.escalations import open_escalations
+from gemba_tasks.ledger.sessions import Session, find_session, seconds_spent, select
 from gemba_tasks.runs import artifacts, current
 from gemba_tasks.runs.steps import step
-from gemba_tasks.sessions import store
-from gemba_tasks.sessions.escalations import open_escalations
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.text import count, one_line
 
 MAX_ROWS = 500
 _PAGE = 200
@@ -44,7 +43,7 @@ def report_on(project: Project, hours: int) -> dict[str, Any]:
     until = (current.flow_run().expected_start_time or datetime.now()).timestamp()
     since = until - hours * 3600
     sql = "SELECT session_id, trigger FROM checkpoints WHERE created_at BETWEEN ? AND ?"
-    checkpoints = ledger.query(project, sql, since, until)
+    checkpoints = database.query(project, sql, since, until)
     work = _work(project, since, until, Counter(row["session_id"] for row in checkpoints))
     totals: dict[str, Any] = {
         "project": str(project.root),
@@ -70,7 +69,7 @@ def report_on(project: Project, hours: int) -> dict[str, Any]:
 
 def _work(project: Project, since: float, until: float, saved: Counter[str]) -> list[_Work]:
     within = "created_at <= ? AND coalesce(ended_at >= ?, 1) ORDER BY rowid"
-    sessions = store.select(project, within, until, since)
+    sessions = select(project, within, until, since)
     repeated = _steps_retried([each.flow_run_id for each in sessions if each.flow_run_id])
     by_bead: dict[str, list[Session]] = {}
     for session in sessions:
@@ -83,7 +82,7 @@ def _work(project: Project, since: float, until: float, saved: Counter[str]) -> 
             "new session": len(own) - 1,
             "repeated step": sum(repeated[run] for run in {each.flow_run_id for each in own}),
         }
-        seconds = sum(map(store.seconds_spent, own))
+        seconds = sum(map(seconds_spent, own))
         tokens, checkpoints = sum(counted) if counted else None, sum(saved[s.id] for s in own)
         work.append(_Work(own[-1], seconds, tokens, +Counter(retries), checkpoints))
     return sorted(work, key=lambda each: _RESULTS.index(each.result))
@@ -120,7 +119,7 @@ def _totals(totals: dict[str, Any], work: list[_Work], triggers: Counter[str]) -
 
 def _waiting(project: Project) -> str:
     items = "\n".join(
-        f"- {_link(store.find_session(project, each.session))}: {artifacts.code(each.prompt)}"
+        f"- {_link(find_session(project, each.session))}: {artifacts.code(each.prompt)}"
         for each in open_escalations(project)[:MAX_ROWS]
     )
     return items and f"### Waiting for you\n\n{items}"
@@ -136,9 +135,9 @@ def _beads(work: list[_Work]) -> str:
         (
             _link(each.latest),
             each.latest.agent,
-            *map(artifacts.Own, (each.result, duration(each.seconds), _retries(each.retries))),
-            artifacts.Own("unknown" if each.tokens is None else f"{each.tokens:,}"),
-            artifacts.Own(each.checkpoints),
+            *map(artifacts.Markdown, (each.result, duration(each.seconds), _retries(each.retries))),
+            artifacts.Markdown("unknown" if each.tokens is None else f"{each.tokens:,}"),
+            artifacts.Markdown(each.checkpoints),
         )
         for each in shown
     ]

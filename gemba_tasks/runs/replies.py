@@ -8,12 +8,12 @@ from typing import Any, ParamSpec
 from prefect import get_run_logger
 from prefect.states import Cancelled, Failed
 
-from gemba_tasks import caller, progress
-from gemba_tasks.errors import GembaError, Refused, explain
+from gemba_tasks.core import caller, progress
+from gemba_tasks.core.errors import GembaError, Refused, explain
+from gemba_tasks.core.text import printable
 from gemba_tasks.hosts import pool
 from gemba_tasks.runs import current
 from gemba_tasks.service.requests import FROM_ANOTHER_HOST, Request
-from gemba_tasks.text import printable
 
 P = ParamSpec("P")
 
@@ -22,7 +22,7 @@ class Canceled(GembaError):
     """Ends the run as Cancelled rather than Failed."""
 
 
-def answers_caller(function: Callable[P, Any]) -> Callable[P, Any]:
+def with_request_context(function: Callable[P, Any]) -> Callable[P, Any]:
     """Goes under `@flow`. The flow gets its caller's environment, and the caller gets its
     progress and its result, which must be JSON. An error becomes the run's message, with its fix.
     """

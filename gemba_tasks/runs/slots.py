@@ -16,11 +16,11 @@ from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.responses import GlobalConcurrencyLimitResponse
 from prefect.exceptions import PrefectHTTPStatusError
 
-from gemba_tasks.home import home, state_folder
-from gemba_tasks.locks import locked
-from gemba_tasks.sessions import store
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.settings import Settings, host_name
+from gemba_tasks.core.home import home, state_folder
+from gemba_tasks.core.locks import locked
+from gemba_tasks.core.settings import Settings, host_name
+from gemba_tasks.ledger import sessions
+from gemba_tasks.ledger.sessions import Session
 
 freed = threading.Condition()
 _known_limits: dict[str, int] = {}
@@ -32,7 +32,7 @@ def try_to_take(client: SyncPrefectClient, session: Session, settings: Settings)
         agent = re.sub(r"[^\w.-]", "-", session.agent)
         limits[f"{_prefix()}-{session.project.key}-{agent}"] = session.profile.max_parallel
     with locked(state_folder() / "slots.lock"):
-        if store.reload(session).slots:
+        if sessions.reload(session).slots:
             return True
         for name, limit in limits.items():
             if _known_limits.get(name) != limit:
@@ -44,14 +44,14 @@ def try_to_take(client: SyncPrefectClient, session: Session, settings: Settings)
             if error.response.status_code == 423:
                 return False
             raise
-        store.update(session, slots=list(limits))
+        sessions.update(session, slots=list(limits))
         return True
 
 
 def give_back(client: SyncPrefectClient, session: Session) -> None:
     with locked(state_folder() / "slots.lock"):
-        if names := store.reload(session).slots:
-            store.update(session, slots=[])
+        if names := sessions.reload(session).slots:
+            sessions.update(session, slots=[])
             client.release_concurrency_slots(names, 1, 1.0)
     with freed:
         freed.notify_all()
@@ -60,9 +60,9 @@ def give_back(client: SyncPrefectClient, session: Session) -> None:
 def reconcile(client: SyncPrefectClient) -> None:
     with locked(state_folder() / "slots.lock"):
         held: Counter[str] = Counter()
-        for session in store.sessions_everywhere("slots != '[]'"):
+        for session in sessions.sessions_everywhere("slots != '[]'"):
             if session.ended_at:
-                store.update(session, slots=[])
+                sessions.update(session, slots=[])
             else:
                 held.update(session.slots)
         limits: list[GlobalConcurrencyLimitResponse] = []

@@ -9,8 +9,8 @@ from prefect import Task
 from prefect.client.schemas.objects import TaskRun
 from prefect.logging.loggers import task_run_logger
 
-from gemba_tasks.errors import GembaError
-from gemba_tasks.text import printable
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.text import printable
 
 # The timeline shows each step's end, and `log_retry` or the failed state tells of each fault.
 _ROUTINE = ("Finished in state Completed()", "Task run failed with")

@@ -8,7 +8,7 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 
-from gemba_tasks.errors import PassingFault
+from gemba_tasks.core.errors import TransientError
 from gemba_tasks.runs.step_log import log_retry
 
 P = ParamSpec("P")
@@ -19,7 +19,7 @@ LONGEST_RETRY_AFTER = 900
 
 
 def step(name: str, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """A task that always runs, and that is retried after a `PassingFault`.
+    """A task that always runs, and that is retried after a `TransientError`.
 
     `name` is what the UI shows. Pass `task_run_name` for one that depends on the arguments.
     """
@@ -32,16 +32,16 @@ def step(name: str, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]
             "persist_result": False,
             "retries": len(RETRY_DELAYS),
             "retry_delay_seconds": RETRY_DELAYS,
-            "retry_condition_fn": _is_passing,
+            "retry_condition_fn": _is_transient,
         }
         return cast(Callable[P, R], task(**defaults | options)(function))
 
     return decorate
 
 
-def _is_passing(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> bool:
+def _is_transient(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> bool:
     fault = state.data
-    if not isinstance(fault, PassingFault) or fault.retry_after > LONGEST_RETRY_AFTER:
+    if not isinstance(fault, TransientError) or fault.retry_after > LONGEST_RETRY_AFTER:
         return False
     # Prefect's delays are fixed in advance, so the wait that a server asked for is added here.
     if task_run.run_count <= task.retries:

@@ -1,1 +1,1 @@
-"""Git, worktrees, readiness and forges."""
+"""Git: commits, branches, worktrees and remotes."""

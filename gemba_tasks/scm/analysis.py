@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Literal
 
-from gemba_tasks.errors import Refused
-from gemba_tasks.files import read_text
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.files import read_text
 from gemba_tasks.scm.status import Status
 
 Analysis = Literal["current", "stale", "missing", "unavailable"]

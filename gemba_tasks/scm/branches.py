@@ -3,8 +3,8 @@
 import hashlib
 import re
 
-from gemba_tasks.errors import Refused
-from gemba_tasks.project import Project
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import commit_of, git, try_git
 
 

@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from gemba_tasks import caller
-from gemba_tasks.errors import GembaError, PassingFault, Refused
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import GembaError, Refused, TransientError
 
 # The user's identity, credentials and choice of configuration; other GIT_* variables are dropped.
 _KEPT = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_", "GIT_SSH", "GIT_SSL_", "GIT_EXEC_PATH")
@@ -59,7 +59,7 @@ def run_git(
             # The whole group, since ssh and remote helpers hold the pipes open.
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            raise PassingFault(
+            raise TransientError(
                 "git_timeout", f"git {_verb(args)} gave no answer in {timeout:g} s.", "Try again."
             ) from error
     if ok is not None and process.returncode not in ok:

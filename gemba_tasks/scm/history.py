@@ -1,6 +1,6 @@
 """What a branch has added."""
 
-from gemba_tasks.project import Project
+from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import git
 
 _MOST_COMMITS = 200

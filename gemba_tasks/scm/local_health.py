@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gemba_tasks.clock import duration, iso
-from gemba_tasks.errors import GembaError
-from gemba_tasks.project import Project
-from gemba_tasks.scm import standing
+from gemba_tasks.core.clock import duration, iso
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import count, one_line
+from gemba_tasks.scm import divergence
 from gemba_tasks.scm.analysis import Analysis, analysis_status
 from gemba_tasks.scm.problems import Problem, git_command
 from gemba_tasks.scm.status import Status, branch_status, read_status
-from gemba_tasks.text import count, one_line
 
 
 @dataclass
@@ -171,9 +171,9 @@ def branch_health(project: Project, branch: str, base: str | None) -> LocalHealt
 
 def _with_standing(project: Project, health: LocalHealth, base: str | None) -> LocalHealth:
     status = health.status
-    health.fetched_at = standing.fetched_at(project, status.upstream)
-    health.unpushed = standing.unpushed(project, status.head) if status.head else 0
+    health.fetched_at = divergence.fetched_at(project, status.upstream)
+    health.unpushed = divergence.unpushed(project, status.head) if status.head else 0
     if base and base != status.branch and status.head:
         health.base = base
-        health.conflicts = standing.merge_conflicts(project, base, status.head)
+        health.conflicts = divergence.merge_conflicts(project, base, status.head)
     return health

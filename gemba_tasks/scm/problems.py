@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemba_tasks.errors import GembaError
+from gemba_tasks.core.errors import GembaError
 
 
 @dataclass(frozen=True)

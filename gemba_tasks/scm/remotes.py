@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from gemba_tasks.errors import GembaError, PassingFault, Refused
-from gemba_tasks.project import Project
+from gemba_tasks.core.errors import GembaError, Refused, TransientError
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import one_line
 from gemba_tasks.scm.git import commit_of, git, run_git
 from gemba_tasks.scm.problems import git_command
 from gemba_tasks.scm.redaction import redacted
-from gemba_tasks.text import one_line
 
 PUSH_SECONDS = 600
 _LIST_SECONDS = 60
@@ -182,5 +182,5 @@ def _fault(
     said = (answer.stderr + answer.stdout).decode(errors="replace")
     passwords = [p for url in remote.urls for p in re.findall(r"://[^/:@]*:(.+)@", url)]
     cause = one_line(redacted(said, *passwords, *map(unquote, passwords)), 600)
-    kind = PassingFault if _PASSING.search(said) else GembaError
+    kind = TransientError if _PASSING.search(said) else GembaError
     return kind(code, f"{what}: {cause}", f"Try it by hand, where git can ask for a login:  {fix}")

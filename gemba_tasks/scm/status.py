@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gemba_tasks.errors import Refused
-from gemba_tasks.project import Project
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import git, run_git, try_git
 from gemba_tasks.scm.problems import git_command
 from gemba_tasks.scm.sandboxed import without_filters

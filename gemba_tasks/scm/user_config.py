@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from gemba_tasks import caller
+from gemba_tasks.core import caller
 
 STAND_IN_NAME, STAND_IN_EMAIL = "Gemba", "gemba@localhost"
 STAND_IN_OPTIONS = ("-c", f"user.name={STAND_IN_NAME}", "-c", f"user.email={STAND_IN_EMAIL}")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemba_tasks.locks import locked
-from gemba_tasks.project import Project
+from gemba_tasks.core.locks import locked
+from gemba_tasks.core.project import Project
 from gemba_tasks.scm.branches import branch_tip, safe_name
 from gemba_tasks.scm.git import git, run_git
 

@@ -7,7 +7,7 @@ import time
 from typing import Any
 from urllib.parse import urlsplit
 
-from gemba_tasks.errors import GembaError, PassingFault
+from gemba_tasks.core.errors import GembaError, TransientError
 from gemba_tasks.service.endpoint import Endpoint
 
 _BUSY_SECONDS = 30
@@ -46,7 +46,7 @@ def _request(endpoint: Endpoint, method: str, path: str, body: object) -> tuple[
         response = connection.getresponse()
         return response.status, response.read()
     except (OSError, http.client.HTTPException) as error:
-        raise PassingFault(
+        raise TransientError(
             "service_unreachable",
             f"the Prefect server at {endpoint.api_url} did not answer: {error}.",
             "Try again, or run:  gemba doctor",

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from gemba_tasks import progress
-from gemba_tasks.errors import GembaError, PassingFault, error_from_json
+from gemba_tasks.core import progress
+from gemba_tasks.core.errors import GembaError, TransientError, error_from_json
 from gemba_tasks.service.api import call_api
 from gemba_tasks.service.endpoint import Endpoint, is_serving
 from gemba_tasks.service.lifecycle import ensure_service
@@ -61,7 +61,7 @@ class Call:
                 "the service has stopped. Agents keep working, and the run goes on once it is up.",
                 "Start it:  gemba serve --detach",
             )
-        with suppress(PassingFault):
+        with suppress(TransientError):
             run = call_api(self.endpoint, "GET", f"/flow_runs/{self.flow_run_id}")
             state = run["state"] if run else {"type": "CRASHED", "name": "deleted", "message": ""}
             if state["type"] in FINAL_STATES and not self.request.reply():
@@ -79,7 +79,7 @@ def start_flow(
     body = {"parameters": parameters, "idempotency_key": request.key, **run}
     try:
         created = call_api(endpoint, "POST", path, body)
-    except PassingFault:
+    except TransientError:
         created = call_api(ensure_service(), "POST", path, body)  # The key makes this safe.
     if created is None:
         raise GembaError(

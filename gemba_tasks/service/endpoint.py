@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import gemba_tasks
-from gemba_tasks.files import write_atomically
-from gemba_tasks.home import state_folder
-from gemba_tasks.locks import file_lock
+from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.home import state_folder
+from gemba_tasks.core.locks import file_lock
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gemba_tasks import caller
-from gemba_tasks.home import home
+from gemba_tasks.core import caller
+from gemba_tasks.core.home import home
 from gemba_tasks.service.endpoint import service_file
 from gemba_tasks.service.lifecycle import SERVE
 

@@ -7,11 +7,11 @@ import sys
 import time
 from contextlib import suppress
 
-from gemba_tasks import progress
-from gemba_tasks.caller import PROCESS_MARK
-from gemba_tasks.errors import GembaError
-from gemba_tasks.home import home
-from gemba_tasks.locks import locked
+from gemba_tasks.core import progress
+from gemba_tasks.core.caller import PROCESS_MARK
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.home import home
+from gemba_tasks.core.locks import locked
 from gemba_tasks.service.endpoint import (
     Endpoint,
     installation,
@@ -42,6 +42,12 @@ def ensure_service() -> Endpoint:
         return ready_endpoint() or _start()
 
 
+def replace_outdated_service() -> None:
+    """Restart a service that runs another version of Gemba. Its runs carry on in the new one."""
+    if (endpoint := ready_endpoint()) and endpoint.installation != installation():
+        ensure_service()
+
+
 def stop_service() -> int | None:
     """The pid of the service that was stopped, if one ran."""
     if not is_serving():
@@ -65,7 +71,7 @@ def _suits(endpoint: Endpoint) -> bool:
 
 
 def _start() -> Endpoint:
-    from gemba_tasks.settings import load_settings
+    from gemba_tasks.core.settings import load_settings
 
     load_settings()  # Wrong settings are better told here than in the log.
     progress.report("Starting the Gemba service (a Prefect server); this takes a few seconds...")

@@ -5,7 +5,7 @@ import html
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
-from gemba_tasks.files import write_atomically
+from gemba_tasks.core.files import write_atomically
 from gemba_tasks.service.endpoint import Endpoint, service_file
 
 LOGIN_PATH = "/gemba-login"

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from gemba_tasks import caller
-from gemba_tasks.files import write_atomically
-from gemba_tasks.home import state_folder
+from gemba_tasks.core import caller
+from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.home import state_folder
 
 KEPT_DAYS = 7
 # Begins the key of a run whose caller has no folder here, and is answered through Prefect.

@@ -1,1 +1,1 @@
-"""One agent's work on one bead."""
+"""One live agent, and its lifecycle."""

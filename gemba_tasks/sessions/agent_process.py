@@ -4,40 +4,42 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from gemba_tasks import caller, progress
 from gemba_tasks.backends.backend import Launch
-from gemba_tasks.files import write_atomically
-from gemba_tasks.hosts.lease import Lease
-from gemba_tasks.sessions import escalations, store, turns
-from gemba_tasks.sessions.events import Event
-from gemba_tasks.sessions.kit import session_variables
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.backends.environment import session_variables
+from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.core import caller, progress
+from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.text import one_line
+from gemba_tasks.ledger import escalations, turns
+from gemba_tasks.ledger.events import Event
+from gemba_tasks.ledger.lease import Lease
+from gemba_tasks.ledger.sessions import Session, control_lock, reload, update
+from gemba_tasks.sessions.checkpoints import save_commits
+from gemba_tasks.sessions.provider import Provider
 from gemba_tasks.sessions.reducer import record
-from gemba_tasks.sessions.snapshots import save_commits
 from gemba_tasks.sessions.sync import sync
 from gemba_tasks.sessions.transcript import save_screen
-from gemba_tasks.text import one_line
 
 _QUIET_SECONDS = 2
 _LONGEST_START_SECONDS = 30
 
 
-def start_agent(session: Session) -> Session:
+def start_agent(session: Session, provider: Provider) -> Session:
     """Start a fresh agent on the task and any follow-up, unless one is running."""
     if session.ticket:
         _await_lease(session, Lease(session.project, session.ticket))
-    with store.steering(session) as session:
+    with control_lock(session) as session:
         if session.process == "running" or session.outcome:
             return session
-        session = stop_agent(session)
+        session = stop_agent(session, provider)
         prompt = (session.folder / "task.md").read_text()
         if session.follow_up:
             again = "Work on this task has begun; it is in your worktree."
             prompt += f"\n## Since then\n\n{again}\n\n{session.follow_up}\n"
         write_atomically(session.prompt_file, prompt.encode(), mode=0o644)
         observed = session.traits.observes_turns
-        session = store.update(session, notes={}, phase="initializing", detail="", done=False)
-        launch = session.provider.launch(session, prompt)
+        session = update(session, notes={}, phase="initializing", detail="", done=False)
+        launch = provider.launch(session, prompt)
         if not observed:
             turns.forget_open_turn(session)
             record(
@@ -49,39 +51,39 @@ def start_agent(session: Session) -> Session:
         return session
 
 
-def restart_agent(session: Session, launch: Launch) -> Session:
+def restart_agent(session: Session, provider: Provider, launch: Launch) -> Session:
     """For providers: replace the agent's process, as when it must reload a conversation."""
-    with store.steering(session) as session:
-        return _start(store.update(stop_agent(session), phase="initializing"), launch)
+    with control_lock(session) as session:
+        return _start(update(stop_agent(session, provider), phase="initializing"), launch)
 
 
-def stop_agent(session: Session) -> Session:
-    with store.steering(session) as session:
+def stop_agent(session: Session, provider: Provider) -> Session:
+    with control_lock(session) as session:
         if session.process == "none":
             return session
-        session = store.update(sync(session), process="stopping")
+        session = update(sync(session, provider), process="stopping")
         save_screen(session)
-        session.backend.stop(session)
+        backend_of(session).stop(session)
         save_commits(session)
-        sync(session)
+        sync(session, provider)
         turns.end_turn(session, "", "interrupted", time.time(), {})
         escalations.close_requests(session, None, "the agent was stopped")
-        return store.update(session, process="none", paused=False, degraded=None, activity="")
+        return update(session, process="none", paused=False, degraded=None, activity="")
 
 
 def _await_lease(session: Session, lease: Lease) -> None:
     """While it has lapsed, the bead may already be another host's."""
     with progress.if_slow("Waiting until this host is heard from again..."):
-        while not lease.holds() and not store.reload(session).outcome:
+        while not lease.holds() and not reload(session).outcome:
             time.sleep(0.2)
 
 
 def _start(session: Session, launch: Launch, **changes: Any) -> Session:
-    session = store.update(session, launches=session.launches + 1)
+    session = update(session, launches=session.launches + 1)
     with caller.acting_for(session.caller_environment()):
         launch = replace(launch, env=session_variables(session) | launch.env)
-        handle = session.backend.start(session, launch)
-    return store.update(
+        handle = backend_of(session).start(session, launch)
+    return update(
         session,
         process="running",
         exit_status=None,
@@ -92,7 +94,7 @@ def _start(session: Session, launch: Launch, **changes: Any) -> Session:
 
 def _type_first_message(session: Session, text: str) -> None:
     """Wait until it reads keys or, in line mode, until its output has settled."""
-    backend = session.backend
+    backend = backend_of(session)
     started = changed = time.monotonic()
     shown = ""
     while backend.poll(session) is None:

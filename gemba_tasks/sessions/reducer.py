@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gemba_tasks import ledger
-from gemba_tasks.clock import iso
-from gemba_tasks.sessions import escalations, events, evidence, store, turns
-from gemba_tasks.sessions.events import Event
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.text import one_line, printable
+from gemba_tasks.core.clock import iso
+from gemba_tasks.core.text import one_line, printable
+from gemba_tasks.ledger import database, escalations, events, evidence, turns
+from gemba_tasks.ledger.events import Event
+from gemba_tasks.ledger.sessions import Session, reload, update, wake
 
 Changes = dict[str, Any]
 _FIRST_WAIT_SECONDS = 30
@@ -18,16 +17,16 @@ _LONGEST_WAIT_SECONDS = 1800
 
 def record(session: Session, *happened: Event) -> Session:
     """Apply events, and return the session as they leave it."""
-    with ledger.transaction(session.project):
-        session = store.reload(session)
+    with database.transaction(session.project):
+        session = reload(session)
         for event in _without_secrets(session, happened):
             if event.kind != "notes":
                 events.append(session, event)
             changes = _EFFECTS[event.kind](session, event)
             if session.outcome:
                 changes.pop("detail", None)  # It says why the session ended.
-            session = store.update(session, at=event.at, **changes)
-    store.wake(session)
+            session = update(session, at=event.at, **changes)
+    wake(session)
     return session
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gemba_tasks.files import write_atomically
+from gemba_tasks.core.files import write_atomically
 
 MAX_REPORT_BYTES = 8 * 1024 * 1024
 _BATCH = 200

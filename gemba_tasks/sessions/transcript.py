@@ -4,16 +4,17 @@ import os
 import shutil
 from contextlib import suppress
 
-from gemba_tasks.files import write_atomically
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.text import printable
+from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.text import printable
+from gemba_tasks.ledger.sessions import Session
 
 MAX_TRANSCRIPT_BYTES = 128 * 1024 * 1024
 _SAVED_LINES = 2000
 
 
 def recent_output(session: Session, lines: int) -> str:
-    text = session.backend.screen(session, lines) if session.process != "none" else ""
+    text = backend_of(session).screen(session, lines) if session.process != "none" else ""
     with suppress(FileNotFoundError):
         text = text or (session.folder / "screen.txt").read_text()
     return "\n".join(printable(text or _transcript_tail(session)).splitlines()[-lines:])
@@ -21,7 +22,7 @@ def recent_output(session: Session, lines: int) -> str:
 
 def save_screen(session: Session) -> None:
     """Keep the last output, for after the pane or container is gone."""
-    text = session.backend.screen(session, _SAVED_LINES) or _transcript_tail(session)
+    text = backend_of(session).screen(session, _SAVED_LINES) or _transcript_tail(session)
     write_atomically(session.folder / "screen.txt", printable(text).encode())
 
 

@@ -4,11 +4,11 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from gemba_tasks.agents.capabilities import VERBS, capability
-from gemba_tasks.clock import duration, iso
-from gemba_tasks.sessions import store, turns
-from gemba_tasks.sessions.escalations import Escalation, open_escalations
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.core.clock import duration, iso
+from gemba_tasks.ledger import turns
+from gemba_tasks.ledger.escalations import Escalation, open_escalations
+from gemba_tasks.ledger.sessions import Session, seconds_spent
+from gemba_tasks.sessions.capabilities import VERBS, capability
 
 
 def session_json(session: Session, waiting: Sequence[Escalation] | None = None) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def session_json(session: Session, waiting: Sequence[Escalation] | None = None) 
         "degraded": session.degraded,
         "limitations": session.traits.limitations,
         "tokens": session.tokens_in + session.tokens_out if session.traits.reports_tokens else None,
-        "seconds": round(store.seconds_spent(session), 1),
+        "seconds": round(seconds_spent(session), 1),
         "created_at": iso(session.created_at),
         "ended_at": iso(session.ended_at) if session.ended_at else None,
         "capabilities": {name: capability(session, name).as_json() for name in VERBS},
@@ -80,7 +80,7 @@ def session_facts(session: Session) -> dict[str, object]:
 
 def thread_json(session: Session) -> list[dict[str, Any]]:
     from gemba_tasks.checkpoints.compare import changed_files
-    from gemba_tasks.errors import GembaError
+    from gemba_tasks.core.errors import GembaError
 
     thread = []
     for turn in turns.list_turns(session):

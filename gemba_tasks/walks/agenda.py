@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import Bead, read_moment
-from gemba_tasks.epics.trust import trusted_graph
-from gemba_tasks.project import Project
-from gemba_tasks.sessions import store as sessions
-from gemba_tasks.sessions.escalations import ABOUT_THE_LAST_TURN, AFTER_THE_END, open_escalations
-from gemba_tasks.text import printable
-from gemba_tasks.walks.store import DISCARDED, Item, select_items
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import printable
+from gemba_tasks.ledger import sessions
+from gemba_tasks.ledger.escalations import ABOUT_THE_LAST_TURN, AFTER_THE_END, open_escalations
+from gemba_tasks.ledger.trusted_beads import trusted_graph
+from gemba_tasks.ledger.walks import DISCARDED, Item, select_items
 
 MAX_DETAIL = 20_000
 # To reject one of these is to give the session up, so its failure is no news.

@@ -3,19 +3,20 @@
 from dataclasses import replace
 from typing import get_args
 
-from gemba_tasks import audit, caller
-from gemba_tasks.agents.provider import Decision as Answer
 from gemba_tasks.beads.stores import open_store
-from gemba_tasks.capability import Capability
-from gemba_tasks.errors import Refused, UsageError
-from gemba_tasks.locks import locked
-from gemba_tasks.project import Project
-from gemba_tasks.sessions.escalations import find_escalation
-from gemba_tasks.sessions.responding import respond
-from gemba_tasks.sessions.store import sessions_of
-from gemba_tasks.text import printable
-from gemba_tasks.walks import walking
-from gemba_tasks.walks.store import DISCARDED, Decision, Item, update_item
+from gemba_tasks.core import caller
+from gemba_tasks.core.capability import Capability
+from gemba_tasks.core.errors import Refused, UsageError
+from gemba_tasks.core.locks import locked
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import printable
+from gemba_tasks.ledger import audit
+from gemba_tasks.ledger.escalations import find_escalation
+from gemba_tasks.ledger.sessions import sessions_of
+from gemba_tasks.ledger.walks import DISCARDED, Decision, Item, update_item
+from gemba_tasks.sessions.provider import Decision as Answer
+from gemba_tasks.walks.walk import end, reload
+from gemba_tasks.work.answers import respond
 
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
 MAX_NOTE = 20_000
@@ -68,7 +69,7 @@ def decide(project: Project, item: Item, decision: Decision, note: str = "") -> 
         fix = "Put it in a file, and name that."
         raise Refused("note_too_long", f"a note is at most {MAX_NOTE:,} characters.", fix)
     with locked(project.state / "walk.lock"):
-        walk = walking.reload(project)
+        walk = reload(project)
         if walk.id != item.walk or walk.ended_at or walk.find(str(item.number)).decision:
             fix = "See what is left:  gemba walk --list"
             raise Refused("already_decided", f"item {item.number} is no longer open.", fix)
@@ -79,7 +80,7 @@ def decide(project: Project, item: Item, decision: Decision, note: str = "") -> 
         update_item(project, item, decision=decision, note=note, outcome=outcome)
         audit.record(project, "walk", asked=f"{decision} {item.bead}", outcome=outcome)
         if len(walk.pending) == 1:
-            walking.end(project)
+            end(project)
     return replace(item, decision=decision, note=note, outcome=outcome)
 
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from gemba_tasks.clock import iso
-from gemba_tasks.text import count, fenced, one_line
-from gemba_tasks.walks.store import SETTLED, Item, Walk
+from gemba_tasks.core.clock import iso
+from gemba_tasks.core.text import count, fenced, one_line
+from gemba_tasks.ledger.walks import SETTLED, Item, Walk
 
 _HEADINGS = {
     "ratify": "Ratified",

@@ -5,11 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from gemba_tasks import audit
-from gemba_tasks.checkpoints.commits import why_branch_stays
-from gemba_tasks.checkpoints.records import named
 from gemba_tasks.checkpoints.repos import find_repo
-from gemba_tasks.epics.branches import (
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import one_line
+from gemba_tasks.ledger import audit
+from gemba_tasks.ledger.checkpoints import named
+from gemba_tasks.ledger.evidence import evidence_of
+from gemba_tasks.ledger.placements import of_session
+from gemba_tasks.ledger.sessions import Session, sessions_of
+from gemba_tasks.ledger.walks import Item
+from gemba_tasks.rollback.commits import why_branch_stays
+from gemba_tasks.scm.branches import branch_tip, epic_branch, safe_name
+from gemba_tasks.scm.epic_branches import (
     checked_out_refusal,
     checkout_of,
     listed,
@@ -17,18 +25,9 @@ from gemba_tasks.epics.branches import (
     move_epic_branch,
     require_commit,
 )
-from gemba_tasks.epics.merges import commit_tree, tree_of, try_merge
-from gemba_tasks.errors import Refused
-from gemba_tasks.hosts.placements import of_session
-from gemba_tasks.project import Project
-from gemba_tasks.scm.branches import branch_tip, epic_branch, safe_name
 from gemba_tasks.scm.git import git, is_ancestor
+from gemba_tasks.scm.merges import commit_tree, tree_of, try_merge
 from gemba_tasks.scm.problems import git_command
-from gemba_tasks.sessions.evidence import evidence_of
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.sessions.store import sessions_of
-from gemba_tasks.text import one_line
-from gemba_tasks.walks.store import Item
 from gemba_tasks.walks.work import REVERT, landing_elsewhere, landings
 
 

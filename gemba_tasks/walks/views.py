@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from gemba_tasks.clock import iso
-from gemba_tasks.hosts.placements import of_session
-from gemba_tasks.project import Project
+from gemba_tasks.core.clock import iso
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import one_line
+from gemba_tasks.ledger.evidence import evidence_of
+from gemba_tasks.ledger.placements import of_session
+from gemba_tasks.ledger.sessions import sessions_of
+from gemba_tasks.ledger.walks import Item, Walk
 from gemba_tasks.scm.local_health import local_health
-from gemba_tasks.sessions.evidence import evidence_of
-from gemba_tasks.sessions.store import sessions_of
-from gemba_tasks.text import one_line
 from gemba_tasks.walks.decisions import choices
-from gemba_tasks.walks.store import Item, Walk
 from gemba_tasks.walks.summary import summary
-from gemba_tasks.walks.walking import summary_path
+from gemba_tasks.walks.walk import summary_path
 from gemba_tasks.walks.work import diff_of
 
 _LAST_LINES = 15

@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass
 
-from gemba_tasks.errors import Refused
-from gemba_tasks.hosts.placements import Placement, of_session
-from gemba_tasks.project import Project
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger.evidence import fork_point
+from gemba_tasks.ledger.placements import Placement, of_session
+from gemba_tasks.ledger.sessions import Session, sessions_of
+from gemba_tasks.publishing.subjects import subject_named
 from gemba_tasks.scm.branches import bead_branch, branch_tip, epic_branch
 from gemba_tasks.scm.git import git, run_git, try_git
 from gemba_tasks.scm.problems import git_command
-from gemba_tasks.scm.subjects import subject_named
-from gemba_tasks.sessions.evidence import fork_point
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.sessions.store import sessions_of
 
 MAX_DIFF_LINES = 20_000
 MAX_DIFF_CHARACTERS = 1_000_000

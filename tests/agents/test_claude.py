@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gemba_tasks.agents.claude.screen import CURSOR
-from gemba_tasks.sessions.events import events_of
+from gemba_tasks.ledger.events import events_of
 from tests.agents.watching import Watched
 from tests.support.claude import BEAD, COMMIT, TASK, guarded, times_heard
 from tests.support.model_script import Call, Fail, Hang, Mcp, Say, Shell, Write

@@ -15,8 +15,8 @@ from gemba_tasks.agents.claude.provider import Claude
 from gemba_tasks.agents.claude.requests import describe
 from gemba_tasks.agents.claude.screen import CURSOR, Screen
 from gemba_tasks.agents.claude.transcript import Transcript
-from gemba_tasks.agents.profile import Container, Profile
-from gemba_tasks.errors import Refused
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.ledger.profile import Container, Profile
 
 RULE = "─" * 30
 

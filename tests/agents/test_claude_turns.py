@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gemba_tasks.agents.claude.screen import CURSOR
-from gemba_tasks.sessions.controls import can_take_follow_up
+from gemba_tasks.agents.controls import can_take_follow_up
 from tests.support.claude import BEAD, COMMIT, TASK, guarded, times_heard
 from tests.support.model_script import Call, Hang, Say, Shell, Write
 

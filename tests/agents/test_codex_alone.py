@@ -5,8 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from gemba_tasks import caller
-from gemba_tasks.sessions import agent_process, claiming, controls, placement, store
+from gemba_tasks.agents import controls
+from gemba_tasks.agents.providers import provider_of
+from gemba_tasks.core import caller
+from gemba_tasks.ledger.sessions import find_session
+from gemba_tasks.sessions import agent_process, lifecycle
+from gemba_tasks.work import claim
+from gemba_tasks.worktrees import preparation
 from tests.agents.watching import Watched
 from tests.support.agent_homes import codex_env
 from tests.support.model_script import Call, Shell
@@ -25,9 +30,9 @@ def start(repo, model, tmp_path):
     def start_codex(*args):
         repo.add_agent("codex", binary="gemba-codex-driver", args=args)
         with home.at_home(), caller.acting_for(os.environ | repo.env):
-            session = claiming.claim(repo.project, claiming.Order("app-1"), "run", "")
-            placement.make_worktree(session)
-            agent_process.start_agent(session)
+            session = claim.claim(repo.project, claim.Order("app-1"), "run", "")
+            preparation.make_worktree(session)
+            agent_process.start_agent(session, provider_of(session))
         return Watched(repo, "app-1", session.worktree)
 
     yield start_codex
@@ -56,8 +61,8 @@ def test_a_read_only_agent_reports_and_is_steered_with_the_service_down(repo, mo
 
     # As if the service died between sending a follow-up and striking it off.
     with Service(repo.env["GEMBA_HOME"]).at_home():
-        session = controls.leave_follow_up(store.find_session(repo.project, "app-1"), "Only once")
-        session.provider.send(session, session.follow_up)
+        session = lifecycle.leave_follow_up(find_session(repo.project, "app-1"), "Only once")
+        provider_of(session).send(session, session.follow_up)
         codex.until_turn(5)
         controls.deliver_follow_up(session)
     assert len(codex.thread()) == 5

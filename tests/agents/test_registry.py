@@ -1,9 +1,9 @@
 import pytest
 
-from gemba_tasks.agents.prompt import compose_prompt
 from gemba_tasks.agents.registry import choose_profile, load_profiles
 from gemba_tasks.beads.model import Bead
-from gemba_tasks.errors import Refused
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.work.prompt import compose_prompt
 
 CLEAN = '[[agent]]\nname = "a"\nbinary = "aider"\ninteraction_mode = "cautious"\nmax_parallel = 2\n'
 

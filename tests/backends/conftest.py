@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from gemba_tasks import caller
-from gemba_tasks.agents.profile import Container, Profile
-from gemba_tasks.agents.provider import provider_named
-from gemba_tasks.backends.backend import Launch, backend_named
+from gemba_tasks.agents.providers import provider_named
+from gemba_tasks.backends import environment
+from gemba_tasks.backends.backend import Launch
+from gemba_tasks.backends.registry import backend_named, backend_of
 from gemba_tasks.backends.tmux_server import socket_path
-from gemba_tasks.sessions import kit, store
+from gemba_tasks.core import caller
+from gemba_tasks.ledger.profile import Container, Profile
+from gemba_tasks.ledger.sessions import create, update
+from gemba_tasks.sessions import agent_files
 from tests.support import docker_engine as engines
 from tests.support import tools
 from tests.support.repo import Repo
@@ -28,17 +31,17 @@ class Driven:
         self.host = Repo(session.worktree)
 
     def __getattr__(self, method):
-        return lambda *args: getattr(self.session.backend, method)(self.session, *args)
+        return lambda *args: getattr(backend_of(self.session), method)(self.session, *args)
 
     def launch(self, script, **options):
-        variables = kit.session_variables(self.session)
+        variables = environment.session_variables(self.session)
         handle = self.start(Launch(["sh", "-c", script], variables, **options))
-        self.session = store.update(self.session, **handle._asdict())
+        self.session = update(self.session, **handle._asdict())
         return handle
 
     def sh(self, script, status=0):
         """Run a script where the agent runs, and return its output. None accepts any status."""
-        done = self.run(["sh", "-ec", script], kit.session_variables(self.session), 120)
+        done = self.run(["sh", "-ec", script], environment.session_variables(self.session), 120)
         assert status in (None, done.status), done
         return done.output.strip()
 
@@ -70,7 +73,7 @@ class Bench:
         profile, bead = self.profile(**options), f"app-{len(self.made) + 1}"
         worktree = self.repo.path.with_name("app.worktrees") / f"bead {bead} é"
         self.repo.git("worktree", "add", "-q", "-b", f"bead/{bead}", worktree)
-        session = store.create(
+        session = create(
             self.repo.project,
             bead=bead,
             title=bead,
@@ -83,7 +86,7 @@ class Bench:
             keep=False,
         )
         with caller.acting_for(os.environ | self.env):
-            kit.lay_out(session, "The task.")
+            agent_files.lay_out(session, "The task.")
         self.made.append(driven := Driven(session))
         driven.prepare()
         return driven

@@ -11,7 +11,8 @@ import termios
 import pytest
 
 from gemba_tasks.backends.backend import Launch
-from gemba_tasks.errors import Refused
+from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.core.errors import Refused
 from gemba_tasks.sessions.spool import pending_reports
 from tests.support.waiting import wait_for
 
@@ -182,6 +183,6 @@ def test_sweeping_removes_only_what_no_live_session_owns(place):
     for each in (orphan, owned):
         each.launch(f"echo up; {WAIT}")
         each.shows("up")
-    owned.session.backend.sweep(lambda: {owned.session.id})
+    backend_of(owned.session).sweep(lambda: {owned.session.id})
     assert orphan.ending().status != 0
     assert owned.poll() is None

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gemba_tasks import progress
-from gemba_tasks.errors import PassingFault, Refused
+from gemba_tasks.core import progress
+from gemba_tasks.core.errors import Refused, TransientError
 from tests.support import docker_images, tools
 from tests.support.docker_engine import private_engine
 from tests.support.waiting import wait_for
@@ -41,7 +41,7 @@ def registry(docker_engine, tmp_path):
 def test_a_missing_or_remote_engine_is_named(bench, tmp_path):
     bench.image = "any"
     bench.env["DOCKER_HOST"] = f"unix://{tmp_path}/none.sock"
-    with pytest.raises(PassingFault, match=r"no Docker engine answers at unix://.*none\.sock"):
+    with pytest.raises(TransientError, match=r"no Docker engine answers at unix://.*none\.sock"):
         bench.check()
     bench.env["DOCKER_HOST"] = "ssh://builder.invalid"
     with pytest.raises(Refused, match="must be on this machine"):
@@ -57,7 +57,7 @@ def test_a_missing_image_is_pulled_with_progress_or_the_cause_is_given(sandbox, 
     ]
     with pytest.raises(Refused, match=r"pulling it failed: .*manifest unknown"):
         sandbox.check(image=f"{registry}/agent:typo")
-    with pytest.raises(PassingFault, match="connection refused"):
+    with pytest.raises(TransientError, match="connection refused"):
         sandbox.check(image="127.0.0.1:1/agent")
 
 
@@ -89,7 +89,7 @@ def test_an_engine_restart_is_named_never_taken_for_success_and_loses_no_commit(
         wait_for((agent.session.worktree / "check.up").exists)
         docker_engine.stop()
         try:
-            with pytest.raises(PassingFault):
+            with pytest.raises(TransientError):
                 check.result()
             assert agent.ending() == (
                 None,

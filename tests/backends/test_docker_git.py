@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from gemba_tasks.backends.docker.layout import sandbox_folder
-from gemba_tasks.errors import GembaError
-from gemba_tasks.locks import locked
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.locks import locked
 from tests.support.repo import Repo
 from tests.support.waiting import wait_for
 

@@ -6,13 +6,14 @@ import socket
 
 import pytest
 
-from gemba_tasks.agents.profile import Mount
+from gemba_tasks.agents.providers import refresh
+from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.backends.tmux_server import tmux
-from gemba_tasks.errors import Refused
-from gemba_tasks.home import home
-from gemba_tasks.sessions.events import events_of
-from gemba_tasks.sessions.snapshots import checkpoint_session
-from gemba_tasks.sessions.sync import sync
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.home import home
+from gemba_tasks.ledger.events import events_of
+from gemba_tasks.ledger.profile import Mount
+from gemba_tasks.sessions.checkpoints import checkpoint_session
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -101,7 +102,7 @@ def test_reports_that_are_too_large_or_no_plain_files_are_dropped(sandbox, tmp_p
         f"ln -s {outside} $GEMBA_SPOOL/state.link; mkfifo $GEMBA_SPOOL/state.pipe;"
         "gemba-state working"
     )
-    assert not sync(agent.session).done
+    assert not refresh(agent.session).done
     assert sorted(each.kind for each in events_of(agent.session)) == [*["rejected"] * 3, "state"]
 
 
@@ -158,7 +159,7 @@ def test_sweeping_spares_other_homes_and_other_peoples_containers(sandbox, docke
     others = [{}, {"gemba.home": "/another/home", "gemba.session": "s-1"}]
     spared = [client.containers.create(sandbox.image, "true", labels=each) for each in others]
     own = agent.launch("sleep 1000").container_id
-    agent.session.backend.sweep(set)
+    backend_of(agent.session).sweep(set)
     left = {each["Id"] for each in client.api.containers(all=True)}
     assert own not in left and {each.id for each in spared} <= left
 

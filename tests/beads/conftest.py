@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from gemba_tasks import caller
 from gemba_tasks.beads.stores import open_store
+from gemba_tasks.core import caller
 from tests.support.bd import bd_repo, bd_server  # noqa: F401
 
 

@@ -5,9 +5,9 @@ import socket
 
 import pytest
 
-from gemba_tasks import caller
 from gemba_tasks.beads.stores import open_store
-from gemba_tasks.errors import PassingFault
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import TransientError
 from tests.support.repo import Repo
 
 pytestmark = pytest.mark.slow
@@ -92,5 +92,5 @@ def test_a_database_that_is_down_is_a_passing_fault(bd_repo):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         down = {"BEADS_DOLT_SERVER_PORT": str(unheard.getsockname()[1])}
-        with caller.acting_for(os.environ | bd_repo.env | down), pytest.raises(PassingFault):
+        with caller.acting_for(os.environ | bd_repo.env | down), pytest.raises(TransientError):
             open_store(bd_repo.project).load()

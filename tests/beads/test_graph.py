@@ -3,7 +3,7 @@ import pytest
 from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.beads.stores import open_store
-from gemba_tasks.errors import Refused
+from gemba_tasks.core.errors import Refused
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gemba_tasks.beads.stores import open_store
-from gemba_tasks.errors import Refused
+from gemba_tasks.core.errors import Refused
 
 FILE = ".beads/issues.jsonl"
 FIRST = '{ "id": "app-1",  "title": "Café", "status": "open", "priority": 1, "mine": [1.50] }'

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gemba_tasks.errors import Refused
+from gemba_tasks.core.errors import Refused
 
 
 def state(store, bead):

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from gemba_tasks import ledger
 from gemba_tasks.checkpoints.capture import checkpoint_worktree
-from gemba_tasks.checkpoints.planning import plan_restore
-from gemba_tasks.checkpoints.request import Request
-from gemba_tasks.checkpoints.restore import confirm_restore
-from gemba_tasks.errors import GembaError
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.ledger import database
+from gemba_tasks.rollback.planning import plan_restore
+from gemba_tasks.rollback.request import Request
+from gemba_tasks.rollback.restore import confirm_restore
 from tests.support.repo import Repo
 from tests.support.tools import CHECKOUT
 
@@ -49,7 +49,7 @@ def failure(function, *args, **options):
 
 def backdate(repo, checkpoint, moment):
     sql = "UPDATE checkpoints SET created_at = ? WHERE id = ?"
-    ledger.query(repo.project, sql, moment, checkpoint.id)
+    database.query(repo.project, sql, moment, checkpoint.id)
 
 
 def contents(root, skip=(".git",)):

@@ -6,12 +6,12 @@ import pytest
 
 from gemba_tasks.checkpoints import packs
 from gemba_tasks.checkpoints.health import store_problems
-from gemba_tasks.checkpoints.memory import memory_path
-from gemba_tasks.checkpoints.records import list_checkpoints
-from gemba_tasks.checkpoints.recovery import recover_interrupted_restore
-from gemba_tasks.checkpoints.restore import confirm_restore
+from gemba_tasks.checkpoints.scan_cache import memory_path
 from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.checkpoints.verify import verify
+from gemba_tasks.ledger.checkpoints import list_checkpoints
+from gemba_tasks.rollback.recovery import recover_interrupted_restore
+from gemba_tasks.rollback.restore import confirm_restore
 from tests.checkpoints.helpers import contents, failure, in_process, index_of, plan, restore, take
 
 # No file may grow past 1 MB, which a program meets just as it meets a full disk.

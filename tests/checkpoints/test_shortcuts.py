@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from gemba_tasks.checkpoints import watching
+from gemba_tasks.checkpoints import inotify
 from gemba_tasks.checkpoints.capture import warm_worktree, worktree_moved
 from gemba_tasks.checkpoints.compare import changed_files
 from gemba_tasks.checkpoints.export import export
-from gemba_tasks.checkpoints.memory import WORTH_SWEEPING, memory_path
 from gemba_tasks.checkpoints.retention import prune
+from gemba_tasks.checkpoints.scan_cache import WORTH_SWEEPING, memory_path
 from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.checkpoints.verify import verify
 from tests.checkpoints.helpers import bead_worktree, contents, in_process, restore, take
@@ -59,8 +59,8 @@ def test_without_enough_watches_a_turn_scans(repo, room):
     done = in_process(
         repo,
         f"""
-        from gemba_tasks.checkpoints import compare, watching
-        watching.{room}
+        from gemba_tasks.checkpoints import compare, inotify
+        inotify.{room}
         first = take(repo, "dispatch")
         repo.write({{name + "/file": "2" for name in "abcd"}})
         print(len(compare.changed_files(repo.project, first.id, take(repo, "turn").id)))
@@ -77,8 +77,8 @@ def test_more_events_than_the_kernel_queues_lose_no_change(repo):
     repo.commit({"a/file": "1"})
     earlier = settled(repo)
     for _ in range(limit + 1):  # Removing a watch queues an event.
-        number = watching._libc().inotify_add_watch(watching._queue(), bytes(repo.path / ".git"), 2)
-        watching._libc().inotify_rm_watch(watching._queue(), number)
+        number = inotify._libc().inotify_add_watch(inotify._queue(), bytes(repo.path / ".git"), 2)
+        inotify._libc().inotify_rm_watch(inotify._queue(), number)
     repo.write({"a/file": "2"})
     assert changed_in_turn(repo, earlier) == ["a/file"]
 

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from gemba_tasks.agents.profile import Profile
+from gemba_tasks.backends import environment
 from gemba_tasks.checkpoints.capture import checkpoint_project
 from gemba_tasks.doctor import agents, machine, project_checks
 from gemba_tasks.doctor.examination import _agent_checks
-from gemba_tasks.sessions import kit, store
+from gemba_tasks.ledger.profile import Profile
+from gemba_tasks.ledger.sessions import find_session, update
 from tests.support import agent_homes
 from tests.support.model_server import ModelServer
 from tests.support.repo import Repo
@@ -129,10 +130,10 @@ def test_a_live_session_with_a_degraded_bridge_and_no_mcp_server(repo, service):
     repo.gemba("dispatch", "app-1")
     assert [each.state for each in project_checks.check_sessions(repo.project)] == ["ok"]
     assert [each.state for each in machine.check_service()] == ["ok"]
-    session = store.find_session(repo.project, "app-1")
+    session = find_session(repo.project, "app-1")
     traits = replace(session.traits, mcp=True)
-    store.update(session, degraded="its hooks have gone silent", traits=traits)
-    kit.mcp_command(session).unlink()
+    update(session, degraded="its hooks have gone silent", traits=traits)
+    environment.mcp_command(session).unlink()
     found = {each.check: each for each in project_checks.check_sessions(repo.project)}
     assert "gemba recycle app-1" in found["bridge"].fix
     assert found["mcp"].state == "problem"

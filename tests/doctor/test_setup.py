@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from gemba_tasks.agents.registry import load_profiles
-from gemba_tasks.settings import load_settings
+from gemba_tasks.core.settings import load_settings
 from tests.support import tools
 
 

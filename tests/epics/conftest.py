@@ -1,7 +1,7 @@
 import pytest
 
-from tests.epics.crew import Crew
 from tests.support.bd import bd_repo, bd_server  # noqa: F401
+from tests.support.crew import Crew
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gemba_tasks.epics import auto_rules
-from tests.epics.crew import Crew
+from tests.support.crew import Crew
 from tests.support.service import Service
 from tests.support.waiting import wait_for
 

@@ -7,7 +7,7 @@ import pytest
 
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.epics.progress import epic_progress
-from tests.epics.crew import Crew
+from tests.support.crew import Crew
 from tests.support.github import GitHub
 from tests.support.service import Service
 from tests.support.waiting import wait_for

@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from gemba_tasks.backends.tmux_server import tmux
-from gemba_tasks.caller import PROCESS_MARK
-from gemba_tasks.sessions import store
-from gemba_tasks.sessions.events import events_of
+from gemba_tasks.core.caller import PROCESS_MARK
+from gemba_tasks.ledger.events import events_of
+from gemba_tasks.ledger.sessions import all_sessions, live_sessions, sessions_everywhere
 from tests.support.service import ACTIVE
 from tests.support.waiting import wait_for
 
@@ -88,8 +88,8 @@ def test_nothing_is_lost_doubled_or_left_behind(own_service, repo, tmp_path, see
     wait_for(lambda: not active_runs(own_service), lambda: active_runs(own_service))
     wait_for(lambda: not taken_slots(own_service), "every slot to be free")
     with own_service.at_home():
-        wait_for(lambda: not store.live_sessions(repo.project), "every session to end")
-        sessions = store.all_sessions(repo.project)
+        wait_for(lambda: not live_sessions(repo.project), "every session to end")
+        sessions = all_sessions(repo.project)
         notes = {event.data.get("note") for each in sessions for event in events_of(each)}
         assert set(entries(journal, "reports")) <= notes
         assert not tmux("list-sessions", check=False)
@@ -154,7 +154,7 @@ def kill(victim, service, commands, chance):
             for pid in tmux("display-message", "-p", "#{pid}", check=False):
                 psutil.Process(int(pid)).kill()
         else:
-            live = {session.id for session in store.sessions_everywhere("ended_at IS NULL")}
+            live = {session.id for session in sessions_everywhere("ended_at IS NULL")}
             agents = [each for each in marked_processes(live) if AGENT in each.cmdline()]
             if agents:
                 chance.choice(agents).kill()

@@ -12,7 +12,8 @@ from urllib.request import urlopen
 import psutil
 import yaml
 
-from gemba_tasks.sessions import store
+from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.ledger.sessions import all_sessions, sessions_everywhere, update
 from tests.support import tools
 from tests.support.postgres import free_port
 from tests.support.repo import GEMBA, Repo
@@ -140,7 +141,7 @@ class Host:
 
     def sessions(self, repo):
         with self.service.at_home():
-            return store.all_sessions(repo.project)
+            return all_sessions(repo.project)
 
     def await_session(self, repo, bead, state):
         """The bead's first session here, once it is in that state."""
@@ -155,9 +156,9 @@ class Host:
         if self.worker:
             self.kill_worker()
         with self.service.at_home():
-            for session in store.sessions_everywhere("ended_at IS NULL"):
-                session.backend.stop(session)
-                store.update(session, ended_at=0.1)  # Its guard then leaves.
+            for session in sessions_everywhere("ended_at IS NULL"):
+                backend_of(session).stop(session)
+                update(session, ended_at=0.1)  # Its guard then leaves.
         self.service.close()
 
     def _start_worker(self, command, variables):

@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from gemba_tasks.beads.stores import open_store
-from gemba_tasks.errors import GembaError, Refused
-from gemba_tasks.hosts import placements, pool, tickets
-from gemba_tasks.hosts.lease import Lease
-from gemba_tasks.hosts.sharing import (
+from gemba_tasks.core.errors import GembaError, Refused
+from gemba_tasks.core.settings import load_settings
+from gemba_tasks.hosts import pool, tickets
+from gemba_tasks.hosts.remote_epic import (
     RemoteEpic,
     fetch_epic,
     gather_epic,
@@ -19,9 +19,9 @@ from gemba_tasks.hosts.sharing import (
     repository_name,
     share_epic,
 )
+from gemba_tasks.ledger import budgets, placements
+from gemba_tasks.ledger.lease import Lease
 from gemba_tasks.scm.remotes import Remote
-from gemba_tasks.sessions import budgets
-from gemba_tasks.settings import load_settings
 from tests.hosts.fleet import clone_of, make_remote
 from tests.support import tools
 

@@ -7,11 +7,10 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from gemba_tasks.epics import records
-from gemba_tasks.hosts import placements
-from tests.epics.crew import Crew
+from gemba_tasks.ledger import epics, placements
 from tests.hosts.fleet import AUTH, Host, clone_of, make_remote, prefect_server
 from tests.support import tools
+from tests.support.crew import Crew
 from tests.support.postgres import postgres
 from tests.support.waiting import wait_for
 
@@ -77,7 +76,7 @@ def agent_of(fleet, bead):
 
 def await_epic(repo, fleet):
     with fleet.alpha.service.at_home():
-        ended = wait_for(lambda: records.select(repo.project, "ended_at NOTNULL"), timeout=240)
+        ended = wait_for(lambda: epics.select(repo.project, "ended_at NOTNULL"), timeout=240)
     return ended[0].standing
 
 

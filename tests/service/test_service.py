@@ -14,8 +14,9 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.ledger import sessions, turns
 from gemba_tasks.service import api
-from gemba_tasks.sessions import store, turns
 from tests.support.service import Service
 from tests.support.waiting import wait_for
 
@@ -122,8 +123,8 @@ def test_agents_outlive_the_service_and_its_database(repo, tmp_path):
         assert not any(child.is_running() for child in children)
         (tmp_path / "app-1").touch()
         with service.at_home():
-            exited = store.find_session(repo.project, "app-1")
-            wait_for(lambda: exited.backend.poll(exited))
+            exited = sessions.find_session(repo.project, "app-1")
+            wait_for(lambda: backend_of(exited).poll(exited))
             unseen = time.time()
             assert repo.gemba("show", "app-1")["exit_status"] == 0
             assert turns.list_turns(exited)[-1].ended_at < unseen

@@ -3,9 +3,11 @@
 import subprocess
 import time
 
+from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.backends.tmux_server import socket_path
-from gemba_tasks.sessions import store, turns
-from gemba_tasks.sessions.escalations import open_escalations
+from gemba_tasks.ledger import turns
+from gemba_tasks.ledger.escalations import open_escalations
+from gemba_tasks.ledger.sessions import find_session, update
 from tests.support.agent_homes import claude_env
 from tests.support.model_script import Shell
 from tests.support.waiting import wait_for
@@ -50,7 +52,7 @@ class ClaudeOnBead:
 
     @property
     def session(self):
-        return store.find_session(self.repo.project, BEAD)
+        return find_session(self.repo.project, BEAD)
 
     @property
     def turns(self):
@@ -58,7 +60,7 @@ class ClaudeOnBead:
 
     @property
     def screen(self):
-        return self.session.backend.screen(self.session, 50)
+        return backend_of(self.session).screen(self.session, 50)
 
     def until(self, condition, what):
         def report():
@@ -85,7 +87,7 @@ class ClaudeOnBead:
         return self.repo.gemba("respond", escalation.id, *answer, **options)
 
     def skip_the_wait(self):
-        store.update(self.session, wake_at=time.time())
+        update(self.session, wake_at=time.time())
 
     def tmux(self, command, *args):
         """What an attached operator does."""

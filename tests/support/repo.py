@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gemba_tasks.project import Project
+from gemba_tasks.core.project import Project
 from tests.support.waiting import wait_for
 
 GEMBA = str(Path(sys.executable).with_name("gemba"))

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import psutil
 
+from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.backends.tmux_server import tmux
-from gemba_tasks.project import known_projects
+from gemba_tasks.core.project import known_projects
+from gemba_tasks.ledger.sessions import live_sessions
 from gemba_tasks.service.api import call_api
 from gemba_tasks.service.endpoint import Endpoint
-from gemba_tasks.sessions.ending import end_session
-from gemba_tasks.sessions.store import live_sessions
+from gemba_tasks.work.ending import end_session
 from tests.support.repo import GEMBA
 from tests.support.waiting import wait_for
 
@@ -51,7 +52,7 @@ class Service:
             try:
                 for project in known_projects():
                     for session in live_sessions(project):
-                        session.backend.stop(session)
+                        backend_of(session).stop(session)
             finally:
                 tmux("kill-server", check=False)
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from gemba_tasks.clock import iso
+from gemba_tasks.core.clock import iso
 
 
 @pytest.fixture

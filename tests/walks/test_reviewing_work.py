@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from gemba_tasks import ledger
 from gemba_tasks.epics.auto_rules import held_back
-from gemba_tasks.epics.trust import trusted_graph
+from gemba_tasks.ledger import database
+from gemba_tasks.ledger.trusted_beads import trusted_graph
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -50,7 +50,9 @@ def test_the_offer_works_on_pushed_work_whose_first_checkpoint_is_gone(repo, tmp
     repo.git("init", "-q", "--bare", str(tmp_path / "remote"))
     repo.git("remote", "add", "origin", str(tmp_path / "remote"))
     repo.git("push", "-q", "origin", "bead/app-1")
-    ledger.query(repo.project, "DELETE FROM checkpoints WHERE id = ?", session["start_checkpoint"])
+    database.query(
+        repo.project, "DELETE FROM checkpoints WHERE id = ?", session["start_checkpoint"]
+    )
     plan = repo.gemba("walk", "app-1", "reject", "--take-back")
     repo.gemba("rollback", "--confirm", plan["nonce"])
     assert not Path(session["worktree"], "app-1.txt").exists()

@@ -21,9 +21,9 @@ from typing import Any
 
 from gemba_tasks.agents.claude import requests, transcript
 from gemba_tasks.agents.claude.failures import failed_turn
-from gemba_tasks.sessions import store, turns
-from gemba_tasks.sessions.events import Event, Source
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.ledger import turns
+from gemba_tasks.ledger.events import Event, Source
+from gemba_tasks.ledger.sessions import Session, reload
 from gemba_tasks.sessions.spool import Report
 
 Hook = dict[str, Any]
@@ -51,7 +51,7 @@ def translate(session: Session, report: Report) -> Iterator[Event]:
         name = hook["hook_event_name"]
         if name in ("PreToolUse", "Stop", "StopFailure") and "agent_id" not in hook:
             yield from _follow(session, hook)
-            session = store.reload(session)  # Each event is applied as it is yielded.
+            session = reload(session)  # Each event is applied as it is yielded.
         yield from _HANDLERS[name](session, hook | {"at": report.at})
         yield _notes(heard=report.at)
 

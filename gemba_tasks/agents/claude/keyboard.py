@@ -3,8 +3,9 @@
 import time
 
 from gemba_tasks.agents.claude.screen import CURSOR, Screen, look, look_until
-from gemba_tasks.errors import Refused
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.ledger.sessions import Session
 
 _PROBE = "§"
 _ECHO_SECONDS = 3
@@ -20,9 +21,9 @@ def clear_the_way(session: Session, *, may_escape: bool) -> bool:
     for _ in range(_TRIES):
         screen = look(session)
         if screen.suspended:
-            session.backend.thaw(session)
+            backend_of(session).thaw(session)
         elif screen.has_overlay and may_escape:
-            session.backend.press(session, "Escape")
+            backend_of(session).press(session, "Escape")
         elif screen.box is None:
             # It may only be drawing the screen again, as after a resize.
             if not look_until(session, lambda now: now.box is not None, _ECHO_SECONDS):
@@ -38,12 +39,12 @@ def clear_the_way(session: Session, *, may_escape: bool) -> bool:
 def submit(session: Session, text: str) -> bool:
     """Enter text in the empty box. While that holds text, no dialog can take the keys."""
     # The space keeps a last backslash from joining lines, and an @name from opening a menu.
-    session.backend.paste(session, f"{text.strip()} ")
+    backend_of(session).paste(session, f"{text.strip()} ")
     opening = text.strip()[0]
     starts = (f"{CURSOR} {opening}" if opening.isascii() else f"{CURSOR} ", f"{CURSOR} [")
     if not look_until(session, lambda now: (now.box or "").startswith(starts), _PASTE_SECONDS):
         return False
-    session.backend.press(session, "Enter")
+    backend_of(session).press(session, "Enter")
     return True
 
 
@@ -51,7 +52,7 @@ def confirm_cleaned_text(session: Session) -> None:
     """Claude Code strips invisible characters from a message, and then wants Enter again."""
     screen = look(session)
     if screen.box and "review your prompt" in screen.above.rstrip().rpartition("\n")[2]:
-        session.backend.press(session, "Enter")
+        backend_of(session).press(session, "Enter")
 
 
 def escape_until_idle(session: Session) -> bool:
@@ -59,7 +60,7 @@ def escape_until_idle(session: Session) -> bool:
     for _ in range(_TRIES):
         if look(session).awaits_subagents:
             _stop_subagents(session)
-        session.backend.press(session, "Escape")
+        backend_of(session).press(session, "Escape")
         if look_until(session, lambda now: now.looks_idle, 2):
             time.sleep(0.15)  # A frame can fall between two signs of work.
             if look(session).looks_idle:
@@ -74,7 +75,7 @@ def choose(session: Session, dialog_key: str, word: str) -> None:
         if screen.box is not None or screen.dialog_key != dialog_key:
             break
         chosen = screen.choices.get(word)
-        session.backend.press(session, "Enter" if chosen else "Down")
+        backend_of(session).press(session, "Enter" if chosen else "Down")
         # A dialog ignores keys for its first moments.
         if _await_change(session, screen) and chosen:
             return
@@ -87,16 +88,16 @@ def choose(session: Session, dialog_key: str, word: str) -> None:
 
 def _stop_subagents(session: Session) -> None:
     """Escape leaves them running. Claude Code then wakes the model to say that they stopped."""
-    session.backend.press(session, "C-x", "C-k")
+    backend_of(session).press(session, "C-x", "C-k")
     if look_until(session, lambda now: "ctrl+k again" in now.text, _ECHO_SECONDS):
-        session.backend.press(session, "C-x", "C-k")
+        backend_of(session).press(session, "C-x", "C-k")
         look_until(session, lambda now: not now.awaits_subagents, _ECHO_SECONDS)
         time.sleep(0.5)
 
 
 def _empty_the_box(session: Session) -> bool:
     """A hint in an empty box reads like a draft, but vanishes when a character is typed."""
-    backend = session.backend
+    backend = backend_of(session)
     before = look(session).box or ""
 
     def probes(screen: Screen) -> int:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from gemba_tasks.agents.invoked import fill_placeholders
-from gemba_tasks.agents.profile import Profile
 from gemba_tasks.backends.backend import Launch
-from gemba_tasks.errors import Refused
-from gemba_tasks.files import read_text, write_atomically
-from gemba_tasks.sessions.kit import mcp_command
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.backends.environment import mcp_command
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.files import read_text, write_atomically
+from gemba_tasks.ledger.profile import Profile
+from gemba_tasks.ledger.sessions import Session
 
 _REPORTED = (
     "SessionStart",
@@ -119,7 +119,7 @@ def hooks(kit: Path) -> dict[str, list[dict[str, Any]]]:
 
 
 def _settings(session: Session) -> dict[str, Any]:
-    from gemba_tasks.sessions.last_settings import session_settings
+    from gemba_tasks.ledger.session_settings import session_settings
 
     commands = [*_ALLOWED_COMMANDS, str(session.kit / "bin" / "gemba-state")]
     allowed = ["mcp__gemba", *(f"Bash({command} *)" for command in commands)]

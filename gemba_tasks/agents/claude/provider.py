@@ -3,21 +3,22 @@
 import time
 from collections.abc import Iterable
 
-from gemba_tasks.agents.claude import hooks, keyboard, requests, watching
+from gemba_tasks.agents.claude import hooks, keyboard, requests, screen_events
 from gemba_tasks.agents.claude.launch import as_text, check_arguments, first_launch, idle_launch
 from gemba_tasks.agents.claude.screen import CURSOR, look, look_until
 from gemba_tasks.agents.claude.transcript import Transcript
-from gemba_tasks.agents.profile import Profile
-from gemba_tasks.agents.provider import Decision, Delivery, Traits
 from gemba_tasks.backends.backend import Launch
-from gemba_tasks.errors import GembaError, Refused
-from gemba_tasks.locks import locked
-from gemba_tasks.sessions import escalations, store, turns
+from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.core.errors import GembaError, Refused
+from gemba_tasks.core.locks import locked
+from gemba_tasks.ledger import escalations, turns
+from gemba_tasks.ledger.escalations import Escalation
+from gemba_tasks.ledger.events import Event, last_event_id
+from gemba_tasks.ledger.profile import Profile, Traits
+from gemba_tasks.ledger.sessions import Session, update
 from gemba_tasks.sessions.agent_process import restart_agent, stop_agent
-from gemba_tasks.sessions.controls import leave_follow_up
-from gemba_tasks.sessions.escalations import Escalation
-from gemba_tasks.sessions.events import Event, last_event_id
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.lifecycle import leave_follow_up
+from gemba_tasks.sessions.provider import Decision, Delivery
 from gemba_tasks.sessions.reducer import record
 from gemba_tasks.sessions.spool import Report
 from gemba_tasks.sessions.sync import await_event, sync
@@ -51,17 +52,17 @@ class Claude:
         return profile.binary
 
     def launch(self, session: Session, prompt: str) -> Launch:
-        store.update(session, notes={"first_prompt_due": True})
+        update(session, notes={"first_prompt_due": True})
         return first_launch(session, prompt)
 
     def translate(self, session: Session, report: Report) -> Iterable[Event]:
         return hooks.translate(session, report)
 
     def observe(self, session: Session) -> Iterable[Event]:
-        return watching.observe(session)
+        return screen_events.observe(session)
 
     def send(self, session: Session, text: str) -> Delivery:
-        session = _started(session)
+        session = _started(session, self)
         running = turns.turn_is_open(session)
         typeable = session.phase != "initializing" and not _has_request(session)
         if not (typeable and keyboard.clear_the_way(session, may_escape=not running)):
@@ -73,10 +74,10 @@ class Claude:
         if not keyboard.submit(session, as_text(text)):
             return "unconfirmed"
         for _ in range(1 if session.degraded else _CONFIRM_TRIES):
-            if heard := await_event(session, after, hooks.is_receipt, 0.5):
+            if heard := await_event(session, self, after, hooks.is_receipt, 0.5):
                 return "confirmed" if heard.kind == "turn_started" else "queued"
             keyboard.confirm_cleaned_text(session)
-        record(session, Event("degraded", "backend", {"reason": watching.SILENT}))
+        record(session, Event("degraded", "backend", {"reason": screen_events.SILENT}))
         return "unconfirmed"
 
     def interrupt(self, session: Session) -> None:
@@ -85,7 +86,7 @@ class Claude:
         queued = session.notes.get("queued")
         if queued:
             # They start as soon as the turn ends, so there is no idle screen to wait for.
-            session.backend.press(session, "Escape")
+            backend_of(session).press(session, "Escape")
             stopped = bool(look_until(session, lambda now: "Queued ·" not in now.above, 10))
         else:
             stopped = keyboard.escape_until_idle(session)
@@ -97,9 +98,9 @@ class Claude:
             )
         # A prompt that got no reply is put back in the box, where the next would join it.
         if no_draft and not queued and look(session).box != CURSOR:
-            session.backend.press(session, "C-c")
+            backend_of(session).press(session, "C-c")
         with locked(session.folder / "sync.lock"):
-            session = sync(session)
+            session = sync(session, self)
             latest = turns.list_turns(session)[-1]
             if (latest.id, latest.ending) == (turn.id, None):
                 record(session, *hooks.end_turn(session, "backend", ending="interrupted"))
@@ -124,7 +125,7 @@ class Claude:
     def rewind(self, session: Session, keep_turns: int) -> None:
         """Resume a shortened copy of the transcript. The original stays, for the undo."""
         kept = turns.list_turns(session)[:keep_turns]
-        session = stop_agent(session)  # Which makes it write the transcript out.
+        session = stop_agent(session, self)  # Which makes it write the transcript out.
         fork = None
         try:
             if kept:
@@ -140,14 +141,14 @@ class Claude:
         self.return_to(session, {"transcript": fork and str(fork)})
 
     def return_to(self, session: Session, notes: dict[str, object]) -> None:
-        session = stop_agent(session)
+        session = stop_agent(session, self)
         transcript = Transcript.of(session, notes.get("transcript"))
         resume = ["--resume", transcript.path.stem] if transcript.modified() else []
         lasting = {
             name: session.notes[name] for name in session.notes.keys() & {"model", "counted"}
         }
-        session = store.update(session, notes=lasting)
-        session = _started(restart_agent(session, idle_launch(session, *resume)))
+        session = update(session, notes=lasting)
+        session = _started(restart_agent(session, self, idle_launch(session, *resume)), self)
         if session.process != "running":
             raise GembaError(
                 "not_resumed",
@@ -156,14 +157,14 @@ class Claude:
             )
 
 
-def _started(session: Session) -> Session:
+def _started(session: Session, provider: Claude) -> Session:
     """Wait out the start, unless a dialog holds it up."""
     deadline = time.monotonic() + _START_SECONDS
     while session.phase == "initializing" and session.process == "running":
         if _has_request(session) or time.monotonic() > deadline:
             break
         time.sleep(0.02)
-        session = sync(session)
+        session = sync(session, provider)
     return session
 
 

@@ -8,12 +8,12 @@ import json
 import re
 from typing import Any
 
-from gemba_tasks.agents.provider import Decision
-from gemba_tasks.errors import UsageError
-from gemba_tasks.files import write_atomically
-from gemba_tasks.sessions.escalations import Escalation
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.text import spelled_out
+from gemba_tasks.core.errors import UsageError
+from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.text import spelled_out
+from gemba_tasks.ledger.escalations import Escalation
+from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sessions.provider import Decision
 
 REQUEST_NAME = re.compile(r"[0-9]{1,20}\.[0-9]{1,20}")
 _QUESTION_ANSWERS = {

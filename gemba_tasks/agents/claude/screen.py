@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.ledger.sessions import Session
 
 CURSOR = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
 _LINES = 200
@@ -95,7 +96,7 @@ class Screen:
 
 
 def look(session: Session) -> Screen:
-    return Screen.parse(session.backend.screen(session, _LINES))
+    return Screen.parse(backend_of(session).screen(session, _LINES))
 
 
 def look_until(session: Session, wanted: Callable[[Screen], bool], seconds: float) -> Screen | None:

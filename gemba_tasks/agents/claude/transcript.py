@@ -12,8 +12,8 @@ from uuid import uuid4
 
 from gemba_tasks.backends.docker.layout import container_home
 from gemba_tasks.backends.docker.untrusted import UntrustedFolder
-from gemba_tasks.files import write_atomically
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.core.files import write_atomically
+from gemba_tasks.ledger.sessions import Session
 
 Entry = dict[str, Any]
 MAX_TRANSCRIPT_BYTES = 512 * 1024 * 1024

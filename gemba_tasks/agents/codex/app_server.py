@@ -10,8 +10,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
-from gemba_tasks.errors import GembaError
-from gemba_tasks.text import printable
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.text import printable
 
 Json = dict[str, Any]
 Listener = Callable[["AppServer", Json | None], None]

@@ -8,7 +8,7 @@ from functools import partial
 
 from gemba_tasks.agents.codex.app_server import Json
 from gemba_tasks.agents.codex.items import plain_command
-from gemba_tasks.text import spelled_out
+from gemba_tasks.core.text import spelled_out
 
 _SHOWN_WHOLE = 19_000
 _REFUSALS = {"deny": "refuse it", "modify": "refuse, with TEXT"}

@@ -9,13 +9,13 @@ from pathlib import Path
 from gemba_tasks.agents.codex import failures, pane, threads
 from gemba_tasks.agents.codex.app_server import AppServer, CallFailed, Json
 from gemba_tasks.agents.codex.asks import Ask, asks_in
-from gemba_tasks.agents.codex.desk import Desk
 from gemba_tasks.agents.codex.options import Options
+from gemba_tasks.agents.codex.pending_requests import Desk
 from gemba_tasks.agents.codex.progress import Progress
 from gemba_tasks.agents.codex.reporting import Reporter
 from gemba_tasks.agents.codex.sandbox import GitPaths
-from gemba_tasks.errors import GembaError, Refused
-from gemba_tasks.text import count
+from gemba_tasks.core.errors import GembaError, Refused
+from gemba_tasks.core.text import count
 
 MAX_QUEUED_TURNS = 100
 MAX_QUEUED_BYTES = 1024 * 1024

@@ -18,7 +18,7 @@ from gemba_tasks.agents.codex.app_server import AppServer, CallFailed, Json
 from gemba_tasks.agents.codex.conversation import Conversation
 from gemba_tasks.agents.codex.options import DRIVER, Options, parse_options
 from gemba_tasks.agents.codex.reporting import Reporter
-from gemba_tasks.errors import GembaError, Refused, UsageError, explain
+from gemba_tasks.core.errors import GembaError, Refused, UsageError, explain
 
 
 class Driver:

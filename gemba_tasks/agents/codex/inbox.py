@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gemba_tasks.files import write_atomically
+from gemba_tasks.core.files import write_atomically
 
 _BELL = "bell"
 

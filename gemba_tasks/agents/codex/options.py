@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from gemba_tasks.errors import Refused
+from gemba_tasks.core.errors import Refused
 
 DRIVER = "gemba-codex-driver"
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from gemba_tasks.errors import Refused
-from gemba_tasks.text import printable
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.text import printable
 
 HELP = "Type a turn and press Enter. Ctrl-C interrupts."
 HOW_TO_ANSWER = "Type /approve {0}, /deny {0} or /modify {0} TEXT, or use `gemba respond`."

@@ -3,7 +3,7 @@
 from gemba_tasks.agents.codex import items, pane
 from gemba_tasks.agents.codex.app_server import Json
 from gemba_tasks.agents.codex.reporting import Reporter
-from gemba_tasks.text import one_line
+from gemba_tasks.core.text import one_line
 
 
 class Progress:

@@ -7,18 +7,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from gemba_tasks.agents.capabilities import VERBS
 from gemba_tasks.agents.codex import inbox, reporting
 from gemba_tasks.agents.codex.options import DRIVER, parse_options
 from gemba_tasks.agents.invoked import Invoked
-from gemba_tasks.agents.profile import Profile
-from gemba_tasks.agents.provider import Decision, Delivery, Traits
 from gemba_tasks.backends.backend import Launch
-from gemba_tasks.errors import GembaError, Refused, error_from_json
-from gemba_tasks.sessions import turns
-from gemba_tasks.sessions.escalations import Escalation
-from gemba_tasks.sessions.events import Event, last_event_id
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.core.errors import GembaError, Refused, error_from_json
+from gemba_tasks.ledger import turns
+from gemba_tasks.ledger.escalations import Escalation
+from gemba_tasks.ledger.events import Event, last_event_id
+from gemba_tasks.ledger.profile import Profile, Traits
+from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sessions.capabilities import VERBS
+from gemba_tasks.sessions.provider import Decision, Delivery
 from gemba_tasks.sessions.spool import Report
 from gemba_tasks.sessions.sync import await_event, sync
 
@@ -72,28 +73,30 @@ class Codex(Invoked):
         return [Event(kind, "driver", data) for kind, data in body["events"]]
 
     def send(self, session: Session, text: str) -> Delivery:
-        reply = _command(session, do="send", text=text)
+        reply = _command(session, self, do="send", text=text)
         delivery: Delivery = reply["delivery"] if reply else "unconfirmed"
         return delivery
 
     def interrupt(self, session: Session) -> None:
         before = last_event_id(session)
-        if _confirmed(session, do="interrupt")["turn"] and not await_event(
-            session, before, lambda event: event.kind == "turn_ended", _PATIENCE_SECONDS
+        if _confirmed(session, self, do="interrupt")["turn"] and not await_event(
+            session, self, before, lambda event: event.kind == "turn_ended", _PATIENCE_SECONDS
         ):
             raise GembaError("not_interrupted", "Codex did not end its turn.", _look(session))
 
     def answer(
         self, session: Session, escalation: Escalation, decision: Decision, text: str
     ) -> None:
-        _confirmed(session, do="answer", request=escalation.request, decision=decision, text=text)
+        _confirmed(
+            session, self, do="answer", request=escalation.request, decision=decision, text=text
+        )
 
     def rewind(self, session: Session, keep_turns: int) -> None:
         kept = turns.list_turns(session)[:keep_turns]
         self.return_to(session, kept[-1].notes if kept else {})
 
     def return_to(self, session: Session, notes: dict[str, object]) -> None:
-        _confirmed(session, do="go_back", thread=notes.get("thread"), turn=notes.get("turn"))
+        _confirmed(session, self, do="go_back", thread=notes.get("thread"), turn=notes.get("turn"))
 
 
 def _arguments(profile: Profile) -> list[str]:
@@ -103,7 +106,7 @@ def _arguments(profile: Profile) -> list[str]:
     return [*codex, *model, *profile.args]
 
 
-def _command(session: Session, **command: object) -> dict[str, Any] | None:
+def _command(session: Session, provider: Codex, **command: object) -> dict[str, Any] | None:
     """The driver's reply, or None if it took the command and gave none."""
     if session.paused:
         resume = f"Resume it:  gemba resume {session.bead}"
@@ -112,7 +115,7 @@ def _command(session: Session, **command: object) -> dict[str, Any] | None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     try:
         while (reply := inbox.collect_reply(posted)) is None:
-            if time.monotonic() > deadline or session.backend.poll(session):
+            if time.monotonic() > deadline or backend_of(session).poll(session):
                 break
             time.sleep(0.005)
     finally:
@@ -120,14 +123,14 @@ def _command(session: Session, **command: object) -> dict[str, Any] | None:
     if withdrawn:
         message = "the Codex driver did not respond, so nothing was sent."
         raise Refused("driver_silent", message, _look(session))
-    sync(session)
+    sync(session, provider)
     if reply and "error" in reply:
         raise error_from_json(reply["error"], Refused.exit_status)
     return reply
 
 
-def _confirmed(session: Session, **command: object) -> dict[str, Any]:
-    if (reply := _command(session, **command)) is None:
+def _confirmed(session: Session, provider: Codex, **command: object) -> dict[str, Any]:
+    if (reply := _command(session, provider, **command)) is None:
         raise GembaError("unconfirmed", "the Codex driver did not confirm that.", _look(session))
     return reply
 

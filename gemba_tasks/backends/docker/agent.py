@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from gemba_tasks import progress
-from gemba_tasks.agents.profile import Container
 from gemba_tasks.backends.docker import containers
 from gemba_tasks.backends.docker.branch_sync import sync
 from gemba_tasks.backends.docker.engine import connected, ensure_image
 from gemba_tasks.backends.docker.launch_files import write_launch
 from gemba_tasks.backends.docker.layout import Sandbox
-from gemba_tasks.errors import GembaError, PassingFault
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.core import progress
+from gemba_tasks.core.errors import GembaError, TransientError
+from gemba_tasks.ledger.profile import Container
+from gemba_tasks.ledger.sessions import Session
 
 _READS_KEYS = ["/bin/sh", "-c", "case $(stty -a < /dev/console) in *-icanon*) ;; *) exit 1; esac"]
 
@@ -47,7 +47,7 @@ def stop(session: Session, sandbox: Sandbox) -> None:
     try:
         with connected(sandbox.engine) as api:
             containers.end_all(api, session.id)
-    except PassingFault as fault:
+    except TransientError as fault:
         progress.report(f"{fault.message} The session's containers are removed when it is back.")
 
 

@@ -12,16 +12,16 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gemba_tasks import caller, progress
-from gemba_tasks.agents.profile import Container, Profile
 from gemba_tasks.backends.backend import Exit, Finished, Handle, Launch
 from gemba_tasks.backends.docker.layout import Sandbox, container_home, ending_file, sandbox_folder
 from gemba_tasks.backends.script import agent_command
 from gemba_tasks.backends.tmux import TmuxBackend
 from gemba_tasks.backends.tmux_server import tmux_binary
-from gemba_tasks.errors import GembaError, PassingFault
-from gemba_tasks.home import home
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.core import caller, progress
+from gemba_tasks.core.errors import GembaError, TransientError
+from gemba_tasks.core.home import home
+from gemba_tasks.ledger.profile import Container, Profile
+from gemba_tasks.ledger.sessions import Session
 
 _GIT = ("git", "-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
 _GIT_VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
@@ -58,7 +58,7 @@ class DockerBackend(TmuxBackend):
         while not (sandbox.agent_launch / "attached").exists() and not self.poll(session):
             if time.monotonic() > deadline:
                 self.stop(session)
-                raise PassingFault("docker_slow", "Docker gave the agent no terminal.", "Retry.")
+                raise TransientError("docker_slow", "Docker gave the agent no terminal.", "Retry.")
             time.sleep(0.005)
         return pane._replace(container_id=container)
 
@@ -178,7 +178,7 @@ def _set_frozen(session: Session, frozen: bool) -> None:
     try:
         with connected(sandbox.engine) as api:
             containers.set_frozen(api, session.id, frozen)
-    except PassingFault:
+    except TransientError:
         # With the agent gone, a rollback must not need the engine.
-        if not session.backend.poll(session):
+        if not DockerBackend().poll(session):
             raise

@@ -7,12 +7,12 @@ from itertools import islice
 
 from pydantic import BaseModel
 
-from gemba_tasks import progress
 from gemba_tasks.backends.docker.index_sync import sync_index
 from gemba_tasks.backends.docker.private_git import PrivateGit
 from gemba_tasks.backends.docker.quarantine import take_objects
-from gemba_tasks.errors import GembaError
-from gemba_tasks.files import write_atomically
+from gemba_tasks.core import progress
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.files import write_atomically
 from gemba_tasks.scm.git import commit_of, git, is_ancestor, run_git, try_git
 
 KEPT_REFS = "refs/gemba/kept"

@@ -9,7 +9,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gemba_tasks.agents.profile import Container
 from gemba_tasks.backends.docker import containers
 from gemba_tasks.backends.docker.endings import ENGINE_LOST, ending_of
 from gemba_tasks.backends.docker.engine import connected
@@ -17,8 +16,9 @@ from gemba_tasks.backends.docker.launch_files import write_launch
 from gemba_tasks.backends.docker.layout import Sandbox
 from gemba_tasks.backends.docker.masking import Mask
 from gemba_tasks.backends.docker.mounts import worktree_inside
-from gemba_tasks.errors import GembaError, PassingFault
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.core.errors import GembaError, TransientError
+from gemba_tasks.ledger.profile import Container
+from gemba_tasks.ledger.sessions import Session
 
 
 class Printed(NamedTuple):
@@ -65,7 +65,7 @@ def run_in_container(
     if late.is_set():
         return printed
     if ending == ENGINE_LOST:
-        raise PassingFault(
+        raise TransientError(
             "docker_restarted", f"{argv[0]} {ending.cause}.", "Start Docker, and try again."
         )
     status = 137 if ending.status is None else ending.status

@@ -13,15 +13,15 @@ from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 from requests import RequestException
 
-from gemba_tasks.agents.profile import Container
 from gemba_tasks.backends.docker import mounts
 from gemba_tasks.backends.docker.engine import connected
 from gemba_tasks.backends.docker.launch_files import SCRIPT
 from gemba_tasks.backends.docker.layout import Sandbox
-from gemba_tasks.errors import GembaError
-from gemba_tasks.files import write_atomically
-from gemba_tasks.home import home, state_folder
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.home import home, state_folder
+from gemba_tasks.ledger.profile import Container
+from gemba_tasks.ledger.sessions import Session
 
 HOME_LABEL = "gemba.home"
 SESSION_LABEL = "gemba.session"

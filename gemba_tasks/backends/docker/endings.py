@@ -10,7 +10,7 @@ from docker.errors import NotFound
 
 from gemba_tasks.backends.backend import Exit
 from gemba_tasks.backends.docker.engine import connected
-from gemba_tasks.errors import GembaError, PassingFault
+from gemba_tasks.core.errors import GembaError, TransientError
 
 ENGINE_LOST = Exit(None, "lost its container: the Docker engine stopped or restarted")
 REMOVED = Exit(None, "lost its container: it was removed")
@@ -24,7 +24,7 @@ def ending_of(address: str, container: str) -> Exit | None:
     try:
         with connected(address) as api:
             return _ending(api, container)
-    except PassingFault:
+    except TransientError:
         return ENGINE_LOST
     except GembaError as error:
         return Exit(None, f"lost its container: {error.message}")

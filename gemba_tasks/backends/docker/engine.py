@@ -12,9 +12,9 @@ from docker.errors import APIError, DockerException, ImageNotFound
 from requests import RequestException
 from urllib3.exceptions import HTTPError
 
-from gemba_tasks import caller, progress
-from gemba_tasks.errors import GembaError, PassingFault, Refused
-from gemba_tasks.text import count, one_line
+from gemba_tasks.core import caller, progress
+from gemba_tasks.core.errors import GembaError, Refused, TransientError
+from gemba_tasks.core.text import count, one_line
 
 _NO_SUCH_IMAGE = re.compile("not found|manifest unknown|denied|unauthorized|no matching", re.I)
 
@@ -46,7 +46,7 @@ def connected(address: str) -> Iterator[APIClient]:
             api.trust_env = False  # A proxy cannot reach an engine on this machine.
             yield api
     except APIError as error:
-        kind = PassingFault if error.status_code in (409, 502, 503, 504) else GembaError
+        kind = TransientError if error.status_code in (409, 502, 503, 504) else GembaError
         raise kind(
             "docker_failed",
             f"Docker refused: {error.explanation}",
@@ -59,7 +59,7 @@ def connected(address: str) -> Iterator[APIClient]:
                 f"you have no permission to use the Docker engine at {address}.",
                 "Join its group and log in again:  sudo usermod -aG docker $USER",
             ) from error
-        raise PassingFault(
+        raise TransientError(
             "docker_unreachable",
             f"no Docker engine answers at {address}.",
             "Install and start Docker, or set DOCKER_HOST to an engine that is running.",
@@ -77,7 +77,7 @@ def ensure_image(api: APIClient, image: str) -> str:
     except APIError as error:
         fault = str(error.explanation)
     if fault:
-        kind = Refused if _NO_SUCH_IMAGE.search(fault) else PassingFault
+        kind = Refused if _NO_SUCH_IMAGE.search(fault) else TransientError
         raise kind(
             "image_missing",
             f"the image {image} is not on this machine, and pulling it failed: "

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from gemba_tasks.backends.docker.private_git import PrivateGit
 from gemba_tasks.backends.docker.quarantine import take_objects
-from gemba_tasks.errors import PassingFault
-from gemba_tasks.files import write_atomically
+from gemba_tasks.core.errors import TransientError
+from gemba_tasks.core.files import write_atomically
 from gemba_tasks.scm.git import commit_of, run_git, try_git
 from gemba_tasks.scm.sandboxed import without_filters
 
@@ -94,7 +94,7 @@ def _stage(private: PrivateGit, own: Path, changes: Entries, tip: str) -> None:
     removed = [(b"0 " + b"0" * len(tip), path) for path in changes]
     lines = b"".join(b"%s\t%s\0" % line for line in removed + added)
     if (own / "index.lock").exists():
-        raise PassingFault(
+        raise TransientError(
             "index_locked",
             f"{own / 'index.lock'} exists, so what the container staged cannot be shown.",
             "Wait for the git command that holds it. If none is running, delete that file.",

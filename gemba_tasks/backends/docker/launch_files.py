@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from gemba_tasks import caller
-from gemba_tasks.agents.profile import Container
 from gemba_tasks.backends.docker.layout import container_home
 from gemba_tasks.backends.script import exports
-from gemba_tasks.errors import Refused
-from gemba_tasks.files import read_text, write_atomically
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.files import read_text, write_atomically
+from gemba_tasks.ledger.profile import Container
+from gemba_tasks.ledger.sessions import Session
 
 SCRIPT = "/run/gemba/launch.sh"
 
@@ -81,6 +81,6 @@ def _variable_of(secret: str) -> str:
 
 
 def _file_of(secret: str) -> Path:
-    from gemba_tasks.settings import user_config_path
+    from gemba_tasks.core.settings import user_config_path
 
     return user_config_path().with_name("secrets") / secret

@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gemba_tasks.files import write_atomically
+from gemba_tasks.core.files import write_atomically
 
 if TYPE_CHECKING:
     from gemba_tasks.backends.docker.private_git import PrivateGit
-    from gemba_tasks.sessions.model import Session
+    from gemba_tasks.ledger.sessions import Session
 
 _RECORD = "sandbox.json"
 

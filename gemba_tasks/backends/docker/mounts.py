@@ -9,14 +9,14 @@ from urllib.parse import urlsplit
 from docker.types import Mount as DockerMount
 from docker.utils import parse_bytes
 
-from gemba_tasks.agents.profile import Container, Mount
 from gemba_tasks.backends.docker.launch_files import SCRIPT
 from gemba_tasks.backends.docker.layout import Sandbox, container_home
 from gemba_tasks.backends.docker.private_git import BORROWED_OBJECTS, GIT_FOLDER
-from gemba_tasks.errors import Refused
-from gemba_tasks.home import home
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.home import home
+from gemba_tasks.ledger.profile import Container, Mount
+from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.scm.worktrees import all_checkouts
-from gemba_tasks.sessions.model import Session
 
 _PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _WORKSPACE = re.compile(r"\{\{\s*workspace\s*\}\}/*")

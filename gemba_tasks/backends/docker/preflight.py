@@ -7,15 +7,15 @@ from typing import Any
 from docker import APIClient
 from docker.errors import NotFound
 
-from gemba_tasks.agents.profile import Container, Profile
 from gemba_tasks.backends.docker import containers, mounts
 from gemba_tasks.backends.docker.engine import connected, engine_address, ensure_image
 from gemba_tasks.backends.docker.launch_files import find_secrets
 from gemba_tasks.backends.docker.layout import Sandbox, container_home, sandbox_folder
 from gemba_tasks.backends.docker.untrusted import UntrustedFolder
-from gemba_tasks.errors import Refused
-from gemba_tasks.home import state_folder
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.home import state_folder
+from gemba_tasks.ledger.profile import Container, Profile
+from gemba_tasks.ledger.sessions import Session
 
 _NO_GIT, _NO_PROGRAM = 81, 82
 _TRIAL = f'command -v git || exit {_NO_GIT}; command -v "$0" || exit {_NO_PROGRAM}'

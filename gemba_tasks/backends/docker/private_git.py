@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gemba_tasks.backends.docker.untrusted import UntrustedFolder
-from gemba_tasks.locks import locked
+from gemba_tasks.core.locks import locked
 from gemba_tasks.scm.git import git, try_git
 from gemba_tasks.scm.sandboxed import filters_in, mark_sandboxed
 from gemba_tasks.scm.user_config import STAND_IN_EMAIL, STAND_IN_NAME, users_file

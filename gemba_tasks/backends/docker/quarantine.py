@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from gemba_tasks.backends.docker.private_git import PrivateGit
-from gemba_tasks.errors import GembaError
+from gemba_tasks.core.errors import GembaError
 from gemba_tasks.scm.git import GitError, run_git
 
 MAX_BYTES = 8 << 30

@@ -22,8 +22,8 @@ from gemba_tasks.backends.docker.endings import ENGINE_LOST, ending_of
 from gemba_tasks.backends.docker.engine import connected
 from gemba_tasks.backends.docker.layout import Sandbox, ending_file
 from gemba_tasks.backends.docker.masking import Mask
-from gemba_tasks.errors import GembaError, PassingFault
-from gemba_tasks.files import write_atomically
+from gemba_tasks.core.errors import GembaError, TransientError
+from gemba_tasks.core.files import write_atomically
 
 _RESTART_SECONDS = 120
 _HOLD_SECONDS = 0.25
@@ -135,7 +135,7 @@ def _synced(sandbox: Sandbox) -> bool:
     try:
         sync(sandbox.git)
     except (GembaError, OSError) as error:
-        return not isinstance(error, PassingFault)
+        return not isinstance(error, TransientError)
     return True
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from gemba_tasks.errors import GembaError, PassingFault
+from gemba_tasks.core.errors import GembaError, TransientError
 
 _NOT_A_PLAIN_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -59,7 +59,7 @@ class UntrustedFolder:
         self, name: str, data: bytes, *, over: bytes | None = None, mtime_ns: int | None = None
     ) -> None:
         """Replace a file under git's kind of lock, and only if it still holds `over`."""
-        busy = PassingFault(
+        busy = TransientError(
             "container_git_busy",
             f"git in the container is changing {self.path / name}.",
             f"Try again. If no git is running there, delete {self.path / name}.lock",

@@ -10,16 +10,16 @@ import libtmux  # noqa: F401  It reads `sys.stdout.encoding`, which a running ap
 from textual.app import App
 from textual.binding import BindingType
 
-from gemba_tasks import caller
-from gemba_tasks.checkpoints.wording import changes_anything, describe_plan
 from gemba_tasks.cli import desktop
 from gemba_tasks.cli.cockpit import keys, painting, steering
 from gemba_tasks.cli.cockpit.board import Board
 from gemba_tasks.cli.cockpit.dialogs import Ask, Confirm, Dialog, Respond
 from gemba_tasks.cli.cockpit.turns import Turns
-from gemba_tasks.errors import GembaError, explain
-from gemba_tasks.project import Project
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import GembaError, explain
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.rollback.wording import changes_anything, describe_plan
 
 _TARGETS = """How many turns to take back. Or a checkpoint, a commit, a time such as
 "20 minutes ago", or undo. Nothing changes before you have seen the plan."""

@@ -17,10 +17,10 @@ from textual.widgets import OptionList, Static
 
 from gemba_tasks.cli.cockpit import painting
 from gemba_tasks.cli.cockpit.overview import Overview, read_overview
-from gemba_tasks.errors import explain
-from gemba_tasks.project import Project
-from gemba_tasks.sessions.escalations import Escalation
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.core.errors import explain
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger.escalations import Escalation
+from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.sessions.transcript import recent_output
 
 OUTPUT_LINES = 200

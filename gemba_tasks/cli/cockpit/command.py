@@ -1,9 +1,9 @@
 import sys
 
-from gemba_tasks import progress
 from gemba_tasks.cli import context, output
 from gemba_tasks.cli.cockpit.overview import read_overview
-from gemba_tasks.errors import Refused
+from gemba_tasks.core import progress
+from gemba_tasks.core.errors import Refused
 
 
 def cockpit() -> int:

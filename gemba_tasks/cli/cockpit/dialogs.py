@@ -14,11 +14,11 @@ from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widgets import OptionList, Static, TextArea
 
-from gemba_tasks import progress
-from gemba_tasks.agents.provider import Decision
 from gemba_tasks.cli.cockpit import painting
-from gemba_tasks.errors import explain
-from gemba_tasks.sessions.escalations import Escalation
+from gemba_tasks.core import progress
+from gemba_tasks.core.errors import explain
+from gemba_tasks.ledger.escalations import Escalation
+from gemba_tasks.sessions.provider import Decision
 
 
 class Composer(TextArea):

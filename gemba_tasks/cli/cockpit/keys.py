@@ -4,11 +4,11 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gemba_tasks.agents.capabilities import capability
-from gemba_tasks.capability import Capability
 from gemba_tasks.cli import desktop
-from gemba_tasks.sessions.escalations import Escalation
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.core.capability import Capability
+from gemba_tasks.ledger.escalations import Escalation
+from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sessions.capabilities import capability
 
 
 class Key(NamedTuple):

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from gemba_tasks.agents.providers import refreshed_sessions
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.project import Project
 from gemba_tasks.epics.progress import epic_progress
-from gemba_tasks.errors import GembaError
-from gemba_tasks.project import Project
+from gemba_tasks.ledger.escalations import Escalation, open_escalations
+from gemba_tasks.ledger.sessions import Session, find_session, live_sessions, select
 from gemba_tasks.service.endpoint import is_serving
-from gemba_tasks.sessions import store, views
-from gemba_tasks.sessions.escalations import Escalation, open_escalations
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.sessions.sync import synced_sessions
+from gemba_tasks.sessions import views
 
 MAX_ENDED = 200
 _A_DAY = 86400
@@ -47,15 +47,15 @@ class Overview:
 
 def read_overview(project: Project) -> Overview:
     try:
-        live, fault = synced_sessions(project), None
+        live, fault = refreshed_sessions(project), None
     except GembaError as error:  # One backend that is down must not hide every session.
-        live, fault = store.live_sessions(project), error.message
+        live, fault = live_sessions(project), error.message
     escalations = open_escalations(project)
     recent = "ended_at > ? ORDER BY ended_at DESC LIMIT ?"
-    ended = store.select(project, recent, time.time() - _A_DAY, MAX_ENDED)
+    ended = select(project, recent, time.time() - _A_DAY, MAX_ENDED)
     known = {each.id: each for each in [*live, *ended]}
     asking = {
-        id_: known.get(id_) or store.find_session(project, id_)
+        id_: known.get(id_) or find_session(project, id_)
         for id_ in dict.fromkeys(each.session for each in escalations)
     }
     sessions = list((asking | known).values())

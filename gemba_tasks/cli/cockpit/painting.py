@@ -7,14 +7,14 @@ from typing import Any
 from rich.cells import set_cell_size
 from textual.content import Content
 
-from gemba_tasks.agents.capabilities import VERBS, capability
 from gemba_tasks.cli.cockpit import keys
 from gemba_tasks.cli.cockpit.overview import Overview
-from gemba_tasks.clock import duration
-from gemba_tasks.sessions import store, views
-from gemba_tasks.sessions.escalations import Escalation
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.text import count, one_line, printable
+from gemba_tasks.core.clock import duration
+from gemba_tasks.core.text import count, one_line, printable
+from gemba_tasks.ledger.escalations import Escalation
+from gemba_tasks.ledger.sessions import Session, seconds_spent
+from gemba_tasks.sessions import views
+from gemba_tasks.sessions.capabilities import VERBS, capability
 
 MUTED, GOOD, WARN, BAD = "$foreground 60%", "$text-success", "$text-warning", "$text-error"
 KEY = "bold $text-accent"
@@ -185,7 +185,7 @@ def _cells(session: Session) -> list[tuple[str, str]]:
         (one_line(session.agent, _WIDEST_COLUMN), plain),
         (fidelity, plain or _FIDELITIES[fidelity]),
         (views.state_label(session), _STATES.get(session.state, MUTED)),
-        (duration(store.seconds_spent(session)), MUTED),
+        (duration(seconds_spent(session)), MUTED),
     ]
 
 

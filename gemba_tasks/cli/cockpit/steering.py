@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from gemba_tasks import caller
-from gemba_tasks.agents.provider import Decision
-from gemba_tasks.checkpoints.wording import describe_result
+from gemba_tasks.agents import controls
 from gemba_tasks.cli.turns import DELIVERIES as DELIVERIES
+from gemba_tasks.core import caller
+from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.rollback.wording import describe_result
 from gemba_tasks.service.calls import call_flow
-from gemba_tasks.sessions import controls, responding
-from gemba_tasks.sessions.ending import end_session
-from gemba_tasks.sessions.model import Session
+from gemba_tasks.sessions.provider import Decision
+from gemba_tasks.work import answers
+from gemba_tasks.work.ending import end_session
 
 
 def send(session: Session, text: str) -> str:
@@ -26,7 +27,7 @@ def pause(session: Session) -> str:
 
 
 def respond(session: Session, escalation_id: str, decision: Decision, text: str) -> str:
-    result = responding.respond(session.project, escalation_id, decision, text, via="cockpit")
+    result = answers.respond(session.project, escalation_id, decision, text, via="cockpit")
     return f"{session.bead}, {decision}: {result}."
 
 

@@ -11,12 +11,12 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import OptionList, Static
 
-from gemba_tasks.agents.capabilities import capability
 from gemba_tasks.cli.cockpit import painting
-from gemba_tasks.errors import explain
-from gemba_tasks.sessions.model import Session
-from gemba_tasks.sessions.turns import Turn, list_turns
-from gemba_tasks.text import one_line
+from gemba_tasks.core.errors import explain
+from gemba_tasks.core.text import one_line
+from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.ledger.turns import Turn, list_turns
+from gemba_tasks.sessions.capabilities import capability
 
 MAX_DIFF_LINES = 2000
 
@@ -111,14 +111,15 @@ class Turns(ModalScreen[int]):
 
 def _patch(session: Session, before: str, after: str | None) -> str:
     """With no checkpoint after it, up to the files as they are now."""
-    from gemba_tasks.checkpoints import capture, compare, objects, records
+    from gemba_tasks.checkpoints import capture, compare, objects
+    from gemba_tasks.ledger import checkpoints
 
     project = session.project
     if after:
         return compare.diff_text(project, before, after)
     with objects.open_objects(project) as opened:
         now = capture.capture_part(project, opened, session.worktree)
-        then = records.find_checkpoint(project, before).parts[0]
+        then = checkpoints.find_checkpoint(project, before).parts[0]
         return compare.patch_between(opened, then.snapshot, now.snapshot)
 
 

@@ -1,0 +1,107 @@
+"""What Gemba needs from a store of beads, and what all stores share."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from gemba_tasks.beads.graph import Graph
+from gemba_tasks.beads.lines import read_lines
+from gemba_tasks.beads.model import DEFAULT_PRIORITY, Bead, Draft
+from gemba_tasks.core.errors import Refused
+
+MAX_TITLE = 500  # bd's limit
+
+
+class BeadStore(Protocol):
+    """Always the main checkout's beads, never a worktree's copy."""
+
+    def load(self) -> Graph: ...
+
+    def stamp(self) -> object:
+        """A value that costs almost nothing, and differs once the beads may have changed."""
+
+    def create(self, draft: Draft) -> str:
+        """Store a checked draft, and return its id."""
+
+    def claim(self, bead_id: str, actor: str) -> None:
+        """Mark the bead in progress under `actor`, who may claim it twice."""
+
+    def release(self, bead_id: str, actor: str) -> None:
+        """Make the bead open and unassigned if `actor` holds it, even if it was closed."""
+
+    def close(self, bead_id: str, reason: str) -> None:
+        """Close the bead, unless it is closed."""
+
+    def reopen(self, bead_id: str, actor: str | None = None) -> None:
+        """Make the bead open and unassigned, or in progress under `actor`."""
+
+    def comment(self, bead_id: str, text: str) -> None: ...
+
+    def snapshot(self) -> bytes:
+        """Every bead, as JSON Lines."""
+
+    def restore_states(self, snapshot: bytes) -> None:
+        """Undo what `state_changes` lists. No bead is deleted, and no text is changed."""
+
+    def health(self) -> tuple[bool, str, str]:
+        """Whether the beads can be read, what was found, and the fix."""
+
+    def add(
+        self,
+        title: str,
+        *,
+        description: str = "",
+        issue_type: str = "task",
+        priority: int = DEFAULT_PRIORITY,
+        parent: str | None = None,
+        blockers: Sequence[str] = (),
+        labels: Sequence[str] = (),
+    ) -> Bead:
+        title = title.strip()
+        if not 0 < len(title) <= MAX_TITLE:
+            raise Refused(
+                "bad_title",
+                f"a title has 1 to {MAX_TITLE} characters, and this has {len(title)}.",
+                "Give a short title, and put the rest in --description.",
+            )
+        if not 0 <= priority <= 4:
+            raise Refused("bad_priority", f"{priority} is no priority.", "Use 0 (highest) to 4.")
+        graph = self.load()
+        for blocker in blockers:
+            graph.get(blocker)
+        above = [graph.get(parent), *graph.ancestors(parent)] if parent else []
+        if circular := [bead.id for bead in above if bead.id in blockers]:
+            raise Refused(
+                "bead_cycle",
+                f"{circular[0]} would contain this bead, so it cannot also block it.",
+                "Leave it out of the blockers.",
+            )
+        kind = issue_type.strip().lower()
+        unique = tuple(dict.fromkeys(blockers)), tuple(dict.fromkeys(labels))
+        bead_id = self.create(Draft(title, description, kind, priority, parent, *unique))
+        return self.load().get(bead_id)
+
+    def state_changes(self, snapshot: bytes) -> list[tuple[str, str, str]]:
+        """The id, the status now and the status then, of each bead whose status differs."""
+        return [
+            (then.id, now.status if now else "deleted", then.status)
+            for now, then in changed_since(self.load(), snapshot)
+        ]
+
+
+def changed_since(graph: Graph, snapshot: bytes) -> list[tuple[Bead | None, Bead]]:
+    """Each bead as it is now and as it was then, where the status differs or it is gone.
+
+    A session's claim lasts as long as the session, so it is neither taken away nor brought back.
+    """
+    changed = []
+    for then in read_lines(snapshot, "the saved beads").graph.beads.values():
+        now = graph.beads.get(then.id)
+        if _held_by_a_session(then):
+            then = Bead(then.fields | {"status": "open", "assignee": None})
+        if now is None or (now.status != then.status and not _held_by_a_session(now)):
+            changed.append((now, then))
+    return changed
+
+
+def _held_by_a_session(bead: Bead) -> bool:
+    return bead.status == "in_progress" and bead.assignee.startswith("gemba/")

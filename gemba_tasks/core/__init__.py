@@ -1,0 +1,1 @@
+"""Errors, settings, paths, text, locks and waiting."""

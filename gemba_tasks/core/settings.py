@@ -1,0 +1,207 @@
+"""Settings. Highest first: `GEMBA_*` variables, the project's file, the user's file."""
+
+import os
+import re
+import socket
+from datetime import time
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    InitSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from gemba_tasks.core import caller
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.files import read_toml
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.validation import Table, plain_keys, problems
+
+# These say where tokens go and who may run code here, so a cloned project cannot set them.
+USER_ONLY = ("prefect", "github", "host")
+
+
+def _time_of_day(value: object) -> object:
+    if value is False or str(value).lower() in ("off", "false"):
+        return "off"
+    if isinstance(value, str):
+        from dateutil.parser import parse
+
+        if ":" not in value and not value.lower().endswith("m"):
+            raise ValueError('give a time such as "23:55", or "off"')
+        return parse(value).time()
+    return value
+
+
+class Prefect(Table):
+    api_url: str | None = None
+    """A Prefect server to use instead of Gemba's own."""
+    auth: SecretStr | None = None
+    """That server's `user:password`."""
+    work_pool: str | None = None
+    """The work pool whose workers share an epic's beads."""
+
+
+class Host(Table):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.-]*$")] | None = None
+    """This host's name on a shared Prefect server. Default: its network name."""
+    max_sessions: PositiveInt = 100
+    """How many agents may run at once on this host."""
+    projects: list[Path] = Field(default_factory=list)
+    """This host's clones of the projects whose epics are spread over the work pool."""
+    lease_seconds: Annotated[float, Field(ge=5, le=86400)] = 60
+    """A host that is not heard for this long freezes its agents, and at twice this loses them."""
+
+
+class GitHub(Table):
+    hosts: dict[str, str] = Field(default_factory=dict)
+    """GitHub Enterprise host names, each with its API address."""
+
+
+class Dispatch(Table):
+    agent: str | None = None
+    """The agent to use when none is named. Default: the first installed one."""
+    limit: PositiveInt = 3
+    """How many of an epic's beads run at once."""
+    stall_minutes: PositiveFloat = 15
+    """A working agent with no output and no event for this long is flagged as stalled."""
+
+
+class Worktrees(Table):
+    root: Path | None = None
+    """Where worktrees go, relative to the main checkout. Default: `../<repo>.worktrees`."""
+    setup: str | None = None
+    """A shell command that runs once in each new worktree."""
+    setup_minutes: PositiveFloat = 30
+    """The time limit of the setup command."""
+    spare: bool = True
+    """In a repository of over about 10,000 files, keep one worktree ready for the next bead."""
+
+
+class Verify(Table):
+    command: str | None = None
+    """A shell command that must pass before a bead closes."""
+    attempts: PositiveInt = 3
+    """Tries in all. A failure goes back to the agent."""
+    minutes: PositiveFloat = 30
+    """The time limit of one try."""
+
+
+class BeadBudget(Table):
+    minutes: PositiveFloat = 240
+    """Agent time for one bead. Waiting for the operator does not count."""
+    turns: PositiveInt | None = None
+    """Turns for one bead."""
+    tokens: PositiveInt | None = None
+    """Tokens for one bead, input and output together."""
+
+
+class EpicBudget(Table):
+    minutes: PositiveFloat = 2880
+    """Agent time, summed over an epic's beads."""
+    turns: PositiveInt | None = None
+    """Turns, summed over an epic's beads."""
+    tokens: PositiveInt | None = None
+    """Tokens, summed over an epic's beads."""
+    attempts: PositiveInt = 100
+    """Failed checks, summed over an epic's beads."""
+
+
+class Budget(Table):
+    bead: BeadBudget = BeadBudget()
+    epic: EpicBudget = EpicBudget()
+
+
+class Checkpoints(Table):
+    nightly: Annotated[time | Literal["off"], BeforeValidator(_time_of_day)] = time(23, 55)
+    """Local time of the nightly checkpoint, or `off`."""
+    max_file_mb: PositiveInt = 100
+    """Untracked files over this size are skipped, and listed."""
+
+
+class Readiness(Table):
+    seconds: PositiveFloat = 15
+    """How long to wait for remotes and forges."""
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="GEMBA_", env_nested_delimiter="__", frozen=True)
+
+    prefect: Prefect = Prefect()
+    host: Host = Host()
+    github: GitHub = GitHub()
+    dispatch: Dispatch = Dispatch()
+    worktrees: Worktrees = Worktrees()
+    verify: Verify = Verify()
+    budget: Budget = Budget()
+    checkpoints: Checkpoints = Checkpoints()
+    readiness: Readiness = Readiness()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        assert isinstance(env_settings, EnvSettingsSource)
+        assert isinstance(init_settings, InitSettingsSource)
+        variables = caller.environment() | {"GEMBA_PREFECT__AUTH": os.getenv("GEMBA_PREFECT__AUTH")}
+        env_settings.env_vars = {name.lower(): value for name, value in variables.items() if value}
+        files = init_settings.init_kwargs["files"]
+        return env_settings, *(InitSettingsSource(settings_cls, file) for file in files)
+
+
+def user_config_path() -> Path:
+    chosen = caller.environment().get("XDG_CONFIG_HOME")
+    return (Path(chosen) if chosen else platformdirs.user_config_path()) / "gemba" / "config.toml"
+
+
+def host_name() -> str:
+    return load_settings().host.name or re.sub(r"[^\w.-]", "-", socket.gethostname())
+
+
+def project_config_path(project: Project) -> Path:
+    return project.root / ".gemba" / "config.toml"
+
+
+def load_settings(project: Project | None = None) -> Settings:
+    """Read the settings afresh. A project's file is always the main checkout's."""
+    paths = [*([project_config_path(project)] if project else []), user_config_path()]
+    where = ", ".join([*(str(path) for path in paths if path.exists()), "GEMBA_* variables"])
+    try:
+        files = [_plain_sections(read_toml(path)) for path in paths]
+        if project and (forbidden := [name for name in USER_ONLY if name in files[0]]):
+            raise Refused(
+                "user_only_setting",
+                f"{paths[0]} sets [{forbidden[0]}], which only the user's own settings may.",
+                f"Move that table to {user_config_path()}",
+            )
+        return settings_from(files)
+    except (ValueError, SettingsError) as error:
+        found = problems(error, Settings) if isinstance(error, ValidationError) else [str(error)]
+        raise Refused(
+            "bad_settings", "\n  ".join(["the settings are wrong:", *found]), f"Look in: {where}"
+        ) from error
+
+
+def settings_from(files: list[dict[str, Any]]) -> Settings:
+    """The variables, then what these files hold, highest first."""
+    return Settings(files=files)  # type: ignore[call-arg]
+
+
+def _plain_sections(table: dict[str, Any]) -> dict[str, Any]:
+    """Normalise keys before files are merged, so that precedence holds across spellings."""
+    return {
+        key: _plain_sections(value) if isinstance(value, dict) and key != "hosts" else value
+        for key, value in plain_keys(table).items()
+    }

@@ -1,0 +1,49 @@
+"""Keeping other people's text inert in terminals and in Markdown."""
+
+import re
+
+_ESCAPES = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]"
+)
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Drop escape sequences and control characters, keeping newlines and tabs."""
+    return _CONTROLS.sub("", _ESCAPES.sub("", text))
+
+
+def spelled_out(text: str) -> str:
+    """For what must be seen whole: control and invisible characters become their escapes."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def one_line(text: str, width: int = 80) -> str:
+    line = " ".join(printable(text).split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def fenced(text: str) -> str:
+    """A Markdown code block that `text` cannot break out of."""
+    text = printable(text)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+_JOINER = "\u2060"
+
+
+_LIVE = re.compile(r"(?i)(?<!\w)@(?=\w)|#(?=\d)|\bgh-(?=\d)|/(?:issues|pull)/(?=\d)|<!(?=--)")
+
+
+def defused(text: str) -> str:
+    """Break mentions and issue references with an invisible character.
+
+    A code fence is not enough: a title has none, and a squash merge can turn the title and the
+    body into a commit message, where Markdown means nothing.
+    """
+    return _LIVE.sub(lambda found: found[0] + _JOINER, printable(text))

@@ -1,0 +1,149 @@
+"""One run of an epic: what it knows, what it starts next, and when it is over."""
+
+import time
+from dataclasses import dataclass
+
+from gemba_tasks.beads.model import Bead
+from gemba_tasks.beads.plan import Plan
+from gemba_tasks.beads.stores import open_store
+from gemba_tasks.core import progress
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.settings import load_settings
+from gemba_tasks.epics.limits import limits_for
+from gemba_tasks.hosts.pool import is_shared
+from gemba_tasks.ledger import budgets, database, epics, placements
+from gemba_tasks.ledger.epic_status import EpicStatus, epic_status_of
+from gemba_tasks.ledger.trusted_beads import as_in_progress, live_beads, trusted_graph
+from gemba_tasks.scm.epic_branches import take_into_epic
+
+
+@dataclass(frozen=True)
+class EpicOrder:
+    epic: str
+    agent: str | None = None
+    limit: int | None = None
+    base: str | None = None
+    publish: bool = False
+
+
+class Cascade:
+    """All that must outlast the process is in the ledger; this holds the latest look at it."""
+
+    def __init__(self, project: Project, order: EpicOrder, base: str, plan: Plan) -> None:
+        self.project = project
+        self.order = order
+        self.epic_id = order.epic
+        self.base = base
+        self.plan = plan
+        self.limits = limits_for(project, order.agent, order.limit)
+        self.spread = is_shared(project, load_settings(project))
+        """Whether its beads go to the hosts of a work pool."""
+        self.running: set[str] = set()
+        self.failures: dict[str, str] = {}
+        self.waits_for_others = False
+        self.spent: budgets.Meter | None = None
+        self.shown: EpicStatus | None = None
+        self.failing_since: float | None = None
+        self._gathered: set[str] = set()
+        self._unmerged: dict[str, str] = {}
+
+    def look(self) -> None:
+        """Read the sessions, then the beads, so that what ends meanwhile is seen next time."""
+        busy = busy_beads(self.project, self.epic_id)
+        graph = trusted_graph(self.project)
+        if self.spread:  # An agent on another host may reach the beads too.
+            placed = placements.unsettled(self.project, self.epic_id)
+            graph = as_in_progress(graph, [each.bead for each in placed])
+        if graph is not self.plan.graph:
+            self.plan = Plan(graph, self.epic_id)
+        self._gather()
+        if self._unmerged:
+            self.plan = Plan(as_in_progress(graph, self._unmerged), self.epic_id)
+        awaited = set(
+            filter(self.plan.waits_for, busy | next_for_other_epics(self.project, self.plan))
+        )
+        self.running = awaited & {bead.id for bead in self.plan.members}
+        self.waits_for_others = bool(awaited - self.running)
+        self.failures = epics.failures(self.project, self.epic_id) | self._unmerged
+
+    def finished_groups(self) -> list[Bead]:
+        # A bead that an agent split up, and then failed at, is not done by its parts.
+        return self.plan.finished_groups(keep_open=self.running | self.failures.keys())
+
+    def choose_next(self) -> list[Bead]:
+        """The ready beads to start now: in order, within the limits and the epic's budget."""
+        taken = {*self.running, *self.failures, *epics.children(self.project, self.epic_id)}
+        candidates = [bead for bead in self.plan.ready() if bead.id not in taken]
+        if not candidates:
+            return []
+        self.spent = spent_budget(self.project, self.epic_id)
+        if self.spent:
+            return []
+        running = [self.plan.graph.beads[each] for each in self.running]
+        return self.limits.fitting(candidates, running)[: self._turns_left()]
+
+    def standing(self) -> EpicStatus:
+        standing = epic_status_of(self.plan, self.running, self.failures)
+        if self.plan.cycle:
+            standing.reasons[self.epic_id] = f"has a cycle: {' → '.join(self.plan.cycle[:20])}"
+        elif self.spent and standing.queued:
+            standing.reasons[self.epic_id] = f"{self.spent}; raise {self.spent.setting}"
+        return standing
+
+    def has_work_in_hand(self) -> bool:
+        outstanding = epics.children(self.project, self.epic_id)
+        return bool(outstanding or self.running or self.waits_for_others)
+
+    def news(self) -> object:
+        """A value that is nearly free, and differs whenever another look is worth its cost."""
+        return (
+            open_store(self.project).stamp(),
+            live_beads(self.project),
+            epics.children(self.project, self.epic_id),
+            epics.is_canceled(self.project, self.epic_id),
+            # Deferrals end, and other epics move on, with no sign here.
+            time.monotonic() // (1 if self.waits_for_others else 30),
+        )
+
+    def _turns_left(self) -> int | None:
+        """Each start takes a turn, and one start too many would stop every running agent."""
+        sql = (
+            "SELECT bead FROM sessions WHERE ended_at IS NULL AND id IN (SELECT session FROM turns)"
+        )
+        starting = self.running - {row["bead"] for row in database.query(self.project, sql)}
+        left = budgets.turns_left(self.project, self.epic_id, load_settings(self.project))
+        return None if left is None else max(left - len(starting), 0)
+
+    def _gather(self) -> None:
+        """Merge the epic's beads that were finished apart from it, such as by a lone dispatch."""
+        sql = "SELECT id, bead FROM sessions WHERE finished AND epic IS NOT ? ORDER BY rowid"
+        closed = {bead.id for bead in self.plan.members if bead.status == "closed"}
+        for session_id, bead_id in database.query(self.project, sql, self.epic_id):
+            if bead_id in closed and session_id not in self._gathered:
+                try:
+                    take_into_epic(self.project, self.epic_id, bead_id, self.base)
+                except Refused as refusal:
+                    self._unmerged[bead_id] = " ".join(str(refusal).split())
+                    progress.report(str(refusal))
+                self._gathered.add(session_id)  # After any other fault, it is tried again.
+
+
+def busy_beads(project: Project, epic_id: str) -> set[str]:
+    """Those with a session, and those that this epic is about to give one."""
+    return {*live_beads(project), *epics.children(project, epic_id)}
+
+
+def next_for_other_epics(project: Project, plan: Plan) -> set[str]:
+    """The beads that other running epics are about to start or close."""
+    found = set()
+    for other in epics.select(project, "ended_at IS NULL AND id != ?", plan.epic.id):
+        if other.id in plan.graph.beads:
+            theirs, failed = Plan(plan.graph, other.id), epics.failures(project, other.id)
+            coming = [*theirs.ready(), *theirs.finished_groups(keep_open=failed)]
+            found |= {bead.id for bead in coming} - failed.keys()
+    return found - {bead.id for bead in (plan.epic, *plan.members)}
+
+
+def spent_budget(project: Project, epic_id: str) -> budgets.Meter | None:
+    return budgets.spent(project, epic_id, epic_id, load_settings(project), starting=True)

@@ -1,0 +1,137 @@
+"""The git remote through which hosts share a project, and an epic's branch on it."""
+
+import re
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+from gemba_tasks.core import progress
+from gemba_tasks.core.errors import GembaError, Refused, TransientError
+from gemba_tasks.core.locks import locked
+from gemba_tasks.core.project import Project
+from gemba_tasks.hosts import tickets
+from gemba_tasks.hosts.tickets import Ticket
+from gemba_tasks.ledger.sessions import Session, reload
+from gemba_tasks.scm import remotes
+from gemba_tasks.scm.branches import branch_tip, epic_branch, safe_name
+from gemba_tasks.scm.epic_branches import checked_out_refusal, move_epic_branch, with_branch
+from gemba_tasks.scm.git import is_ancestor
+from gemba_tasks.scm.remotes import Remote, Remotes
+
+T = TypeVar("T")
+# How long finished work waits for a remote that does not answer.
+_PATIENCE_SECONDS = 600
+
+
+def remote_of(project: Project) -> Remote:
+    if remote := Remotes(project).for_branch(None):
+        return remote
+    raise Refused(
+        "no_remote",
+        f"{project.root} has no git remote, and work travels between hosts through one.",
+        "Add one:  git remote add origin URL\nOr take the project out of host.projects.",
+    )
+
+
+def repository_name(remote: Remote) -> str:
+    """Such as `acme/app`: the same for each way of writing the address, and never a password."""
+    path = re.sub(r"^\w+://[^/]*|^[^/:]+:", "", remote.urls[0]).lower()
+    return "/".join(re.findall(r"[^/]+", re.sub(r"/?\.git/*$", "", path))[-2:])
+
+
+def share_epic(project: Project, remote: Remote, epic_id: str) -> str:
+    """Give the remote what only the lead has of the epic's branch, and the reverse. Its tip."""
+    branch = epic_branch(epic_id)
+    ref = f"refs/heads/{branch}"
+    while True:
+        theirs, ours = remotes.fetch_tip(project, remote, ref), branch_tip(project, branch)
+        both = theirs or ours
+        if theirs and ours:
+            both = with_branch(project, theirs, branch, ours, f"{remote.name}/{branch}")
+        if both is None:
+            raise Refused("no_branch", f"{branch} is neither here nor on {remote.name}.")
+        if both == theirs or remotes.advance(project, remote, {ref: (theirs, both)}, hooks=True):
+            _catch_up(project, epic_id, both)
+            return both
+
+
+def gather_epic(project: Project, epic_id: str) -> None:
+    """As `share_epic`, for when the lead's own branch must have all of the work."""
+    tip = share_epic(project, remote_of(project), epic_id)
+    behind = not is_ancestor(project.root, tip, f"refs/heads/{epic_branch(epic_id)}")
+    if behind and (refusal := checked_out_refusal(project, epic_id)):
+        raise refusal
+
+
+def fetch_epic(project: Project, remote: Remote, epic_id: str) -> str:
+    """The tip on the remote. The local branch follows, for an agent that must merge it."""
+    branch = epic_branch(epic_id)
+    if not (tip := remotes.fetch_tip(project, remote, f"refs/heads/{branch}")):
+        fix = f"On the host that leads the epic:  gemba dispatch {epic_id}"
+        raise GembaError("no_branch", f"{branch} was deleted from {remote.name}.", fix)
+    _catch_up(project, epic_id, tip)
+    return tip
+
+
+def held_ticket(project: Project, remote: Remote, bead_id: str, ticket_id: str) -> Ticket:
+    ticket = tickets.read(project, remote, bead_id)
+    if ticket and ticket.id == ticket_id and ticket.state != "withdrawn":
+        return ticket
+    raise Refused(
+        "ticket_withdrawn",
+        f"{bead_id} is no longer this host's to work on.",
+        "Dispatch its epic again, on the host that leads it.",
+    )
+
+
+def changing_ticket(project: Project, bead_id: str) -> AbstractContextManager[bool]:
+    """Keeps a host's renewal of its ticket from costing its landing another check."""
+    return locked(project.state / "claims" / f"{safe_name(bead_id.lower())}.ticket.lock")
+
+
+class RemoteEpic:
+    """Where a session with a ticket lands. A host that has lost the ticket cannot."""
+
+    def __init__(self, session: Session) -> None:
+        assert session.epic and session.ticket
+        self._session, self._epic, self._ticket = session, session.epic, session.ticket
+        self._remote = remote_of(session.project)
+        self._tip = ""
+
+    def tip(self) -> str:
+        project = self._session.project
+        self._tip = self._patiently(lambda: fetch_epic(project, self._remote, self._epic))
+        return self._tip
+
+    def move(self, new: str) -> bool:
+        """False if the branch or the ticket has changed since `tip`."""
+        return self._patiently(lambda: self._move(new))
+
+    def _move(self, new: str) -> bool:
+        project, bead = self._session.project, self._session.bead
+        ref = f"refs/heads/{epic_branch(self._epic)}"
+        with changing_ticket(project, bead):
+            ticket = held_ticket(project, self._remote, bead, self._ticket)
+            if ticket.state == "landed" and is_ancestor(project.root, new, self._tip):
+                return True
+            return tickets.land(project, self._remote, ticket, ref, self._tip, new)
+
+    def _patiently(self, action: Callable[[], T]) -> T:
+        deadline, told = time.monotonic() + _PATIENCE_SECONDS, False
+        while True:
+            try:
+                return action()
+            except TransientError as fault:
+                if time.monotonic() > deadline or reload(self._session).outcome:
+                    raise GembaError(fault.code, fault.message, fault.fix) from fault
+                if not told:
+                    told = True
+                    progress.report(f"Waiting for the remote: {fault.message}")
+                time.sleep(3)
+
+
+def _catch_up(project: Project, epic_id: str, tip: str) -> None:
+    local = branch_tip(project, epic_branch(epic_id))
+    if local != tip and (local is None or is_ancestor(project.root, local, tip)):
+        move_epic_branch(project, epic_id, local, tip)

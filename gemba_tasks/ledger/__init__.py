@@ -1,0 +1,1 @@
+"""The ledger: its tables, migrations, named queries and value types."""

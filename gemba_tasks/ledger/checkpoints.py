@@ -1,0 +1,137 @@
+"""Checkpoints as the ledger records them."""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gemba_tasks.core.clock import iso
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger import database
+
+
+class Part(NamedTuple):
+    """One worktree's share of a checkpoint."""
+
+    worktree: Path
+    snapshot: str
+    head: str | None
+    branch: str | None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    id: str
+    created_at: float
+    trigger: str
+    label: str | None
+    session_id: str | None
+    scope: str
+    """`worktree` or `project`."""
+    beads: str | None
+    """The blob that holds the beads' states."""
+    skipped: list[dict[str, str]]
+    parts: Sequence[Part]
+    """For a project, the main checkout comes first."""
+
+    @property
+    def head(self) -> str | None:
+        return self.parts[0].head
+
+    def part(self, worktree: Path) -> Part | None:
+        return next((part for part in self.parts if part.worktree == worktree), None)
+
+    def describe(self) -> str:
+        return f"checkpoint {self.id} ({self.label or self.trigger}, {iso(self.created_at)})"
+
+    def as_json(self) -> dict[str, Any]:
+        branch = self.parts[0].branch
+        return {
+            "id": self.id,
+            "label": self.label,
+            "trigger": self.trigger,
+            "created_at": iso(self.created_at),
+            "head": self.head,
+            "branch": branch and branch.removeprefix("refs/heads/"),
+            "scope": self.scope,
+            "session": self.session_id,
+            "worktrees": [str(part.worktree) for part in self.parts],
+            "beads": self.beads is not None,
+            "skipped": self.skipped,
+        }
+
+
+def record(
+    project: Project, parts: Sequence[Part], skipped: list[dict[str, str]], **facts: str | None
+) -> Checkpoint:
+    """Write the record. Every object that it names must already be synced."""
+    row: dict[str, Any] = {"label": None, "session_id": None, "beads": None, **facts}
+    row |= {"id": f"cp-{os.urandom(5).hex()}", "created_at": time.time()}
+    with database.transaction(project):
+        database.insert(project, "checkpoints", skipped=json.dumps(skipped), **row)
+        number = database.query(project, "SELECT last_insert_rowid()")[0][0]
+        for part in parts:
+            database.insert(
+                project,
+                "checkpoint_parts",
+                checkpoint=number,
+                worktree=os.fsencode(part.worktree),
+                snapshot=part.snapshot,
+                head=part.head,
+                branch=part.branch and os.fsencode(part.branch),
+            )
+    return Checkpoint(skipped=skipped, parts=parts, **row)
+
+
+def list_checkpoints(project: Project, where: str = "1", *values: object) -> list[Checkpoint]:
+    """Newest first."""
+    rows = database.query(
+        project,
+        "SELECT * FROM checkpoints JOIN checkpoint_parts ON checkpoint = number"
+        f" WHERE {where} ORDER BY number DESC, checkpoint_parts.rowid",
+        *values,
+    )
+    found = []
+    for _, group in groupby(rows, lambda row: row["number"]):
+        first, *rest = group
+        parts = [
+            Part(Path(os.fsdecode(r["worktree"])), r["snapshot"], r["head"], _text(r["branch"]))
+            for r in (first, *rest)
+        ]
+        plain = ("id", "created_at", "trigger", "label", "session_id", "scope", "beads")
+        facts = {name: first[name] for name in plain}
+        found.append(Checkpoint(skipped=json.loads(first["skipped"]), parts=parts, **facts))
+    return found
+
+
+def named(project: Project, name: str) -> list[Checkpoint]:
+    """The checkpoint with this id, or else those with this label."""
+    name = name.strip().encode(errors="replace").decode()
+    by_id = list_checkpoints(project, "id = ?", name.lower())
+    return by_id or list_checkpoints(project, "label = ? COLLATE NOCASE", name)
+
+
+def find_checkpoint(project: Project, name: str) -> Checkpoint:
+    if not (found := named(project, name)):
+        raise Refused(
+            "no_such_checkpoint",
+            f'no checkpoint has the id or label "{name}".',
+            "List them:  gemba checkpoint list",
+        )
+    if len(found) > 1:
+        raise ambiguous(name, [each.describe() for each in found])
+    return found[0]
+
+
+def ambiguous(asked: str, candidates: Sequence[str]) -> Refused:
+    lines = [f'"{asked}" has more than one reading:', *candidates[:20]]
+    return Refused("ambiguous_target", "\n  ".join(lines), "Name the one you mean.")
+
+
+def _text(stored: bytes | None) -> str | None:
+    return os.fsdecode(stored) if stored else None

@@ -1,0 +1,62 @@
+"""How far an epic has come."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gemba_tasks.beads.plan import Plan
+from gemba_tasks.core.text import one_line
+from gemba_tasks.scm.branches import epic_branch
+
+MAX_EXPLAINED = 50
+
+
+@dataclass(frozen=True)
+class EpicStatus:
+    """Each of the epic's leaves is in one list."""
+
+    bead: str
+    closed: bool = False
+    done: list[str] = field(default_factory=list)
+    running: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+    queued: list[str] = field(default_factory=list)
+    blocked: list[str] = field(default_factory=list)
+    reasons: dict[str, str] = field(default_factory=dict)
+    """Why beads failed, and why the first few blocked ones cannot start."""
+
+    @property
+    def total(self) -> int:
+        return sum(map(len, (self.done, self.running, self.failed, self.queued, self.blocked)))
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"branch": epic_branch(self.bead)}
+
+    def summary(self) -> str:
+        others = ("running", "queued", "failed", "blocked")
+        parts = [f"{len(ids)} {name}" for name in others if (ids := getattr(self, name))]
+        return ", ".join([f"{len(self.done)} of {self.total} done", *parts])
+
+    def explanation(self) -> str:
+        """A line for each reason."""
+        return "\n".join(f"{bead_id}: {reason}" for bead_id, reason in self.reasons.items())
+
+
+def epic_status_of(plan: Plan, running: Collection[str], failures: Mapping[str, str]) -> EpicStatus:
+    standing = EpicStatus(plan.epic.id, closed=plan.epic.status == "closed")
+    for bead in plan.leaves:
+        if not bead.is_active:
+            standing.done.append(bead.id)
+        elif bead.id in running:
+            standing.running.append(bead.id)
+        elif bead.id in failures:
+            standing.failed.append(bead.id)
+            standing.reasons[bead.id] = one_line(failures[bead.id], 300)
+        elif plan.graph.is_dispatchable(bead):
+            standing.queued.append(bead.id)
+        else:
+            standing.blocked.append(bead.id)
+    for bead_id in standing.blocked[:MAX_EXPLAINED]:
+        if obstacle := plan.graph.obstacle(plan.graph.beads[bead_id]):
+            standing.reasons[bead_id] = obstacle.message.removeprefix(f"{bead_id} ")
+    return standing

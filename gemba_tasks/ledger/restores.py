@@ -1,0 +1,125 @@
+"""A restore's plan as the ledger keeps it, from its nonce to its outcome."""
+
+import json
+import sqlite3
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gemba_tasks.core.errors import explain
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import one_line
+from gemba_tasks.ledger import audit, database
+
+NONCE_SECONDS = 15 * 60
+
+
+@dataclass
+class Move:
+    """What happens to one worktree."""
+
+    worktree: str
+    now: str
+    """The snapshot that the plan was made from; once it is confirmed, the one that undoes it."""
+    target: str
+    head: str | None
+    branch: str | None
+    new_head: str | None = None
+    digest: str = ""
+    """Of the planned changes."""
+    steps: list[Any] = field(default_factory=list)
+    staged: dict[str, list[str]] = field(default_factory=dict)
+    """With `steps`, the journal: filled only while the restore is under way."""
+
+    @property
+    def path(self) -> Path:
+        return Path(self.worktree)
+
+
+@dataclass
+class Conversation:
+    session: str
+    mark: str
+    """Where it stood when the plan was made."""
+    with_memory: bool
+    """Whether the plan promised that the agent's own memory moves too."""
+    keep_turns: int | None = None
+    return_to: str | None = None
+
+
+@dataclass
+class Plan:
+    nonce: str
+    asked: str
+    resolved: str
+    scope: str
+    paths: list[str]
+    moves: list[Move]
+    session: str | None = None
+    beads: str | None = None
+    bead_changes: list[list[str]] = field(default_factory=list)
+    conversation: Conversation | None = None
+    changed: int = 0
+
+
+@dataclass
+class Restore:
+    plan: Plan
+    state: str
+    expires_at: float
+    started_at: float | None
+    undo_checkpoint: str | None
+    result: dict[str, Any] | None
+
+
+def save_plan(project: Project, plan: Plan) -> float:
+    """Keep a new plan, and say when it expires."""
+    expires = time.time() + NONCE_SECONDS
+    row = {"nonce": plan.nonce, "state": "planned", "plan": json.dumps(plan, default=vars)}
+    database.insert(project, "restores", expires_at=expires, **row)
+    return expires
+
+
+def update_plan(project: Project, plan: Plan, state: str, **columns: object) -> None:
+    columns |= {"state": state, "plan": json.dumps(plan, default=vars)}
+    names = ", ".join(f"{name} = ?" for name in columns)
+    sql = f"UPDATE restores SET {names} WHERE nonce = ?"
+    database.query(project, sql, *columns.values(), plan.nonce)
+
+
+def find_restores(project: Project, where: str, *values: object) -> list[Restore]:
+    """The latest first."""
+    # By the order of their checkpoints, which a clock that jumps cannot upset.
+    order = "(SELECT number FROM checkpoints WHERE id = undo_checkpoint)"
+    sql = f"SELECT * FROM restores WHERE {where} ORDER BY {order} DESC"
+    return [
+        Restore(
+            _load(row["plan"]),
+            row["state"],
+            row["expires_at"],
+            row["started_at"],
+            row["undo_checkpoint"],
+            json.loads(row["result"] or "null"),
+        )
+        for row in database.query(project, sql, *values)
+    ]
+
+
+def audit_failure(
+    project: Project, action: str, asked: str, resolved: str, error: Exception
+) -> None:
+    failure = explain(error)
+    outcome = f"{'refused' if failure.exit_status > 1 else 'failed'}: {failure.message}"
+    with suppress(sqlite3.OperationalError):  # A full disk must not hide the first error.
+        audit.record(
+            project, action, asked=asked, resolved=resolved, outcome=one_line(outcome, 500)
+        )
+
+
+def _load(text: str) -> Plan:
+    fields = json.loads(text)
+    talk = fields["conversation"] and database.build(Conversation, fields["conversation"])
+    moves = [database.build(Move, move) for move in fields["moves"]]
+    return database.build(Plan, fields, moves=moves, conversation=talk)

@@ -1,0 +1,106 @@
+"""Walks and their items in the ledger."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from gemba_tasks.core.clock import iso
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger import database
+
+Kind = Literal["escalation", "failed", "closed", "filed"]
+Decision = Literal["ratify", "modify", "reject", "defer", "handoff"]
+# Not a decision: the matter was dealt with outside the walk.
+SETTLED = "settled"
+# The reason given when rejecting a filed bead closes it.
+DISCARDED = "Rejected in a Gemba Walk"
+
+
+@dataclass(frozen=True)
+class Item:
+    key: str
+    """The same in every walk for the same matter, and different if a bead closes a second time."""
+    kind: Kind
+    bead: str
+    title: str
+    detail: str
+    at: float
+    escalation: str | None = None
+    walk: int = 0
+    number: int = 0
+    decision: str | None = None
+    note: str = ""
+    outcome: str = ""
+
+    def as_json(self) -> dict[str, Any]:
+        shown = {name: value for name, value in asdict(self).items() if name not in ("key", "walk")}
+        return shown | {"at": iso(self.at)}
+
+
+@dataclass(frozen=True)
+class Walk:
+    id: int
+    since: float
+    started_at: float
+    ended_at: float | None
+    items: list[Item]
+
+    @property
+    def pending(self) -> list[Item]:
+        return [item for item in self.items if not item.decision]
+
+    def find(self, reference: str) -> Item:
+        """By its number, its escalation's id or its bead's id."""
+        wanted = reference.strip().lower()
+        found = [item for item in self.items if wanted in (str(item.number), item.escalation)]
+        found = found or [item for item in self.items if item.bead.lower() == wanted]
+        found = [item for item in found if not item.decision] or found[-1:]
+        if len(found) == 1:
+            return found[0]
+        numbers = " and ".join(str(item.number) for item in found)
+        cause = f"is items {numbers}" if found else "is not on the agenda"
+        fix = "Give an item's number. List them:  gemba walk --list"
+        raise Refused("unknown_item", f'"{reference}" {cause}.', fix)
+
+
+def latest_walk(project: Project) -> Walk | None:
+    for row in database.query(project, "SELECT * FROM walks ORDER BY id DESC LIMIT 1"):
+        return database.build(
+            Walk, row, items=select_items(project, "walk = ? ORDER BY number", row["id"])
+        )
+    return None
+
+
+def select_items(project: Project, where: str, *values: object) -> list[Item]:
+    rows = database.query(project, f"SELECT * FROM walk_items WHERE {where}", *values)
+    return [database.build(Item, row) for row in rows]
+
+
+def rejected_item(project: Project, reference: str) -> Item | None:
+    """Named as for `Walk.find`, if rejection is the last word on its bead."""
+    named = "bead = ?1 COLLATE NOCASE OR escalation = ?1"
+    numbered = "number = ?1 AND walk = (SELECT max(id) FROM walks)"
+    order = "ORDER BY walk DESC, number DESC LIMIT 1"
+    for item in select_items(
+        project, f"decision NOT NULL AND ({named} OR {numbered}) {order}", reference
+    ):
+        return item if item.decision == "reject" else None
+    return None
+
+
+def rejected_work(project: Project) -> list[str]:
+    """The beads whose work was rejected, and that have had no session since."""
+    # Beads keeps its times in whole seconds.
+    newer = "SELECT 1 FROM sessions WHERE bead = walk_items.bead AND created_at > at + 1"
+    where = f"decision = 'reject' AND kind = 'closed' AND NOT EXISTS ({newer})"
+    return [item.bead for item in select_items(project, where)]
+
+
+def update_item(project: Project, item: Item, **changes: str) -> None:
+    database.update(project, "walk_items", {"walk": item.walk, "number": item.number}, **changes)
+
+
+def notes_for(project: Project, bead_id: str) -> list[str]:
+    """What the operator asked to be changed, oldest first, for the bead's next agent."""
+    where = "bead = ? AND decision IN ('modify', 'reject') AND escalation IS NULL AND note != ''"
+    return [item.note for item in select_items(project, f"{where} ORDER BY walk, number", bead_id)]

@@ -1,0 +1,1 @@
+"""Readiness, pushing, and pull requests on forges."""

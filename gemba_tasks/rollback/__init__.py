@@ -1,0 +1,1 @@
+"""Taking work back: planning a restore, and carrying it out."""

@@ -1,0 +1,178 @@
+"""The steps of an epic's run."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import httpx
+from prefect.client.orchestration import get_client
+
+from gemba_tasks.beads.plan import Plan
+from gemba_tasks.beads.stores import open_store
+from gemba_tasks.core import progress
+from gemba_tasks.core.errors import GembaError, Refused, explain
+from gemba_tasks.core.locks import locked
+from gemba_tasks.epics import allowance
+from gemba_tasks.epics.cascade import Cascade, EpicOrder
+from gemba_tasks.epics.preflight import require_runnable
+from gemba_tasks.hosts.remote_epic import gather_epic
+from gemba_tasks.ledger import epics
+from gemba_tasks.ledger.trusted_beads import trusted_graph
+from gemba_tasks.runs import current, events
+from gemba_tasks.runs.epic_children import cancel_children, observe_children
+from gemba_tasks.runs.epic_page import show_progress
+from gemba_tasks.runs.replies import Canceled
+from gemba_tasks.runs.steps import step
+from gemba_tasks.scm.branches import default_branch, epic_branch, safe_name
+from gemba_tasks.scm.epic_branches import open_epic_branch
+from gemba_tasks.scm.layout import find_project
+
+# How long a run outlasts beads that cannot be read, or a server that does not answer.
+PATIENCE_SECONDS = 600
+_GLANCE_SECONDS = 0.04
+_ASK_SERVER_SECONDS = 0.25
+# Beads on other hosts are asked about for as long as they run.
+_ASK_HOSTS_SECONDS = 1
+
+
+@contextmanager
+def running_epic(path: Path, order: EpicOrder) -> Iterator[Cascade]:
+    """Be the epic's one run."""
+    project = find_project(path)
+    lock = project.state / "epics" / f"{safe_name(order.epic)}.run.lock"
+    with locked(lock, wait=False) as alone:
+        if not alone:
+            raise Refused(
+                "epic_running",
+                f"{order.epic} is already running.",
+                f"Follow it:  gemba dispatch {order.epic} --wait",
+            )
+        try:
+            plan = Plan(trusted_graph(project), order.epic)
+            yield Cascade(project, order, order.base or default_branch(project), plan)
+        finally:
+            epics.end(project, current.run_id())
+
+
+@step("open the epic")
+def open_epic(run: Cascade) -> bool:
+    """False if this run is only being taken up again, after a restart of the service."""
+    earlier = epics.find(run.project, run.epic_id)
+    again = earlier is not None and earlier.flow_run_id == current.run_id()
+    if again and earlier and earlier.standing and not earlier.ended_at:
+        return False
+    observe_children(run)
+    if not (again and run.plan.epic.status == "closed"):  # A Retry, for the publishing alone.
+        require_runnable(run, current.poster())
+    open_epic_branch(run.project, run.epic_id, run.base)
+    if run.spread:
+        gather_epic(run.project, run.epic_id)
+    epics.begin(run.project, run.plan.epic, current.run_id(), current.url())
+    allowance.stop_asking(run.project, run.epic_id)
+    current.add_title(run.plan.epic.title)
+    current.tag(project=run.project.name, epic=run.epic_id)
+    state = current.client().read_flow_run(current.flow_run().id).state
+    if state and state.is_cancelling():  # Cancelled before there was a record to mark.
+        epics.cancel(run.project, run.epic_id)
+    events.emit("epic.started", run.project, run.epic_id, epic=run.epic_id)
+    return True
+
+
+def watch(run: Cascade) -> Iterator[None]:
+    """Yield at once, and again whenever something has happened, until nothing more can."""
+    while True:
+        news = None
+        with tolerate_faults(run, clears=False):
+            news = run.news()
+        yield
+        if epics.is_canceled(run.project, run.epic_id):
+            cancel_children(current.client(), run.project, run.epic_id)
+            if not epics.children(run.project, run.epic_id):
+                return
+            time.sleep(_ASK_SERVER_SECONDS)
+        elif run.failing_since is not None:
+            time.sleep(1)
+        else:
+            with tolerate_faults(run):
+                if not run.has_work_in_hand() and run.news() == news:
+                    return
+                _await_news(run, news)
+
+
+def _await_news(run: Cascade, old: object) -> None:
+    asked = time.monotonic()
+    while run.news() == old:
+        time.sleep(_GLANCE_SECONDS)
+        if time.monotonic() - asked > (_ASK_HOSTS_SECONDS if run.spread else _ASK_SERVER_SECONDS):
+            observe_children(run)
+            asked = time.monotonic()
+
+
+@contextmanager
+def tolerate_faults(run: Cascade, *, clears: bool = True) -> Iterator[None]:
+    """A half-saved file or a restarting server must not end a night's work."""
+    try:
+        yield
+    except (GembaError, OSError, httpx.HTTPError) as error:
+        if run.failing_since is None:
+            run.failing_since = time.monotonic()
+            progress.report(f"Waiting for this to be mended: {explain(error)}")
+        elif time.monotonic() - run.failing_since > PATIENCE_SECONDS:
+            raise
+    else:
+        if clears:
+            run.failing_since = None
+
+
+def refresh_epic(run: Cascade) -> None:
+    """Hear from the children, read the beads, and close each group whose last child has closed."""
+    observe_children(run)
+    run.look()
+    while groups := run.finished_groups():
+        if run.spread:
+            gather_epic(run.project, run.epic_id)
+        for group in groups:
+            _close_group(run, group.id)
+        run.look()
+
+
+@step("close the group", task_run_name="close {bead_id}")
+def _close_group(run: Cascade, bead_id: str) -> None:
+    reason = f"All of its beads are done. The work is on {epic_branch(run.epic_id)}."
+    open_store(run.project).close(bead_id, reason)
+    events.emit("bead.closed", run.project, bead_id, bead=bead_id, epic=run.epic_id)
+
+
+def outcome_of(run: Cascade) -> dict[str, Any]:
+    """The epic's standing, if it is done. Anything else is no Completed run."""
+    standing = run.standing()
+    if run.spent and standing.queued:
+        allowance.ask_for_more(run.project, run.order, run.spent)
+    standing.blocked.extend(standing.queued)
+    standing.queued.clear()
+    show_progress(run, standing)
+    canceled = epics.is_canceled(run.project, run.epic_id)
+    finished = len(standing.done) == standing.total and standing.closed
+    ending = "completed" if finished else "canceled" if canceled else "failed"
+    events.emit(
+        f"epic.{ending}", run.project, run.epic_id, epic=run.epic_id, detail=standing.summary()
+    )
+    if finished:
+        return standing.as_json() | {"flow_run_url": current.url()}
+    fix = f"What is done is on {epic_branch(run.epic_id)}. Carry on:  gemba dispatch {run.epic_id}"
+    if canceled:
+        raise Canceled("canceled", f"{run.epic_id} was canceled: {standing.summary()}.", fix)
+    lines = [f"{run.epic_id} is unfinished: {standing.summary()}."]
+    lines += standing.explanation().splitlines()[:20]
+    raise GembaError("epic_unfinished", "\n  ".join(lines), fix)
+
+
+def cancel_epic_of_run(path: Path, flow_run_id: str) -> None:
+    """It must work with the run's own thread gone, as after a restart."""
+    project = find_project(path)
+    for epic in epics.select(project, "flow_run_id = ?", flow_run_id):
+        with get_client(sync_client=True) as client:
+            cancel_children(client, project, epic.id)
+        epics.end(project, flow_run_id)

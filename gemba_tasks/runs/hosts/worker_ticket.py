@@ -1,0 +1,184 @@
+"""A host's side of a ticket: taking it, being heard while it works, and handing it back."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient, get_client
+
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.settings import load_settings, project_config_path, user_config_path
+from gemba_tasks.hosts import tickets
+from gemba_tasks.hosts.pool import leave_note, require_host, shared_projects
+from gemba_tasks.hosts.remote_epic import (
+    changing_ticket,
+    fetch_epic,
+    held_ticket,
+    remote_of,
+    repository_name,
+)
+from gemba_tasks.hosts.tickets import Ticket
+from gemba_tasks.ledger import evidence, lease, turns
+from gemba_tasks.ledger.lease import Lease
+from gemba_tasks.ledger.sessions import (
+    Session,
+    reload,
+    seconds_spent,
+    select,
+    sessions_everywhere,
+    sessions_of,
+)
+from gemba_tasks.runs import current, slots
+from gemba_tasks.runs.steps import step
+from gemba_tasks.work.claim import Order
+from gemba_tasks.work.ending import end_session
+from gemba_tasks.work.lease_guard import TAKEN_BACK, ensure_guard
+
+log = logging.getLogger("gemba")
+_BEATS_A_LEASE = 6
+
+
+def find_clone(repository: str) -> Project:
+    for project in shared_projects(load_settings()):
+        with suppress(Refused):
+            if project.root.is_dir() and repository_name(remote_of(project)) == repository:
+                return project
+    raise Refused(
+        "no_clone",
+        f"this host has no clone of {repository}.",
+        f"Clone it, and add its path to host.projects in {user_config_path()}",
+    )
+
+
+@step("fetch the ticket")
+def fetch_ticket(project: Project, bead_id: str, ticket_id: str) -> Ticket:
+    remote = remote_of(project)
+    ticket = held_ticket(project, remote, bead_id, ticket_id)
+    require_host(ticket.host)
+    if ticket.state == "taken" and not select(project, "ticket = ?", ticket.id):
+        raise Refused(
+            "bead_claimed",
+            f"{bead_id} was taken under the name {ticket.host}, but has no session here.",
+            "If two machines have that name, give each its own host.name.",
+        )
+    resumable = "flow_run_id = ? AND (finished OR ended_at IS NULL)"
+    if ticket.state == "landed" and not select(project, resumable, current.run_id()):
+        raise Refused("already_landed", f"the work of {bead_id} is already in its epic.")
+    if ticket.check not in (None, load_settings(project).verify.command):
+        raise Refused(
+            "other_check",
+            "this host's verify.command is not that of the host that leads the epic.",
+            f"Bring {project_config_path(project)} up to date.",
+        )
+    fetch_epic(project, remote, ticket.epic)
+    return ticket
+
+
+class Holder:
+    def __init__(self, project: Project, ticket: Ticket) -> None:
+        self._project, self._ticket = project, ticket
+        self._lease = Lease(project, ticket.id)
+        self._run_id = current.flow_run().id
+        self._labels = {lease.ROOT: str(project.root)}
+        self._session: Session | None = None
+        self._renewing = threading.Lock()
+        self._over = threading.Event()
+
+    @property
+    def order(self) -> Order:
+        """What an earlier ticket left in the worktree is carried on with."""
+        ticket = self._ticket
+        earlier = sessions_of(self._project, ticket.bead)
+        reuse = bool(earlier and earlier[-1].epic)
+        return Order(
+            ticket.bead, ticket.agent, ticket.start, ticket.epic, reuse=reuse, ticket=ticket
+        )
+
+    def guard(self, session: Session) -> None:
+        self._session = session
+        self._labels[lease.SESSION] = session.id
+        ensure_guard(session)
+        self.renew(current.client())
+
+    def renew(self, client: SyncPrefectClient) -> None:
+        """The beat comes before the push. The lead reads the ticket before the beat, so either
+        it hears this host, or its withdrawal and this push race for the same commit.
+        """
+        with self._renewing:
+            began = time.time()
+            client.update_flow_run_labels(self._run_id, {**self._labels, lease.BEAT: repr(began)})
+            if not self._lease.holds():
+                self._take()
+            self._lease.extend(began, self._ticket.lease_seconds)
+
+    def keep_renewing(self) -> None:
+        with get_client(sync_client=True) as client:
+            while not self._over.wait(self._ticket.lease_seconds / _BEATS_A_LEASE):
+                try:
+                    if self._session and not reload(self._session).ended_at:
+                        ensure_guard(self._session)
+                    self.renew(client)
+                except Exception as error:
+                    log.warning("could not renew %s: %r", self._ticket.id, error)
+
+    def stop_renewing(self) -> None:
+        self._over.set()
+
+    def _take(self) -> None:
+        project, remote = self._project, remote_of(self._project)
+        with changing_ticket(project, self._ticket.bead):
+            while (now := held_ticket(project, remote, self._ticket.bead, self._ticket.id)).is_open:
+                if tickets.mark(project, remote, now, "taken"):
+                    return
+
+
+@contextmanager
+def holding(project: Project, ticket: Ticket) -> Iterator[Holder]:
+    holder = Holder(project, ticket)
+    renewer = threading.Thread(target=copy_context().run, args=[holder.keep_renewing], daemon=True)
+    Lease(project, ticket.id).drop()  # A run that is tried again must win the ticket again.
+    try:
+        _take_ticket(holder)
+        renewer.start()
+        superseded = "bead = ? AND ended_at IS NULL AND ticket != ?"
+        for session in select(project, superseded, ticket.bead, ticket.id):
+            end_session(session, TAKEN_BACK)
+        slots.reconcile(current.client())
+        yield holder
+    finally:
+        holder.stop_renewing()
+        if renewer.is_alive():
+            renewer.join()
+        hand_back(current.client(), current.run_id())
+
+
+@step("take the ticket")
+def _take_ticket(holder: Holder) -> None:
+    holder.renew(current.client())
+
+
+def hand_back(client: SyncPrefectClient, flow_run_id: str) -> None:
+    """Tell the lead that it need not wait out the lease, unless the agent may still be running."""
+    sessions = sessions_everywhere("flow_run_id = ? ORDER BY rowid", flow_run_id)
+    if not all(session.ended_at for session in sessions):
+        return
+    if sessions:
+        Lease(sessions[-1].project, str(sessions[-1].ticket)).drop()
+        leave_note(current.poster(client), flow_run_id, _receipt(sessions[-1]))
+    client.update_flow_run_labels(UUID(flow_run_id), {lease.BEAT: lease.OVER})
+
+
+def _receipt(session: Session) -> dict[str, object]:
+    used = {
+        "minutes": seconds_spent(session) / 60,
+        "tokens": session.tokens_in + session.tokens_out,
+        "turns": turns.count_turns(session),
+        "attempts": session.attempts,
+    }
+    told = {"summary": evidence.summary_of(session), "evidence": evidence.evidence_of(session)}
+    return {"used": used, **told}

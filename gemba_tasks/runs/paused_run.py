@@ -1,0 +1,132 @@
+"""Showing a blocking escalation as a Paused run, whose resume form answers it.
+
+`pause_flow_run` would stop watching the session, which may be answered elsewhere or die.
+"""
+
+import os
+import textwrap
+import time
+from functools import partial
+from typing import Any, Literal, NamedTuple, cast
+
+from prefect import get_run_logger
+from prefect.client.schemas.objects import State
+from prefect.client.schemas.responses import SetStateStatus
+from prefect.input.actions import read_flow_run_input
+from prefect.input.run_input import Keyset, RunInput, keyset_from_paused_state
+from prefect.states import Paused, Running
+from pydantic import Field, create_model
+
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.text import fenced, one_line
+from gemba_tasks.ledger.escalations import Escalation, blocking_escalation
+from gemba_tasks.ledger.sessions import Session, wake
+from gemba_tasks.runs import current
+from gemba_tasks.runs.artifacts import code
+from gemba_tasks.sessions.provider import Decision
+from gemba_tasks.work.answers import respond
+
+# Under a stock worker nobody tells the run of a resume, so it also asks.
+_ASK_SECONDS = 15
+_FORM_COLUMNS = 50
+
+
+class Answer(RunInput):
+    decision: Decision
+    text: str = Field("", description="The TEXT of your answer. Needed for modify.")
+    escalation: str
+
+
+class _Shown(NamedTuple):
+    session: Session
+    escalation: Escalation
+    keyset: Keyset
+
+
+class Pause:
+    def __init__(self) -> None:
+        self._shown: _Shown | None = None
+        self._asked_at = 0.0
+        self._heard = False
+        self._refusals: dict[str, str] = {}
+
+    def follow(self, session: Session) -> None:
+        """Take an answer from the form, and be Paused exactly while a blocking one is open."""
+        if self._shown and self._may_have_resumed():
+            self._take_answer(self._shown)
+        blocking = blocking_escalation(session)
+        if self._shown and (not blocking or blocking.id != self._shown.escalation.id):
+            self.lift()
+        if blocking and not self._shown:
+            current.on_resume[current.run_id()] = partial(self._hear_of_resume, session)
+            self._show(session, blocking)
+
+    def lift(self) -> None:
+        if self._shown:
+            current.client().set_flow_run_state(current.flow_run().id, Running())
+            self._take_answer(self._shown)  # One may have come just before.
+
+    def _show(self, session: Session, escalation: Escalation) -> None:
+        # The server takes each key once.
+        state: State = Paused(
+            pause_key=f"{escalation.id}-{os.urandom(3).hex()}",
+            message=f"{escalation.kind} {escalation.id}: {one_line(escalation.prompt, 400)}"
+            "\nAnswer it with Resume, in this run's menu.",
+        )
+        keyset = keyset_from_paused_state(state)
+        state.state_details.run_input_keyset = {str(part): key for part, key in keyset.items()}
+        form = _form(escalation, self._refusals.pop(escalation.id, ""))
+        # In this order: as the run pauses, the server deletes whatever is under the keys.
+        result = current.client().set_flow_run_state(current.flow_run().id, state)
+        if result.status == SetStateStatus.ACCEPT:
+            form.save(keyset)
+        self._shown, self._asked_at = _Shown(session, escalation, keyset), time.monotonic()
+
+    def _hear_of_resume(self, session: Session) -> None:
+        self._heard = True
+        wake(session)
+
+    def _may_have_resumed(self) -> bool:
+        if not self._heard and time.monotonic() - self._asked_at < _ASK_SECONDS:
+            return False
+        self._heard, self._asked_at = False, time.monotonic()
+        state = current.client().read_flow_run(current.flow_run().id).state
+        return bool(state and state.is_running())
+
+    def _take_answer(self, shown: _Shown) -> None:
+        (session, escalation, keyset), self._shown = shown, None
+        if (given := read_flow_run_input(keyset["response"])) is None:
+            return
+        try:
+            answer = Answer.model_validate(given)
+            respond(session.project, answer.escalation, answer.decision, answer.text, "Prefect UI")
+        except (GembaError, ValueError) as error:
+            cause = error.message if isinstance(error, GembaError) else str(error)
+            refusal = self._refusals[escalation.id] = one_line(cause, 300)
+            get_run_logger().warning("The answer was not taken: %s", refusal)
+
+
+def _form(escalation: Escalation, refusal: str) -> type[RunInput]:
+    """It offers only the answers that this escalation takes, and chooses none."""
+    answers = escalation.as_json()["answers"]
+    offered = cast(Any, Literal)[tuple(answers)]
+    decision = (offered, Field(description="Your answer."))
+    # A resume names only the run, so a form left open would answer whatever is asked by then.
+    only: dict[str, Any] = {"enum": [escalation.id], "default": escalation.id}
+    which = (str, Field(description="The one that this form answers.", json_schema_extra=only))
+    form = create_model("Answer", __base__=Answer, decision=decision, escalation=which)
+    parts = [
+        f"**Your last answer was not taken:** {code(refusal)}" if refusal else "",
+        f"{code(escalation.bead)} waits for you: {code(escalation.kind)}"
+        f" (source: {escalation.source})",
+        fenced(_question(escalation)),
+        "\n".join(f"- **{name}**: {code(meaning)}" for name, meaning in answers.items()),
+    ]
+    return form.with_initial_data(description="\n\n".join(filter(None, parts)))
+
+
+def _question(escalation: Escalation) -> str:
+    """Wrapped, as the form is narrow and the end of a command matters as much as its start."""
+    choices = [f"{number}. {choice}" for number, choice in enumerate(escalation.choices, 1)]
+    lines = [*escalation.prompt.splitlines(), *choices]
+    return "\n".join(textwrap.fill(line, _FORM_COLUMNS, subsequent_indent="  ") for line in lines)

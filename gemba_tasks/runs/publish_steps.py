@@ -1,0 +1,96 @@
+"""The Prefect tasks of readiness and publishing."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from prefect.runtime import task_run
+
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.settings import load_settings
+from gemba_tasks.core.text import fenced
+from gemba_tasks.ledger import audit
+from gemba_tasks.publishing import publish
+from gemba_tasks.publishing.inquiry import ask_remotes
+from gemba_tasks.publishing.readiness import Survey, compile_report, survey
+from gemba_tasks.publishing.readiness_text import report_problems, report_subject, report_tables
+from gemba_tasks.runs import artifacts, events
+from gemba_tasks.runs.steps import RETRY_DELAYS, step
+
+# A second try is only worth making with this long left for it.
+_SECONDS_FOR_A_TRY = 3
+
+
+@step("check the worktrees and beads")
+def check_locally(project: Project, session: str | None) -> Survey:
+    return survey(project, session)
+
+
+@step("ask the remotes and GitHub", retries=1)
+def check_remotes(project: Project, found: Survey, started: float) -> dict[str, Any]:
+    """The report. A forge's passing fault is retried if there is time, and otherwise reported."""
+    answers = ask_remotes(project, found.branches, spent=time.monotonic() - started)
+    fault = next((each for health in answers.values() for each in health.passing_faults), None)
+    if fault and task_run.run_count == 1:
+        needed = fault.retry_after + RETRY_DELAYS[0] + _SECONDS_FOR_A_TRY
+        if time.monotonic() - started + needed < load_settings(project).readiness.seconds:
+            raise fault
+    return compile_report(project, found, answers)
+
+
+@step("show the report")
+def show_readiness(project: Project, report: Mapping[str, Any]) -> None:
+    artifacts.publish("readiness", _readiness_markdown(report), of=report["bead"] or project.name)
+
+
+@step("check that publishing is set up")
+def check_publishing(project: Project) -> None:
+    """For `--publish`: refuse now, and not after a night's work."""
+    publish.require_setup(project)
+
+
+@step("check that it can be published")
+def plan_publishing(project: Project, bead_id: str, push_only: bool) -> publish.Plan:
+    return publish.plan(project, bead_id, push_only)
+
+
+@step("push the branch")
+def push_branch(plan: publish.Plan) -> None:
+    publish.push(plan)
+
+
+@step("open or update the pull request")
+def open_review(plan: publish.Plan, draft: bool) -> str:
+    return publish.open_or_update(plan, draft)
+
+
+def publish_branch(
+    project: Project, bead_id: str, draft: bool = False, push_only: bool = False
+) -> str:
+    """Push a bead's or an epic's branch. The URL of its pull request; empty with `push_only`."""
+    try:
+        plan = plan_publishing(project, bead_id, push_only)
+        push_branch(plan)
+        url = "" if push_only else open_review(plan, draft)
+    except GembaError as error:
+        audit.record(project, "publish", asked=bead_id, outcome=f"failed: {error.message}")
+        raise
+    resolved = f"{plan.branch} at {plan.candidate.head}"
+    audit.record(project, "publish", asked=bead_id, resolved=resolved, outcome=url or "pushed")
+    artifacts.publish("published", _published(resolved, url), of=plan.bead_id)
+    events.emit("bead.published", project, plan.bead_id, bead=plan.bead_id, url=url or None)
+    return url
+
+
+def _readiness_markdown(report: Mapping[str, Any]) -> str:
+    parts = [f"# Readiness of {artifacts.code(report_subject(report))}"]
+    parts += [artifacts.table(headers, rows) for headers, *rows in report_tables(report)]
+    if problems := report_problems(report):
+        parts += ["## Problems and their fixes", fenced("\n\n".join(problems))]
+    return "\n\n".join(parts)
+
+
+def _published(pushed: str, url: str) -> str:
+    link = f"[Open the pull request](<{url}>)\n\n" if url.startswith("https://") else ""
+    return f"# Published\n\n{link}{fenced(pushed)}"

@@ -1,0 +1,47 @@
+"""The checkpoints that a session takes of its own worktree."""
+
+from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.core import progress
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.locks import locked
+from gemba_tasks.ledger import turns
+from gemba_tasks.ledger.sessions import Session, reload, update
+
+
+def save_commits(session: Session) -> None:
+    """An agent may wreck its sandbox's repository, and its files must be saved all the same."""
+    try:
+        backend_of(session).sync_branch(session)
+    except GembaError as error:
+        progress.report(str(error))
+
+
+def checkpoint_session(session: Session, trigger: str) -> str | None:
+    """The checkpoint's id, or None if the worktree is gone."""
+    from gemba_tasks.checkpoints.capture import checkpoint_worktree
+
+    if not session.worktree.is_dir():
+        return None
+    save_commits(session)
+    return checkpoint_worktree(
+        session.project, session.worktree, trigger=trigger, session_id=session.id
+    ).id
+
+
+def checkpoint_start(session: Session) -> None:
+    if not reload(session).start_checkpoint:
+        update(session, start_checkpoint=checkpoint_session(session, "dispatch"))
+
+
+def checkpoint_turn(session: Session) -> None:
+    """Checkpoint the turn that has just ended, if nobody has yet."""
+    with locked(session.folder / "checkpoint.lock"):
+        if turn_id := turns.awaiting_checkpoint(session):
+            turns.set_checkpoint(session, turn_id, checkpoint_session(session, "turn"))
+
+
+def release_checkpoints(session: Session) -> None:
+    """Stop watching the worktree. Its checkpoints stay."""
+    from gemba_tasks.checkpoints.capture import forget_worktree
+
+    forget_worktree(session.project, session.worktree)

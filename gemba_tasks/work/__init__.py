@@ -1,0 +1,1 @@
+"""One bead, from its claim to its landing."""

@@ -1,0 +1,1 @@
+"""Where an agent works: making, setting up and removing worktrees."""

@@ -1,0 +1,95 @@
+"""Commands in a session's worktree. They run where its agent runs, so a sandbox holds them too."""
+
+import json
+from pathlib import Path
+
+from gemba_tasks.backends.backend import Finished
+from gemba_tasks.backends.environment import session_variables
+from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger import database
+from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.scm.git import GitError, git
+from gemba_tasks.scm.sandboxed import without_filters
+from gemba_tasks.scm.status import linked_worktrees
+
+# Without the last option git would run inside nested repositories, under their configuration.
+_STATUS = ("status", "--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty")
+
+
+def try_worktree_git(session: Session, *args: str) -> Finished:
+    return backend_of(session).git(session, args)
+
+
+def worktree_git(session: Session, *args: str) -> str:
+    result = try_worktree_git(session, *args)
+    if result.status != 0:
+        raise GitError(
+            "git_failed",
+            f"git failed in {session.worktree}: {result.output.strip()}",
+            "The work is still in that worktree. Mend what git names, then dispatch with --reuse.",
+        )
+    return result.output.removesuffix("\n")
+
+
+def run_command(session: Session, command: str, minutes: float) -> Finished:
+    argv = ["sh", "-c", command]
+    return backend_of(session).run(session, argv, session_variables(session), minutes * 60)
+
+
+def host_git(project: Project, worktree: Path, *args: str) -> str:
+    """Read a worktree that has no session, trusting nothing in it to say where its git is."""
+    own_folder = linked_worktrees(project)[worktree]
+    pinned = (f"--git-dir={own_folder}", f"--work-tree={worktree}")
+    return git(worktree, *without_filters(own_folder), *pinned, *args)
+
+
+def uncommitted_work(session: Session) -> list[str]:
+    return _work_in(session.project, session.worktree, worktree_git(session, *_STATUS))
+
+
+def uncommitted_in(project: Project, worktree: Path) -> list[str]:
+    return _work_in(project, worktree, host_git(project, worktree, *_STATUS))
+
+
+def provided_as_they_were(session: Session) -> list[str]:
+    """The files that Gemba, the setup or the check put there, and that are still no one's work."""
+    return _untouched(session.project, session.worktree)
+
+
+def provided_files(project: Project, worktree: Path) -> dict[str, str | None] | None:
+    """None until the worktree's setup has run."""
+    rows = database.query(project, "SELECT provided FROM worktrees WHERE path = ?", str(worktree))
+    return json.loads(rows[0]["provided"]) if rows else None
+
+
+def mark_provided(session: Session, *, while_unchanged: list[str], always: list[str]) -> None:
+    """Keep these files out of commits: by-products until someone edits them, secrets for good."""
+    provided = provided_files(session.project, session.worktree) or {}
+    provided |= {path: _signature(session.worktree / path) for path in while_unchanged}
+    provided |= dict.fromkeys(always)
+    sql = "REPLACE INTO worktrees VALUES (?, ?)"
+    database.query(session.project, sql, str(session.worktree), json.dumps(provided))
+
+
+def forget_setup(project: Project, worktree: Path) -> None:
+    database.query(project, "DELETE FROM worktrees WHERE path = ?", str(worktree))
+
+
+def _signature(path: Path) -> str:
+    try:
+        status = path.lstat()
+    except OSError:
+        return "absent"
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def _untouched(project: Project, worktree: Path) -> list[str]:
+    provided = (provided_files(project, worktree) or {}).items()
+    return [path for path, was in provided if was is None or was == _signature(worktree / path)]
+
+
+def _work_in(project: Project, worktree: Path, status: str) -> list[str]:
+    provided = set(_untouched(project, worktree))
+    entries = filter(None, status.split("\0"))
+    return [entry[3:] for entry in entries if entry[3:] not in provided or entry[0] not in " ?"]

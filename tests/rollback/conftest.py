@@ -1,0 +1,1 @@
+from tests.checkpoints.conftest import own_home  # noqa: F401

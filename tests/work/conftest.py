@@ -1,0 +1,1 @@
+from tests.epics.conftest import crew  # noqa: F401
