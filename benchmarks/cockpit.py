@@ -19,8 +19,8 @@ from contextlib import contextmanager
 
 from benchmarks.harness import report, sandbox, seconds
 from gemba_tasks.ledger.escalations import escalate
-from tests.cli.cockpit.staging import stage_session
 from tests.support.repo import GEMBA, Repo
+from tests.support.sessions import stage_session
 
 SIZES = (1, 100, 1000)
 STARTS = 5

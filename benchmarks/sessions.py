@@ -13,6 +13,7 @@ from gemba_tasks.ledger.escalations import open_escalations
 from gemba_tasks.ledger.sessions import find_session
 from tests.support.repo import GEMBA, Repo
 from tests.support.service import Service
+from tests.support.sessions import stage_session
 
 LIVE, ENDED = 100, 10_000
 IDLE_SECONDS = 30
@@ -52,12 +53,10 @@ def _question(repo: Repo) -> float:
 
 
 def add_ended_sessions(repo: Repo) -> None:
-    [live] = database.query(repo.project, "SELECT * FROM sessions WHERE bead = 'app-0'")
-    ended = dict(live) | {"ended_at": time.time(), "outcome": "completed", "state": "completed"}
+    ended = {"ended_at": time.time(), "outcome": "completed", "state": "completed"}
     with database.transaction(repo.project):
         for number in range(ENDED):
-            own = dict.fromkeys(("id", "bead", "flow_run_id"), f"old-{number}")
-            database.insert(repo.project, "sessions", **ended | own | {"slots": "[]"})
+            stage_session(repo, f"old-{number}", flow_run_id=f"old-{number}", **ended)
 
 
 def own_processes(service: Service) -> list[psutil.Process]:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import IO
 
 from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.locks import Lock
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.service.endpoint import installation, ready_endpoint, service_file
 from gemba_tasks.service.lifecycle import SERVE
@@ -61,7 +62,7 @@ def main() -> None:
 
 def _take_lock() -> IO[str]:
     """Readers hold it for an instant, and the children of a killed service for a second or so."""
-    lock = service_file("service.lock").open("a")
+    lock = service_file(Lock.SERVICE).open("a")
     deadline = time.monotonic() + 5
     while True:
         with suppress(BlockingIOError):

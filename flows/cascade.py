@@ -11,14 +11,14 @@ from gemba_tasks.runs.epic_children import start_child
 from gemba_tasks.runs.epic_page import show_progress
 from gemba_tasks.runs.epic_steps import (
     cancel_epic_of_run,
+    checkpoint_after_epic,
     open_epic,
     outcome_of,
     refresh_epic,
     running_epic,
-    tolerate_faults,
     watch,
 )
-from gemba_tasks.runs.publish_steps import check_publishing, publish_branch
+from gemba_tasks.runs.publish_steps import check_publishing, publish_finished
 from gemba_tasks.runs.replies import with_request_context
 from gemba_tasks.scm.layout import find_project
 
@@ -52,14 +52,14 @@ def cascade(
     with running_epic(project, EpicOrder(epic_id, agent, limit, base, publish)) as run:
         if open_epic(run):
             take_project_checkpoint(run.project, "before-epic")
-        for _ in watch(run):
-            with tolerate_faults(run):
+        for patience in watch(run):
+            with patience.tolerate():
                 refresh_epic(run)
                 for bead in run.choose_next():
                     start_child(run, bead)
                 show_progress(run)
-        take_project_checkpoint(run.project, "after-epic")
+        checkpoint_after_epic(run)
         outcome = outcome_of(run)
     if publish:
-        outcome["review_url"] = publish_branch(run.project, epic_id)
+        outcome["review_url"] = publish_finished(run.project, epic_id)
     return outcome

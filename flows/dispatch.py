@@ -6,19 +6,21 @@ from prefect.client.schemas.objects import FlowRun, State
 
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.runs.current import is_first_try
-from gemba_tasks.runs.publish_steps import check_publishing, publish_branch
+from gemba_tasks.runs.publish_steps import check_publishing, publish_finished
 from gemba_tasks.runs.replies import with_request_context
-from gemba_tasks.runs.session_page import tag_run
 from gemba_tasks.runs.session_steps import (
-    await_turn,
-    check_readiness,
+    actions,
+    apply_verdict,
+    checking,
+    checkpoint_turn,
     claim_bead,
     commit_work,
-    judging_turn,
     launch_agent,
     merge_into_epic,
     outcome_of,
     prepare_worktree,
+    report_readiness,
+    restart_agent,
     send_feedback,
     settle_bead,
     supervising,
@@ -27,7 +29,8 @@ from gemba_tasks.runs.session_steps import (
     verify_work,
 )
 from gemba_tasks.scm.layout import find_project
-from gemba_tasks.work.acceptance import accept_work
+from gemba_tasks.sessions.lifecycle import Action
+from gemba_tasks.work.acceptance import Verdict
 from gemba_tasks.work.claim import Order
 from gemba_tasks.work.ending import end_sessions_of_run
 
@@ -65,25 +68,39 @@ def dispatch(
     session = claim_bead(project, Order(bead_id, agent, base, epic, keep, reuse))
     outcome = see_through(session)
     if publish:
-        outcome["review_url"] = publish_branch(session.project, session.bead)
+        outcome["review_url"] = publish_finished(session.project, session.bead)
     return outcome
 
 
 def see_through(session: Session) -> dict[str, Any]:
+    """Do what the session's lifecycle asks for, until its bead is closed or given back."""
     with supervising(session):
-        if not (session.launches or session.outcome):
-            check_readiness(session)
-            take_slot(session)
-            prepare_worktree(session)
-            take_checkpoint(session)
-            launch_agent(session)
-        tag_run(session)
-        while await_turn(session):
-            with judging_turn(session) as handed_in:
-                if handed_in and commit_work(handed_in):
-                    verify_work(handed_in)
-                    if session.epic:
-                        merge_into_epic(handed_in)
-                    accept_work(handed_in)
-            send_feedback(session)
-    return outcome_of(settle_bead(session))
+        for now, action in actions(session):
+            match action:
+                case Action.START:
+                    report_readiness(now)
+                    take_slot(now)
+                    prepare_worktree(now)
+                    take_checkpoint(now)
+                    launch_agent(now)
+                case Action.RESTART:
+                    restart_agent(now)
+                case Action.CHECKPOINT:
+                    checkpoint_turn(now)
+                case Action.SEND:
+                    send_feedback(now)
+                case Action.CHECK:
+                    with checking(now) as handed_in:
+                        if handed_in:
+                            apply_verdict(handed_in, judge(handed_in))
+        session = settle_bead(session)
+    return outcome_of(session)
+
+
+def judge(session: Session) -> Verdict:
+    verdict = commit_work(session)
+    if verdict.passed:
+        verdict = verify_work(session, verdict.commit)
+    if verdict.passed and session.epic:
+        verdict = merge_into_epic(session, verdict.commit)
+    return verdict

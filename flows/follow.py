@@ -7,8 +7,15 @@ from prefect.client.schemas.objects import FlowRun, State
 from gemba_tasks.ledger.sessions import find_session
 from gemba_tasks.runs.replies import with_request_context
 from gemba_tasks.runs.session_page import tag_run
-from gemba_tasks.runs.session_steps import await_turn, judging_turn, send_feedback, supervising
+from gemba_tasks.runs.session_steps import (
+    actions,
+    checkpoint_turn,
+    restart_agent,
+    send_feedback,
+    supervising,
+)
 from gemba_tasks.scm.layout import find_project
+from gemba_tasks.sessions.lifecycle import Action, set_outcome
 from gemba_tasks.work.ending import end_session, finalize
 
 
@@ -29,7 +36,12 @@ def follow(project: Path, session_id: str) -> None:
     session = find_session(find_project(project), session_id)
     with supervising(session):
         tag_run(session)
-        while await_turn(session):
-            with judging_turn(session):
-                send_feedback(session)
-    finalize(session)
+        for now, action in actions(session):
+            match action:
+                case Action.RESTART:
+                    restart_agent(now)
+                case Action.CHECKPOINT:
+                    checkpoint_turn(now)
+                case Action.SEND:
+                    send_feedback(now)
+        finalize(set_outcome(session, "completed", ""))

@@ -7,8 +7,8 @@ from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core.errors import Refused, UsageError
 from gemba_tasks.core.text import printable
 from gemba_tasks.ledger import database, escalations, turns
-from gemba_tasks.ledger.events import Event
-from gemba_tasks.ledger.sessions import Session, control_lock, reload, update
+from gemba_tasks.ledger.sessions import Session, control_lock, reload
+from gemba_tasks.sessions import events, lifecycle
 from gemba_tasks.sessions.agent_process import start_agent, stop_agent
 from gemba_tasks.sessions.capabilities import require
 from gemba_tasks.sessions.checkpoints import checkpoint_turn
@@ -31,7 +31,7 @@ def send(session: Session, text: str) -> Delivery:
 
 
 def interrupt(session: Session) -> Session:
-    """Does nothing to an agent that is between turns."""
+    """End the running turn, if there is one."""
     with control_lock(session) as session:
         session = refresh(session)
         require(session, "interrupt")
@@ -43,7 +43,7 @@ def interrupt(session: Session) -> Session:
 def pause(session: Session) -> Session:
     with control_lock(session) as session:
         require(refresh(session), "pause")
-        session = update(session, paused=True)
+        session = lifecycle.set_paused(session, True)
         backend_of(session).freeze(session)
         return session
 
@@ -55,13 +55,13 @@ def resume(session: Session) -> Session:
                 "not_paused", f"{session.bead} is not paused.", f"See:  gemba show {session.bead}"
             )
         backend_of(session).thaw(session)
-        return update(session, paused=False)
+        return lifecycle.set_paused(session, False)
 
 
 def recycle(session: Session) -> Session:
     """Replace the agent with a fresh one, which finds the worktree as it is."""
     with control_lock(session) as session:
-        if session.outcome or session.finished or not session.launches:
+        if session.outcome or session.accepted or not session.launches:
             raise Refused(
                 "unavailable",
                 f"cannot recycle {session.bead}: it is {session.state}.",
@@ -70,22 +70,10 @@ def recycle(session: Session) -> Session:
         return _start_afresh(session)
 
 
-def can_take_follow_up(session: Session) -> bool:
-    """One that takes no turns is started again, so it must have come to a stop first."""
-    if not session.follow_up or session.paused or session.outcome:
-        return False
-    takes_turns = "send_turn" not in session.traits.lacks
-    if session.process != "running" or (takes_turns and not session.traits.observes_turns):
-        return True
-    starting = session.traits.observes_turns and session.phase == "initializing"
-    # A provider notes `input_covered` while something in the pane keeps it from typing.
-    return not (starting or session.notes.get("input_covered") or turns.turn_is_open(session))
-
-
 def deliver_follow_up(session: Session) -> None:
     with control_lock(session) as session:
         session = refresh(session)
-        if not can_take_follow_up(session):
+        if not lifecycle.can_take_follow_up(session, turns.turn_is_open(session)):
             return
         if session.process != "running" or "send_turn" in session.traits.lacks:
             _start_afresh(session)
@@ -99,7 +87,7 @@ def deliver_follow_up(session: Session) -> None:
 
 
 def _deliver(session: Session, text: str = "") -> Delivery:
-    """Any follow-up goes first, so that the agent hears everything in order."""
+    """Send `text` as a turn, after any follow-up, so that the agent hears all in order."""
     require(session, "send_turn")
     text = "\n\n".join(filter(None, (_as_typed(session.follow_up), text)))
     observed = session.traits.observes_turns
@@ -108,11 +96,11 @@ def _deliver(session: Session, text: str = "") -> Delivery:
     # Before the agent moves, so that the last turn's checkpoint holds none of this one.
     checkpoint_turn(session)
     if not observed:
-        record(session, Event("turn_started", "backend", {"prompt": text}))
+        record(session, events.TurnStarted("backend", text))
     delivery = provider_of(session).send(session, text)
     with database.transaction(session.project):
         rest = reload(session).follow_up.removeprefix(session.follow_up)
-        update(session, follow_up=rest.strip())
+        lifecycle.set_follow_up(session, rest)
     return delivery
 
 
@@ -121,12 +109,12 @@ def _as_typed(text: str) -> str:
 
 
 def _start_afresh(session: Session) -> Session:
-    """Turns that the old agent had queued, as the note `queued` lists, go to the new one."""
+    """Replace the agent. The new one gets the turns that the note `queued` lists."""
     session = stop_agent(session, provider_of(session))
     with database.transaction(session.project):
         session = reload(session)
         waiting = "\n\n".join([*session.notes.pop("queued", ()), session.follow_up]).strip()
         note = waiting or "Look at what is there, and carry on from it."
-        session = update(session, follow_up=note, notes=session.notes)
+        session = lifecycle.set_notes(lifecycle.set_follow_up(session, note), session.notes)
     checkpoint_turn(session)
     return start_agent(session, provider_of(session))

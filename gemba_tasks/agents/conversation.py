@@ -6,7 +6,8 @@ from gemba_tasks.agents import controls
 from gemba_tasks.agents.providers import provider_of, refresh
 from gemba_tasks.core.capability import Capability
 from gemba_tasks.ledger import escalations, turns
-from gemba_tasks.ledger.sessions import Session, control_lock, update
+from gemba_tasks.ledger.sessions import Session, control_lock
+from gemba_tasks.sessions import lifecycle
 from gemba_tasks.sessions.capabilities import capability
 
 
@@ -53,4 +54,4 @@ def _settle_at(session: Session, turn_ids: list[int]) -> None:
     turns.keep_only(session, turn_ids)
     if not session.outcome and session.process == "running":
         escalations.close_kinds(session, escalations.ABOUT_THE_LAST_TURN, "the turn was taken back")
-        update(session, done=False, follow_up="", wake_at=None, reviewed=session.signals)
+        lifecycle.take_back_turns(session)

@@ -7,9 +7,9 @@ from gemba_tasks.backends.backend import Launch
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.ledger.escalations import Escalation
-from gemba_tasks.ledger.events import Event
 from gemba_tasks.ledger.profile import Profile, Traits
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sessions.events import Event
 from gemba_tasks.sessions.provider import Decision, Delivery
 from gemba_tasks.sessions.spool import Report
 

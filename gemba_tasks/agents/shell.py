@@ -6,9 +6,10 @@ from pathlib import Path
 
 from gemba_tasks.agents.invoked import INVOKED_LACKS, Invoked
 from gemba_tasks.backends.backend import Launch
-from gemba_tasks.ledger.events import Event
 from gemba_tasks.ledger.profile import Profile, Traits
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sessions import events
+from gemba_tasks.sessions.events import Event
 from gemba_tasks.sessions.spool import Report
 
 _BASH_HOOK = 'gemba-command "$?" "$(HISTTIMEFORMAT= builtin history 1)"'
@@ -63,11 +64,11 @@ class Shell(Invoked):
         line = fields.get("line", "").strip()
         # bash repeats its last history entry at an empty prompt, and at the first one.
         if "last_line" not in session.notes and Path(session.profile.binary).name == "bash":
-            yield Event("notes", "hook", {"last_line": line})
+            yield events.Notes("hook", {"last_line": line})
         elif line and (line.startswith("0 ") or line != session.notes.get("last_line")):
             summary = f"{line.partition(' ')[2].strip()} (exit {fields.get('status')})"
-            yield Event("tool", "hook", {"name": "shell", "summary": summary, "status": "finished"})
-            yield Event("notes", "hook", {"last_line": line})
+            yield events.Tool("hook", "shell", summary)
+            yield events.Notes("hook", {"last_line": line})
 
 
 def _hooked_shell(profile: Profile) -> str | None:

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ import psutil
 
 from gemba_tasks.backends.backend import Finished
 from gemba_tasks.core.caller import PROCESS_MARK
+from gemba_tasks.core.waiting import wait_until
 
 _GRACE_SECONDS = 3
 _MAX_OUTPUT_BYTES = 1024 * 1024
@@ -101,6 +101,4 @@ def _still_running(
 
 
 def _await_all(processes: list[psutil.Process], settled: tuple[str, ...]) -> None:
-    deadline = time.monotonic() + _GRACE_SECONDS
-    while (processes := _still_running(processes, settled)) and time.monotonic() < deadline:
-        time.sleep(0.005)
+    wait_until(lambda: not _still_running(processes, settled), _GRACE_SECONDS, every=0.005)

@@ -10,7 +10,6 @@ import re
 import shlex
 import signal
 import termios
-import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
@@ -29,6 +28,7 @@ from gemba_tasks.scm.git import run_git
 
 if TYPE_CHECKING:
     import psutil
+from gemba_tasks.core.waiting import wait_until
 
 _TERMINAL_VARIABLES = ("TERM", "TMUX", "TMUX_PANE", "COLUMNS", "LINES", "PWD", "OLDPWD")
 # The script holds the named pipe `alive` open. Unlike a pid, that cannot outlive it or be reused.
@@ -183,11 +183,8 @@ def _new_pane(session: Session, launch: Launch) -> str:
             *("pipe-pane", "-t", f"={session.id}:", _literal(record).replace("%", "%%")),
         )
     )
-    deadline = time.monotonic() + 30
-    while not (session.folder / "pid").exists():
-        if time.monotonic() > deadline:
-            raise TransientError("tmux_failed", "the pane did not start.", "Run:  gemba doctor")
-        time.sleep(0.002)
+    if not wait_until((session.folder / "pid").exists, 30, every=0.002):
+        raise TransientError("tmux_failed", "the pane did not start.", "Run:  gemba doctor")
     return pane
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import Refused, TransientError
 from gemba_tasks.core.home import state_folder
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 
 # macOS allows 104 bytes for the path of a socket.
 _MAX_SOCKET_PATH = 100
@@ -31,7 +31,7 @@ def socket_path() -> Path:
     # A short, private folder whose name is kept under GEMBA_HOME, so every caller finds it.
     link = state_folder() / "tmux"
     if not link.is_dir():
-        with locked(link.with_suffix(".lock")):
+        with locked(link.with_name(Lock.TMUX_SOCKET.of(link.stem))):
             if not link.is_dir():
                 name = hashlib.sha256(os.fsencode(path)).hexdigest()[:8]
                 link.unlink(missing_ok=True)

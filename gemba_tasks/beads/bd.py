@@ -16,7 +16,7 @@ from gemba_tasks.beads.lines import read_lines
 from gemba_tasks.beads.model import Draft
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, one_line
 
@@ -121,7 +121,7 @@ class BdStore(BeadStore):
 
     def _turn(self) -> AbstractContextManager[bool]:
         """bd's embedded database takes one process at a time."""
-        return locked(self.project.state / "beads.lock")
+        return locked(self.project.state / Lock.BEADS)
 
     @contextmanager
     def _file(self, text: str) -> Iterator[str]:

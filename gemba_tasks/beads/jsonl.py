@@ -18,7 +18,7 @@ from gemba_tasks.beads.lines import Lines, read_lines, updated_at
 from gemba_tasks.beads.model import Bead, Draft
 from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.files import write_atomically
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count
 
@@ -127,7 +127,7 @@ class JsonlStore(BeadStore):
 
     @contextmanager
     def _editing(self) -> Iterator["_Edit"]:
-        with locked(self.project.state / "beads.lock"):
+        with locked(self.project.state / Lock.BEADS):
             edit = _Edit(self._lines())
             yield edit
             if edit.raw != edit.lines.raw:

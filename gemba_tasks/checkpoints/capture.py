@@ -15,6 +15,7 @@ from gemba_tasks.checkpoints.scanner import holding, scan
 from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.core.errors import GembaError, Refused, UsageError
+from gemba_tasks.core.locks import Lock
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import printable
 from gemba_tasks.ledger.checkpoints import Checkpoint, Part, record
@@ -79,7 +80,7 @@ def worktree_moved(project: Project, old: Path, new: Path) -> None:
     """Carry what is known of a worktree to its new place."""
     store, old, new = open_store(project), old.resolve(), new.resolve()
     with (
-        store.lock("objects", shared=True),
+        store.lock(Lock.STORE_OBJECTS, shared=True),
         holding(store, [old, new]),
         suppress(FileNotFoundError),
     ):

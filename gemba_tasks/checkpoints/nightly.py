@@ -11,7 +11,7 @@ from gemba_tasks.checkpoints.capture import checkpoint_project
 from gemba_tasks.checkpoints.health import last_nightly
 from gemba_tasks.checkpoints.times import local, user_zone
 from gemba_tasks.core.errors import GembaError, Refused
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project, known_projects
 from gemba_tasks.core.settings import Checkpoints, load_settings
 from gemba_tasks.ledger.checkpoints import Checkpoint
@@ -58,7 +58,7 @@ def projects_owed() -> list[Project]:
 
 def take_nightly(project: Project) -> Checkpoint | None:
     """Take the project's checkpoint if it is owed one, however many runs start together."""
-    with locked(project.state / "nightly.lock"):
+    with locked(project.state / Lock.NIGHTLY):
         if not _wants_one(project):
             return None
         (project.state / "nightly-tried").touch()

@@ -15,6 +15,7 @@ from typing import BinaryIO
 from gemba_tasks.checkpoints.store import PrivateGit, Store, open_store
 from gemba_tasks.core.errors import GembaError, TransientError
 from gemba_tasks.core.files import sync_path
+from gemba_tasks.core.locks import Lock
 from gemba_tasks.core.project import Project
 
 CHUNK = 1024 * 1024
@@ -200,7 +201,7 @@ def open_objects(project: Project, *, alone: bool = False) -> Iterator[Objects]:
     """Use the store. Nothing is removed from it meanwhile, except by a user that is `alone`."""
     try:
         store = open_store(project)
-        with store.lock("objects", shared=not alone), ExitStack() as cleanup:
+        with store.lock(Lock.STORE_OBJECTS, shared=not alone), ExitStack() as cleanup:
             objects = Objects(store, cleanup)
             cleanup.callback(objects.close)
             yield objects

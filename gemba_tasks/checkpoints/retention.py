@@ -13,6 +13,7 @@ from gemba_tasks.checkpoints.scan_cache import head_start_path, remembered_snaps
 from gemba_tasks.checkpoints.store import Store
 from gemba_tasks.checkpoints.times import local
 from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.locks import Lock
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count
 from gemba_tasks.ledger import audit, database
@@ -52,10 +53,10 @@ def tidy_soon(project: Project, store: Store) -> None:
 
 def _tidy(project: Project, store: Store) -> None:
     # A failure, such as a full disk, leaves the store as it was.
-    with suppress(GembaError, OSError), store.lock("tidy", wait=False) as held:
+    with suppress(GembaError, OSError), store.lock(Lock.STORE_TIDY, wait=False) as held:
         if not held or len(packs.own_packs(store)) <= packs.MANY_PACKS:
             return
-        with store.lock("objects", shared=True):
+        with store.lock(Lock.STORE_OBJECTS, shared=True):
             packs.merge_small_packs(store)
         # The nightly run prunes. This is for a project that has none.
         last = store.folder / ("pruned" if (store.folder / "pruned").exists() else "format")

@@ -40,6 +40,7 @@ from gemba_tasks.core import progress
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import MAX_CONFIG_BYTES, write_atomically
 from gemba_tasks.core.home import home
+from gemba_tasks.core.locks import Lock
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import Checkpoints, load_settings
 from gemba_tasks.scm.includes import INCLUDE_FILE
@@ -52,7 +53,7 @@ def holding(store: Store, worktrees: Iterable[Path]) -> Iterator[None]:
     """Keep other scans and restores out of these worktrees."""
     with ExitStack() as locks:
         for worktree in sorted(worktrees):
-            locks.enter_context(store.lock(worktree_key(worktree)))
+            locks.enter_context(store.lock(Lock.STORE_SCAN.of(worktree_key(worktree))))
         yield
 
 

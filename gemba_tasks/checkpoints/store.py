@@ -12,7 +12,7 @@ from gemba_tasks.core import caller
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import sync_path, write_atomically
 from gemba_tasks.core.home import home
-from gemba_tasks.core.locks import file_lock
+from gemba_tasks.core.locks import Lock, file_lock
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import run_git, try_git
 
@@ -98,7 +98,7 @@ class Store:
     def lock(
         self, name: str, *, shared: bool = False, wait: bool = True
     ) -> AbstractContextManager[bool]:
-        return file_lock(self.subfolder("locks") / name, shared=shared, wait=wait)
+        return file_lock(self.folder / name, shared=shared, wait=wait)
 
     def install_pack(self, draft: Path, name: str) -> None:
         """Sync `draft` and its index, then move them in. Git finds a pack by its index."""
@@ -116,7 +116,7 @@ def open_store(project: Project) -> Store:
     folder = store_folder(project)
     marker = folder / "format"
     if not marker.exists():
-        with file_lock(project.state / "checkpoints.lock"):
+        with file_lock(project.state / Lock.STORE_CREATION):
             if not marker.exists():
                 _create(project, marker)
     version, _, algorithm = marker.read_text().strip().partition(" ")

@@ -4,7 +4,7 @@ from gemba_tasks.cli import context, output
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
 from gemba_tasks.epics import auto_rules
-from gemba_tasks.ledger import audit
+from gemba_tasks.ledger import audit, ready_beads
 from gemba_tasks.ledger.trusted_beads import trusted_graph
 from gemba_tasks.service.endpoint import is_serving
 
@@ -47,7 +47,7 @@ def _show_status(project: Project) -> None:
         output.show({"enabled": False}, "Auto is off. Switch it on:  gemba auto on")
         return
     graph = trusted_graph(project)
-    reasons = auto_rules.refusals(project) | auto_rules.held_back(project, graph)
+    reasons = ready_beads.refusals(project) | auto_rules.held_back(project, graph)
     ready = [bead.id for bead in graph.ready() if graph.is_free(bead)]
     held = {bead_id: reasons[bead_id] for bead_id in ready if bead_id in reasons}
     lines = ["Auto is on: ready beads go to agents. Stop that:  gemba auto off"]

@@ -8,7 +8,7 @@ from gemba_tasks.core.errors import GembaError, UsageError
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
 from gemba_tasks.ledger.escalations import open_escalations
-from gemba_tasks.ledger.sessions import Session, find_session, reload, select
+from gemba_tasks.ledger.sessions import Session, find_session, reload, sessions_of_run
 from gemba_tasks.service.calls import Call, start_flow
 from gemba_tasks.sessions import views
 
@@ -73,7 +73,7 @@ def dispatch(
         )
     parameters = {"project": project.root, "bead_id": found.id, "agent": agent, "base": base}
     call = start_flow("dispatch", parameters | {"keep": keep, "reuse": reuse, "publish": publish})
-    launched = call.wait(lambda: _session_of(project, call, "AND command != '[]'"))
+    launched = call.wait(lambda: _launched_by(project, call))
     session = launched if isinstance(launched, Session) else find_session(project, launched["id"])
     if not wait:
         output.show(views.session_json(session), lambda: _started(session))
@@ -82,8 +82,8 @@ def dispatch(
     return _await_end(call, session)
 
 
-def _session_of(project: Project, call: Call, condition: str) -> Session | None:
-    return next(iter(select(project, f"flow_run_id = ? {condition}", call.flow_run_id)), None)
+def _launched_by(project: Project, call: Call) -> Session | None:
+    return next((each for each in sessions_of_run(project, call.flow_run_id) if each.command), None)
 
 
 def _started(session: Session) -> str:
@@ -122,7 +122,7 @@ def _await_end(call: Call, session: Session) -> int:
             if error.code in ("internal", "system", "run_ended") and not session.ended_at:
                 call.expect_another_reply()  # The service hands a live session to a new run.
                 continue
-            if session.finished or not session.ended_at:
+            if session.accepted or not session.ended_at:
                 raise
             output.show(views.session_json(session), "")
             output.note(f"gemba: {error}")

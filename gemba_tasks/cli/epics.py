@@ -10,11 +10,12 @@ from gemba_tasks.core.text import count, one_line
 from gemba_tasks.epics.drawing import draw_graph, draw_order
 from gemba_tasks.ledger import epics
 from gemba_tasks.ledger.epic_status import epic_status_of
-from gemba_tasks.ledger.trusted_beads import live_beads, trusted_graph
+from gemba_tasks.ledger.trusted_beads import trusted_graph
 from gemba_tasks.scm.branches import epic_branch
 
 if TYPE_CHECKING:
     from gemba_tasks.service.calls import Call
+from gemba_tasks.ledger.sessions import live_beads
 
 
 def dispatch_epic(
@@ -49,23 +50,21 @@ def _preview(project: Project, plan: Plan, agent: str | None, limit: int | None)
     limits = limits_for(project, agent, limit)
     rounds = plan.rounds(limits)
     order = [bead.id for beads in rounds for bead in beads]
-    standing = epic_status_of(plan, live_beads(project), {})
+    status = epic_status_of(plan, live_beads(project), {})
 
     def text() -> str:
         parts = [draw_graph(plan)]
         if rounds:
             heading = f"Order, up to {limits.total} at once, into {epic_branch(plan.epic.id)}:"
             parts.append(f"{heading}\n{draw_order(rounds)}")
-        if stuck := sorted({*standing.blocked} - {*order}, key=plan.graph.position.__getitem__):
+        if stuck := sorted({*status.blocked} - {*order}, key=plan.graph.position.__getitem__):
             causes = (plan.graph.obstacle(plan.graph.beads[bead_id]) for bead_id in stuck[:20])
             heading = f"{count(len(stuck), 'bead')} must wait for something else:"
             parts.append("\n  ".join([heading, *(cause.message for cause in causes if cause)]))
         return "\n\n".join(parts)
 
     grouped = [[bead.id for bead in beads] for beads in rounds]
-    output.show(
-        standing.as_json() | {"flow_run_url": None, "order": order, "rounds": grouped}, text
-    )
+    output.show(status.as_json() | {"flow_run_url": None, "order": order, "rounds": grouped}, text)
 
 
 def _run_under_way(project: Project, epic_id: str) -> "Call | None":
@@ -93,8 +92,8 @@ def _follow(project: Project, epic_id: str, call: "Call", wait: bool) -> int:
     from gemba_tasks.ledger.escalations import open_escalations
 
     def record() -> epics.EpicRecord | None:
-        found = epics.select(project, "flow_run_id = ? AND standing NOTNULL", call.flow_run_id)
-        return found[0] if found else None
+        found = epics.epic_of_run(project, call.flow_run_id)
+        return found if found and found.status else None
 
     told: set[str] = set()
 
@@ -116,17 +115,17 @@ def _follow(project: Project, epic_id: str, call: "Call", wait: bool) -> int:
             raise
         failure = error
     latest = record()
-    assert latest and latest.standing
-    standing, branch = latest.standing, epic_branch(epic_id)
-    data = standing.as_json() | {"flow_run_url": call.url} | result
-    if failure and not standing.closed:
+    assert latest and latest.status
+    status, branch = latest.status, epic_branch(epic_id)
+    data = status.as_json() | {"flow_run_url": call.url} | result
+    if failure and not status.closed:
         output.show(data, "")
         output.note(f"gemba: {failure}")
         return 1
-    if standing.closed:
+    if status.closed:
         review = f"\nPull request: {result['review_url']}" if "review_url" in result else ""
         output.show(data, f"{epic_id} is done and closed. Its work is on {branch}.{review}")
     else:
         facts = {"Branch": branch, "Follow": "gemba status", "Watch": f"{call.url}  (gemba ui)"}
-        output.show(data, f"{epic_id} is running: {standing.summary()}.\n{output.facts(facts)}")
+        output.show(data, f"{epic_id} is running: {status.summary()}.\n{output.facts(facts)}")
     return 0

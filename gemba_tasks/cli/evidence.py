@@ -1,7 +1,7 @@
 from gemba_tasks.cli import context, output
 from gemba_tasks.ledger import placements
 from gemba_tasks.ledger.evidence import evidence_for, evidence_of
-from gemba_tasks.ledger.sessions import select
+from gemba_tasks.ledger.sessions import sessions_of_epic
 
 
 def evidence(bead: str, /) -> None:
@@ -12,8 +12,8 @@ def evidence(bead: str, /) -> None:
     """
     project = context.project()
     columns: tuple[str, ...] = ("session", "kind", "source", "summary")
-    of_epic = select(project, "epic = ? ORDER BY rowid", bead)
-    items = placements.evidence_elsewhere(project, "epic = ?", bead)
+    of_epic = sessions_of_epic(project, bead)
+    items = placements.evidence_elsewhere(project, "epic", bead)
     if of_epic or items:
         items += [item for session in of_epic for item in evidence_of(session)]
         columns = ("bead", *columns[1:])

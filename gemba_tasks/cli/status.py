@@ -22,7 +22,7 @@ def status(*, all: bool = False) -> None:
     here = {session.ticket for session in sessions}
     away = [
         {"bead": each.bead, "host": each.host, "session": each.session, "epic": each.epic}
-        for each in placements.select(project, "ending IS NULL")
+        for each in placements.unsettled(project)
         if each.ticket not in here
     ]
     if context.options.json:

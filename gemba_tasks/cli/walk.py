@@ -12,8 +12,8 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, printable
 from gemba_tasks.ledger.walks import Decision, Item, Walk, latest_walk, rejected_item, update_item
 from gemba_tasks.walks import decisions, views
-from gemba_tasks.walks import walk as walking
 from gemba_tasks.walks.take_back import Offer, offer_for
+from gemba_tasks.walks.walk import current_walk, end_walk, resume_walk
 
 _WORDS = (*decisions.DECISIONS, "diff", "skip", "end", "quit")
 _PROMPT = "ratify, modify, reject, defer, handoff; or diff, skip, end, quit > "
@@ -58,8 +58,8 @@ def walk(
     if take_back and item and not decision:
         return _take_back(project, _rejected(project, item))
     if end:
-        return _show_walk(project, latest_walk(project) and walking.end(project))
-    current = walking.resume(project, hours)
+        return _show_walk(project, latest_walk(project) and end_walk(project))
+    current = resume_walk(project, hours)
     if item is None:
         if current and output.interactive() and not list_only:
             current = _go_through(project, current)
@@ -75,7 +75,7 @@ def walk(
 
 def _show_walk(project: Project, shown: Walk | None) -> None:
     if shown and not shown.pending and not shown.ended_at:
-        shown = walking.end(project)
+        shown = end_walk(project)
     view = views.walk_json(project, shown)
     output.show(view, lambda: _walk_text(view))
 
@@ -93,7 +93,7 @@ def _walk_text(view: dict[str, Any]) -> str:
 
 def _show_decided(project: Project, item: Item) -> None:
     offer = offer_for(project, item) if item.decision == "reject" else None
-    whole = views.walk_json(project, walking.reload(project))
+    whole = views.walk_json(project, current_walk(project))
     view = item.as_json() | {"take_back": offer and offer.as_json(), "walk": whole}
     lines = [item.outcome, f"To take its work back: {offer}" if offer else ""]
     ending = f"\n{_walk_text(whole)}" if whole["summary"] else f"{whole['pending']} to go."
@@ -122,8 +122,8 @@ def _take_back(project: Project, item: Item) -> None:
         return
     outcome = f"{item.outcome} {offer.act()}"
     update_item(project, item, outcome=outcome)
-    if walking.reload(project).ended_at:
-        walking.end(project)
+    if current_walk(project).ended_at:
+        end_walk(project)
     output.show(item.as_json() | {"outcome": outcome}, outcome)
 
 
@@ -137,13 +137,13 @@ def _go_through(project: Project, current: Walk) -> Walk:
             print(f"\n{'─' * 20} {item.number} of {len(current.items)}\n")
             last_word = _review(project, item)
             if last_word == "end":
-                return walking.end(project)
+                return end_walk(project)
             if last_word == "quit":
                 break
     except (EOFError, KeyboardInterrupt):
         pass
     print()
-    return walking.reload(project)
+    return current_walk(project)
 
 
 def _review(project: Project, item: Item) -> str:

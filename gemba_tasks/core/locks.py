@@ -5,7 +5,49 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
+
+
+class Lock(StrEnum):
+    """Every lock's file, outermost first. Whoever holds one waits only for those below it.
+
+    A lock lies in the folder of what it guards: a session's, a project's, the store's or the
+    service's. The ledger's transaction comes after them all.
+    """
+
+    SERVICE = "service.lock"
+    SESSION_GUARD = "guard.lock"
+    EPIC_RUN = "epics/{}.run.lock"
+    SESSION_RUN = "run.lock"
+    WALK = "walk.lock"
+    NIGHTLY = "nightly.lock"
+    RESTORE = "restore.lock"
+    EPIC_START = "epics/{}.start.lock"
+    EPIC_PLACEMENT = "epics/{}.place.lock"
+    WORKTREE = "worktree.lock"
+    CLAIM = "claims/{}.lock"
+    EPIC_MERGE = "epics/{}.merge.lock"
+    TICKET = "claims/{}.ticket.lock"
+    CONTROL = "steering.lock"
+    SERVICE_START = "start.lock"
+    SLOTS = "slots.lock"
+    SPARE = "spare.lock"
+    TURN_CHECKPOINT = "checkpoint.lock"
+    SYNC = "sync.lock"
+    STORE_TIDY = "locks/tidy"
+    STORE_OBJECTS = "locks/objects"
+    STORE_SCAN = "locks/{}"
+    STORE_CREATION = "checkpoints.lock"
+    WORKTREE_LIST = "worktrees.lock"
+    CONTAINER_GIT = "./sync.lock"
+    BEADS = "beads.lock"
+    TMUX_SOCKET = "{}.lock"
+    MIGRATION = "ledger.lock"
+
+    def of(self, name: str) -> str:
+        """Return the file of the lock on one bead, epic or worktree."""
+        return self.value.format(name)
 
 
 class _Held(threading.local):
@@ -33,7 +75,7 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
 
 @contextmanager
 def file_lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
-    """One that does not nest. The kernel frees it when its holder dies."""
+    """Take a lock that does not nest. The kernel frees it when its holder dies."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:

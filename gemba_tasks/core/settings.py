@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+)
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -70,6 +78,9 @@ class Dispatch(Table):
     """The agent to use when none is named. Default: the first installed one."""
     limit: PositiveInt = 3
     """How many of an epic's beads run at once."""
+    nudges: NonNegativeInt = 1
+    """How often an agent that ends its turn without `bead-done` is told to finish. After that its
+    committed work is checked. With 0 you are asked instead, which suits a conversation."""
     stall_minutes: PositiveFloat = 15
     """A working agent with no output and no event for this long is flagged as stalled."""
 

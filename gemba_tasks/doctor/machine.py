@@ -9,7 +9,7 @@ from gemba_tasks.core.errors import GembaError
 from gemba_tasks.core.text import count
 from gemba_tasks.doctor.findings import Finding
 from gemba_tasks.doctor.probes import probe
-from gemba_tasks.ledger.sessions import sessions_everywhere
+from gemba_tasks.ledger.sessions import live_sessions_everywhere
 from gemba_tasks.service.api import call_api
 from gemba_tasks.service.endpoint import is_serving, ready_endpoint, service_file
 
@@ -50,7 +50,7 @@ def check_service() -> Iterator[Finding]:
             yield Finding("service", "problem", error.message, restart)
     elif is_serving():
         yield Finding("service", "warning", "it is starting. If that lasts, it is stuck.", restart)
-    elif live := sessions_everywhere("ended_at IS NULL"):
+    elif live := live_sessions_everywhere():
         message = f"it is stopped, so nobody checks or closes {count(len(live), 'live session')}."
         yield Finding("service", "problem", message, START)
     else:

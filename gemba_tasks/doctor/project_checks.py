@@ -16,7 +16,7 @@ from gemba_tasks.core.text import count, one_line
 from gemba_tasks.doctor.findings import Finding, failed
 from gemba_tasks.doctor.machine import START
 from gemba_tasks.ledger.escalations import open_escalations
-from gemba_tasks.ledger.sessions import Session, select
+from gemba_tasks.ledger.sessions import Session, latest_in_worktree
 from gemba_tasks.scm.branches import default_branch
 from gemba_tasks.scm.git import commit_of
 from gemba_tasks.scm.local_health import local_health
@@ -59,8 +59,7 @@ def check_worktrees(project: Project) -> Iterator[Finding]:
 
 def _check_worktree(project: Project, worktree: Worktree) -> Finding | None:
     path = worktree.path
-    users = select(project, "worktree = ? ORDER BY rowid DESC LIMIT 1", str(path))
-    session = users[0] if users else None
+    session = latest_in_worktree(project, path)
     bead = session.bead if session else (worktree.branch or path.name).removeprefix("bead/")
     if session and not session.ended_at:
         return None
@@ -68,7 +67,7 @@ def _check_worktree(project: Project, worktree: Worktree) -> Finding | None:
         fix = git_command(project.root, "worktree", "prune")
         return Finding("worktree", "warning", f"{path} is stale: its folder is gone.", fix, bead)
     try:
-        if not session or not session.finished:
+        if not session or not session.accepted:
             start = commit_of(project.root, session.base if session else default_branch(project))
             plan_placement(
                 project, bead, start or worktree.head, load_settings(project), reuse=False

@@ -5,14 +5,14 @@ from dataclasses import asdict
 from gemba_tasks.core.project import Project
 from gemba_tasks.epics.cascade import EpicOrder
 from gemba_tasks.ledger import budgets, escalations
-from gemba_tasks.ledger.sessions import find_session, select
+from gemba_tasks.ledger.sessions import find_session, sessions_of_epic
 
 _ANSWERS = {"approve": "run the epic again with a new allowance", "deny": "leave it"}
 
 
 def ask_for_more(project: Project, order: EpicOrder, meter: budgets.Meter) -> None:
     """An escalation belongs to a session, so this goes to the epic's latest."""
-    for latest in select(project, "epic = ? ORDER BY rowid DESC LIMIT 1", order.epic):
+    for latest in sessions_of_epic(project, order.epic)[-1:]:
         prompt = f"No more beads were started: {meter} ({meter.setting})."
         escalations.escalate(
             latest,
@@ -25,9 +25,7 @@ def ask_for_more(project: Project, order: EpicOrder, meter: budgets.Meter) -> No
 
 
 def stop_asking(project: Project, epic_id: str) -> None:
-    for each in escalations.select(
-        project, "kind = ? AND closed_at IS NULL", escalations.EPIC_BUDGET
-    ):
-        if each.data["epic"] == epic_id:
+    for each in escalations.open_escalations(project):
+        if each.kind == escalations.EPIC_BUDGET and each.data["epic"] == epic_id:
             session = find_session(project, each.session)
             escalations.close(session, [each], "the epic was dispatched again")

@@ -12,9 +12,10 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.epics.limits import limits_for
 from gemba_tasks.hosts.pool import is_shared
-from gemba_tasks.ledger import budgets, database, epics, placements
+from gemba_tasks.ledger import budgets, epics, placements
 from gemba_tasks.ledger.epic_status import EpicStatus, epic_status_of
-from gemba_tasks.ledger.trusted_beads import as_in_progress, live_beads, trusted_graph
+from gemba_tasks.ledger.sessions import accepted_outside, beads_with_a_turn, live_beads
+from gemba_tasks.ledger.trusted_beads import as_in_progress, trusted_graph
 from gemba_tasks.scm.epic_branches import take_into_epic
 
 
@@ -44,7 +45,6 @@ class Cascade:
         self.waits_for_others = False
         self.spent: budgets.Meter | None = None
         self.shown: EpicStatus | None = None
-        self.failing_since: float | None = None
         self._gathered: set[str] = set()
         self._unmerged: dict[str, str] = {}
 
@@ -83,13 +83,13 @@ class Cascade:
         running = [self.plan.graph.beads[each] for each in self.running]
         return self.limits.fitting(candidates, running)[: self._turns_left()]
 
-    def standing(self) -> EpicStatus:
-        standing = epic_status_of(self.plan, self.running, self.failures)
+    def status(self) -> EpicStatus:
+        status = epic_status_of(self.plan, self.running, self.failures)
         if self.plan.cycle:
-            standing.reasons[self.epic_id] = f"has a cycle: {' → '.join(self.plan.cycle[:20])}"
-        elif self.spent and standing.queued:
-            standing.reasons[self.epic_id] = f"{self.spent}; raise {self.spent.setting}"
-        return standing
+            status.reasons[self.epic_id] = f"has a cycle: {' → '.join(self.plan.cycle[:20])}"
+        elif self.spent and status.queued:
+            status.reasons[self.epic_id] = f"{self.spent}; raise {self.spent.setting}"
+        return status
 
     def has_work_in_hand(self) -> bool:
         outstanding = epics.children(self.project, self.epic_id)
@@ -108,18 +108,14 @@ class Cascade:
 
     def _turns_left(self) -> int | None:
         """Each start takes a turn, and one start too many would stop every running agent."""
-        sql = (
-            "SELECT bead FROM sessions WHERE ended_at IS NULL AND id IN (SELECT session FROM turns)"
-        )
-        starting = self.running - {row["bead"] for row in database.query(self.project, sql)}
+        starting = self.running - beads_with_a_turn(self.project)
         left = budgets.turns_left(self.project, self.epic_id, load_settings(self.project))
         return None if left is None else max(left - len(starting), 0)
 
     def _gather(self) -> None:
         """Merge the epic's beads that were finished apart from it, such as by a lone dispatch."""
-        sql = "SELECT id, bead FROM sessions WHERE finished AND epic IS NOT ? ORDER BY rowid"
         closed = {bead.id for bead in self.plan.members if bead.status == "closed"}
-        for session_id, bead_id in database.query(self.project, sql, self.epic_id):
+        for session_id, bead_id in accepted_outside(self.project, self.epic_id):
             if bead_id in closed and session_id not in self._gathered:
                 try:
                     take_into_epic(self.project, self.epic_id, bead_id, self.base)
@@ -137,8 +133,8 @@ def busy_beads(project: Project, epic_id: str) -> set[str]:
 def next_for_other_epics(project: Project, plan: Plan) -> set[str]:
     """The beads that other running epics are about to start or close."""
     found = set()
-    for other in epics.select(project, "ended_at IS NULL AND id != ?", plan.epic.id):
-        if other.id in plan.graph.beads:
+    for other in epics.running_epics(project):
+        if other.id != plan.epic.id and other.id in plan.graph.beads:
             theirs, failed = Plan(plan.graph, other.id), epics.failures(project, other.id)
             coming = [*theirs.ready(), *theirs.finished_groups(keep_open=failed)]
             found |= {bead.id for bead in coming} - failed.keys()

@@ -12,7 +12,6 @@ SHOWN_SECONDS = 86400
 
 def epic_progress(project: Project) -> list[dict[str, Any]]:
     """Counts of beads for each epic that runs, or has ended within a day. Newest first."""
-    recent = "coalesce(ended_at > ?, 1) ORDER BY started_at DESC"
     return [
         {
             "id": epic.id,
@@ -20,13 +19,13 @@ def epic_progress(project: Project) -> list[dict[str, Any]]:
             "branch": epic_branch(epic.id),
             "flow_run_url": epic.flow_run_url,
             "ended": epic.ended_at is not None,
-            "done": len(standing.done),
-            "failed": len(standing.failed),
-            "running": len(standing.running),
-            "queued": len(standing.queued),
-            "blocked": len(standing.blocked),
-            "total": standing.total,
+            "done": len(status.done),
+            "failed": len(status.failed),
+            "running": len(status.running),
+            "queued": len(status.queued),
+            "blocked": len(status.blocked),
+            "total": status.total,
         }
-        for epic in epics.select(project, recent, time.time() - SHOWN_SECONDS)
-        if (standing := epic.standing)
+        for epic in epics.recent_epics(project, time.time() - SHOWN_SECONDS)
+        if (status := epic.status)
     ]

@@ -1,27 +1,18 @@
 """The git remote through which hosts share a project, and an epic's branch on it."""
 
 import re
-import time
-from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TypeVar
 
-from gemba_tasks.core import progress
-from gemba_tasks.core.errors import GembaError, Refused, TransientError
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.errors import GembaError, Refused
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.hosts import tickets
 from gemba_tasks.hosts.tickets import Ticket
-from gemba_tasks.ledger.sessions import Session, reload
 from gemba_tasks.scm import remotes
 from gemba_tasks.scm.branches import branch_tip, epic_branch, safe_name
 from gemba_tasks.scm.epic_branches import checked_out_refusal, move_epic_branch, with_branch
 from gemba_tasks.scm.git import is_ancestor
 from gemba_tasks.scm.remotes import Remote, Remotes
-
-T = TypeVar("T")
-# How long finished work waits for a remote that does not answer.
-_PATIENCE_SECONDS = 600
 
 
 def remote_of(project: Project) -> Remote:
@@ -87,48 +78,7 @@ def held_ticket(project: Project, remote: Remote, bead_id: str, ticket_id: str) 
 
 def changing_ticket(project: Project, bead_id: str) -> AbstractContextManager[bool]:
     """Keeps a host's renewal of its ticket from costing its landing another check."""
-    return locked(project.state / "claims" / f"{safe_name(bead_id.lower())}.ticket.lock")
-
-
-class RemoteEpic:
-    """Where a session with a ticket lands. A host that has lost the ticket cannot."""
-
-    def __init__(self, session: Session) -> None:
-        assert session.epic and session.ticket
-        self._session, self._epic, self._ticket = session, session.epic, session.ticket
-        self._remote = remote_of(session.project)
-        self._tip = ""
-
-    def tip(self) -> str:
-        project = self._session.project
-        self._tip = self._patiently(lambda: fetch_epic(project, self._remote, self._epic))
-        return self._tip
-
-    def move(self, new: str) -> bool:
-        """False if the branch or the ticket has changed since `tip`."""
-        return self._patiently(lambda: self._move(new))
-
-    def _move(self, new: str) -> bool:
-        project, bead = self._session.project, self._session.bead
-        ref = f"refs/heads/{epic_branch(self._epic)}"
-        with changing_ticket(project, bead):
-            ticket = held_ticket(project, self._remote, bead, self._ticket)
-            if ticket.state == "landed" and is_ancestor(project.root, new, self._tip):
-                return True
-            return tickets.land(project, self._remote, ticket, ref, self._tip, new)
-
-    def _patiently(self, action: Callable[[], T]) -> T:
-        deadline, told = time.monotonic() + _PATIENCE_SECONDS, False
-        while True:
-            try:
-                return action()
-            except TransientError as fault:
-                if time.monotonic() > deadline or reload(self._session).outcome:
-                    raise GembaError(fault.code, fault.message, fault.fix) from fault
-                if not told:
-                    told = True
-                    progress.report(f"Waiting for the remote: {fault.message}")
-                time.sleep(3)
+    return locked(project.state / Lock.TICKET.of(safe_name(bead_id.lower())))
 
 
 def _catch_up(project: Project, epic_id: str, tip: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError, Refused, error_from_json
 from gemba_tasks.core.project import Project
-from gemba_tasks.ledger import database, placements
+from gemba_tasks.ledger import placements
 from gemba_tasks.service.api import call_api
 from gemba_tasks.service.calls import FINAL_STATES, call_flow
 from gemba_tasks.service.lifecycle import ensure_service
@@ -21,8 +21,7 @@ _START_SECONDS = 90
 def call_at_worktree(project: Project, flow: str, parameters: Mapping[str, Any]) -> Any:
     """As `call_flow`, for a flow that takes a `session` or the nonce to `confirm`."""
     if nonce := parameters.get("confirm"):
-        planned = "ticket IN (SELECT ticket FROM plans_elsewhere WHERE nonce = ?)"
-        placement = next(iter(placements.select(project, planned, nonce)), None)
+        placement = placements.of_plan(project, nonce)
     else:
         session = parameters.get("session")
         placement = placements.of_session(project, session) if session else None
@@ -31,8 +30,7 @@ def call_at_worktree(project: Project, flow: str, parameters: Mapping[str, Any])
     there = {"project": placement.root, "worktree": None, "session": placement.session}
     result = _call_on(placement.host, flow, {**parameters, **there})
     if planned_now := result.get("nonce"):
-        sql = "REPLACE INTO plans_elsewhere VALUES (?, ?)"
-        database.query(project, sql, planned_now, placement.ticket)
+        placements.remember_plan(project, planned_now, placement)
     return result | {"host": placement.host}
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gemba_tasks.core.clock import boot_id
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import Settings
@@ -12,17 +13,18 @@ from gemba_tasks.ledger.placements import used_elsewhere
 from gemba_tasks.ledger.profile import Profile, Traits
 
 _USED = """
-SELECT total(active_seconds + max(0, coalesce(?2 - active_since, 0))) / 60 AS minutes,
+SELECT total(active_seconds + iif(active_boot = ?3, max(0, coalesce(?2 - active_since, 0)), 0))
+           / 60 AS minutes,
        total(tokens_in + tokens_out) AS tokens,
-       total(attempts) AS attempts,
+       total(attempts) FILTER (WHERE id = work_id) AS attempts,
        total((SELECT count(*) FROM turns WHERE session = sessions.id AND ending IS NOT 'limited'))
            AS turns
 FROM sessions WHERE {scope}
 """
 _SCOPES = {
     # A bead that is reopened after it was completed starts afresh.
-    "bead": "bead = ?1 AND rowid > (SELECT coalesce(max(rowid), 0) FROM sessions"
-    " WHERE bead = ?1 AND finished AND ended_at IS NOT NULL)",
+    "bead": "bead = ?1 AND number > (SELECT coalesce(max(number), 0) FROM sessions"
+    " WHERE bead = ?1 AND accepted AND released)",
     "epic": "epic = ?1",
 }
 
@@ -50,9 +52,9 @@ def meters(project: Project, bead: str, epic: str | None, settings: Settings) ->
     for level, scope, caps in (("bead", bead, of_bead), ("epic", epic, dict(settings.budget.epic))):
         if scope is None:
             continue
-        used = database.query(project, _USED.format(scope=_SCOPES[level]), scope, time.monotonic())[
-            0
-        ]
+        used = database.query(
+            project, _USED.format(scope=_SCOPES[level]), scope, time.monotonic(), boot_id()
+        )[0]
         granted = [
             row[0]
             for row in database.query(project, "SELECT measure FROM grants WHERE scope = ?", scope)

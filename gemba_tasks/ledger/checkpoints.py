@@ -135,3 +135,9 @@ def ambiguous(asked: str, candidates: Sequence[str]) -> Refused:
 
 def _text(stored: bytes | None) -> str | None:
     return os.fsdecode(stored) if stored else None
+
+
+def taken_between(project: Project, since: float, until: float) -> list[tuple[str | None, str]]:
+    """Return the session and the trigger of each checkpoint in the span."""
+    sql = "SELECT session_id, trigger FROM checkpoints WHERE created_at BETWEEN ? AND ?"
+    return [(row[0], row[1]) for row in database.query(project, sql, since, until)]

@@ -12,9 +12,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gemba_tasks.core.clock import boot_at
 from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.files import sync_path
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 
 T = TypeVar("T")
@@ -122,9 +123,10 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
         from gemba_tasks.service.lifecycle import replace_outdated_service
 
         replace_outdated_service()  # Its runs would fail on the new tables.
-    # For state that an earlier format kept in files.
+    # For what an earlier format kept outside the ledger, or not at all.
     connection.create_function("file_exists", 1, lambda name: (path.parent / name).exists())
-    with locked(path.with_suffix(".lock")):
+    connection.create_function("boot_at", 1, boot_at)
+    with locked(path.parent / Lock.MIGRATION):
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("BEGIN IMMEDIATE")
         with connection:

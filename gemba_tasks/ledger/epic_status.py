@@ -43,20 +43,20 @@ class EpicStatus:
 
 
 def epic_status_of(plan: Plan, running: Collection[str], failures: Mapping[str, str]) -> EpicStatus:
-    standing = EpicStatus(plan.epic.id, closed=plan.epic.status == "closed")
+    status = EpicStatus(plan.epic.id, closed=plan.epic.status == "closed")
     for bead in plan.leaves:
         if not bead.is_active:
-            standing.done.append(bead.id)
+            status.done.append(bead.id)
         elif bead.id in running:
-            standing.running.append(bead.id)
+            status.running.append(bead.id)
         elif bead.id in failures:
-            standing.failed.append(bead.id)
-            standing.reasons[bead.id] = one_line(failures[bead.id], 300)
+            status.failed.append(bead.id)
+            status.reasons[bead.id] = one_line(failures[bead.id], 300)
         elif plan.graph.is_dispatchable(bead):
-            standing.queued.append(bead.id)
+            status.queued.append(bead.id)
         else:
-            standing.blocked.append(bead.id)
-    for bead_id in standing.blocked[:MAX_EXPLAINED]:
+            status.blocked.append(bead.id)
+    for bead_id in status.blocked[:MAX_EXPLAINED]:
         if obstacle := plan.graph.obstacle(plan.graph.beads[bead_id]):
-            standing.reasons[bead_id] = obstacle.message.removeprefix(f"{bead_id} ")
-    return standing
+            status.reasons[bead_id] = obstacle.message.removeprefix(f"{bead_id} ")
+    return status

@@ -3,6 +3,7 @@
 import json
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.core.project import Project
@@ -16,25 +17,28 @@ class EpicRecord:
     title: str
     flow_run_id: str
     flow_run_url: str
-    standing: EpicStatus | None
+    status: EpicStatus | None
+    status_stamp: str | None
+    """What the beads and the claims were like when an ended epic's status was worked out."""
+    options: dict[str, Any]
+    """Those that its run was started with."""
+    paused: bool
     started_at: float
     canceled: bool
     ended_at: float | None
 
 
-def select(project: Project, where: str, *values: object) -> list[EpicRecord]:
+def _select(project: Project, where: str, *values: object) -> list[EpicRecord]:
     records = []
     for row in database.query(project, f"SELECT * FROM epics WHERE {where}", *values):
-        fields = dict(row)
-        fields["standing"] = row["standing"] and database.build(
-            EpicStatus, json.loads(row["standing"])
-        )
-        records.append(database.build(EpicRecord, fields))
+        status = row["status"] and database.build(EpicStatus, json.loads(row["status"]))
+        options = json.loads(row["options"])
+        records.append(database.build(EpicRecord, row, status=status, options=options))
     return records
 
 
 def find(project: Project, epic_id: str) -> EpicRecord | None:
-    return next(iter(select(project, "id = ?", epic_id)), None)
+    return next(iter(_select(project, "id = ?", epic_id)), None)
 
 
 def begin(project: Project, epic: Bead, flow_run_id: str, flow_run_url: str) -> None:
@@ -48,9 +52,9 @@ def begin(project: Project, epic: Bead, flow_run_id: str, flow_run_url: str) -> 
         database.insert(project, "epics", id=epic.id, title=epic.title, **run)
 
 
-def save_standing(project: Project, standing: EpicStatus) -> None:
-    sql = "UPDATE epics SET standing = ? WHERE id = ?"
-    database.query(project, sql, json.dumps(vars(standing)), standing.bead)
+def save_status(project: Project, status: EpicStatus) -> None:
+    sql = "UPDATE epics SET status = ? WHERE id = ?"
+    database.query(project, sql, json.dumps(vars(status)), status.bead)
 
 
 def cancel(project: Project, epic_id: str) -> None:
@@ -95,11 +99,25 @@ def failures(project: Project, epic_id: str) -> dict[str, str]:
     """Why each bead has failed since the run began, whoever dispatched it."""
     of_runs = "SELECT bead, failure FROM epic_children WHERE epic = ? AND failure NOTNULL"
     of_sessions = (
-        "SELECT bead, detail FROM sessions WHERE NOT finished AND ticket IS NULL"
-        " AND ended_at >= (SELECT started_at FROM epics WHERE id = ?) ORDER BY rowid"
+        "SELECT bead, detail FROM sessions WHERE NOT accepted AND ticket IS NULL"
+        " AND role = 'author' AND ended_at >= (SELECT started_at FROM epics WHERE id = ?)"
+        " ORDER BY number"
     )
     rows = [
         *database.query(project, of_runs, epic_id),
         *database.query(project, of_sessions, epic_id),
     ]
     return dict(map(tuple, rows))
+
+
+def running_epics(project: Project) -> list[EpicRecord]:
+    return _select(project, "ended_at IS NULL")
+
+
+def recent_epics(project: Project, since: float) -> list[EpicRecord]:
+    """Return the epics that run, or have ended since then, newest first."""
+    return _select(project, "coalesce(ended_at > ?, 1) ORDER BY started_at DESC", since)
+
+
+def epic_of_run(project: Project, flow_run_id: str) -> EpicRecord | None:
+    return next(iter(_select(project, "flow_run_id = ?", flow_run_id)), None)

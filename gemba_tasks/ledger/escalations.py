@@ -12,8 +12,9 @@ from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import printable
 from gemba_tasks.ledger import database
-from gemba_tasks.ledger.sessions import Session, update
+from gemba_tasks.ledger.sessions import Session, rederive
 
+EPIC_BUDGET, RUN_FAILED = "epic_budget_exceeded", "run_failed"
 MAX_OPEN_FOR_A_SESSION = 100
 _MAX_PROMPT = 20_000
 
@@ -47,6 +48,7 @@ ANSWERS = {
     "check_failed": _AGAIN,
     "merge_conflict": _AGAIN,
     "budget_exceeded": _AGAIN,
+    RUN_FAILED: {"approve": "try again", "deny": _GIVE_UP},
     "beads_degraded": {"approve": "try Beads again now"},
 }
 # Gemba's own questions about a turn that is over. A new turn makes them moot.
@@ -59,7 +61,6 @@ ABOUT_THE_LAST_TURN = (
     "session_stalled_turn",
 )
 # These are opened as a session ends, and wait for the morning.
-EPIC_BUDGET = "epic_budget_exceeded"
 AFTER_THE_END = ("check_failed", "merge_conflict", "budget_exceeded")
 
 
@@ -135,10 +136,10 @@ def escalate(
             data=json.dumps(data or {}),
             opened_at=time.time(),
         )
-        update(session)
+        rederive(session)
 
 
-def select(project: Project, where: str, *values: object) -> list[Escalation]:
+def _select(project: Project, where: str, *values: object) -> list[Escalation]:
     return [
         database.build(
             Escalation, row, **{key: json.loads(row[key]) for key in ("answers", "choices", "data")}
@@ -150,7 +151,7 @@ def select(project: Project, where: str, *values: object) -> list[Escalation]:
 def open_escalations(project: Project, session: Session | None = None) -> list[Escalation]:
     """Blocking ones first and deferred ones last; otherwise oldest first."""
     scope, values = ("session = ? AND", [session.id]) if session else ("", [])
-    found = select(project, f"{scope} closed_at IS NULL", *values)
+    found = _select(project, f"{scope} closed_at IS NULL", *values)
     return sorted(found, key=lambda each: (each.deferred, not each.blocking, each.opened_at))
 
 
@@ -161,7 +162,7 @@ def blocking_escalation(session: Session) -> Escalation | None:
 
 
 def find_escalation(project: Project, escalation_id: str) -> Escalation:
-    if found := select(project, "id = ?", escalation_id.lower()):
+    if found := _select(project, "id = ?", escalation_id.lower()):
         return found[0]
     raise Refused(
         "unknown_escalation",
@@ -181,7 +182,7 @@ def close(session: Session, escalations: Collection[Escalation], resolution: str
                 " WHERE id = ? AND closed_at IS NULL",
                 *(time.time(), resolution, escalation.id),
             )
-        update(session)
+        rederive(session)
 
 
 def close_kinds(session: Session, kinds: Collection[str], resolution: str) -> None:
@@ -194,3 +195,18 @@ def close_requests(session: Session, request: str | None, resolution: str) -> No
     """Close one of the provider's requests or, given None, all of them."""
     found = [each for each in open_escalations(session.project, session) if each.request]
     close(session, [each for each in found if request in (None, each.request)], resolution)
+
+
+def defer(project: Project, escalation: Escalation) -> None:
+    database.update(project, "escalations", {"id": escalation.id}, deferred=True)
+
+
+def unannounced(session: Session) -> list[Escalation]:
+    """Return those that have opened or closed since Prefect was last told of them."""
+    news = "announced = 0 OR (announced = 1 AND closed_at NOTNULL)"
+    return _select(session.project, f"session = ? AND ({news})", session.id)
+
+
+def mark_announced(project: Project, escalation: Escalation) -> None:
+    announced = 2 if escalation.closed_at else 1
+    database.update(project, "escalations", {"id": escalation.id}, announced=announced)

@@ -64,7 +64,7 @@ def fork_point(session: Session, head: str) -> str:
 def evidence_for(project: Project, bead_id: str) -> list[dict[str, Any]]:
     """Of all the bead's sessions, oldest first, after those on other hosts."""
     here = [item for each in sessions_of(project, bead_id) for item in evidence_of(each)]
-    return [*evidence_elsewhere(project, "bead = ?", bead_id), *here]
+    return [*evidence_elsewhere(project, "bead", bead_id), *here]
 
 
 def evidence_of(session: Session) -> list[dict[str, Any]]:

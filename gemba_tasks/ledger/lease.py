@@ -9,8 +9,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from gemba_tasks.core import progress
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.project import Project
+from gemba_tasks.core.waiting import wait_until
+from gemba_tasks.ledger.sessions import Session, reload
 
 # Labels on the run. The beat changes at each renewal, and is `OVER` once no agent can be running.
 BEAT, ROOT, SESSION = "gemba.beat", "gemba.root", "gemba.session"
@@ -40,3 +43,11 @@ class Lease:
 
     def drop(self) -> None:
         self.path.unlink(missing_ok=True)
+
+
+def await_lease(session: Session) -> None:
+    """Wait while the session's lease has lapsed, since its bead may be another host's by now."""
+    if session.ticket:
+        lease = Lease(session.project, session.ticket)
+        with progress.if_slow("Waiting until this host is heard from again..."):
+            wait_until(lambda: lease.holds() or reload(session).outcome, every=0.2)

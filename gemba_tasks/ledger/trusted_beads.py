@@ -6,13 +6,7 @@ from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core.project import Project
-from gemba_tasks.ledger import database
-
-
-def live_beads(project: Project) -> dict[str, bool]:
-    """The beads that have a live session, and whether its work has been accepted."""
-    rows = database.query(project, "SELECT bead, finished FROM sessions WHERE ended_at IS NULL")
-    return {row["bead"]: bool(row["finished"]) for row in rows}
+from gemba_tasks.ledger.sessions import live_beads
 
 
 def trusted_graph(project: Project) -> Graph:

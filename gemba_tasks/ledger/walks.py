@@ -1,6 +1,8 @@
 """Walks and their items in the ledger."""
 
-from dataclasses import asdict, dataclass
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from gemba_tasks.core.clock import iso
@@ -66,12 +68,12 @@ class Walk:
 def latest_walk(project: Project) -> Walk | None:
     for row in database.query(project, "SELECT * FROM walks ORDER BY id DESC LIMIT 1"):
         return database.build(
-            Walk, row, items=select_items(project, "walk = ? ORDER BY number", row["id"])
+            Walk, row, items=_select_items(project, "walk = ? ORDER BY number", row["id"])
         )
     return None
 
 
-def select_items(project: Project, where: str, *values: object) -> list[Item]:
+def _select_items(project: Project, where: str, *values: object) -> list[Item]:
     rows = database.query(project, f"SELECT * FROM walk_items WHERE {where}", *values)
     return [database.build(Item, row) for row in rows]
 
@@ -81,7 +83,7 @@ def rejected_item(project: Project, reference: str) -> Item | None:
     named = "bead = ?1 COLLATE NOCASE OR escalation = ?1"
     numbered = "number = ?1 AND walk = (SELECT max(id) FROM walks)"
     order = "ORDER BY walk DESC, number DESC LIMIT 1"
-    for item in select_items(
+    for item in _select_items(
         project, f"decision NOT NULL AND ({named} OR {numbered}) {order}", reference
     ):
         return item if item.decision == "reject" else None
@@ -93,7 +95,7 @@ def rejected_work(project: Project) -> list[str]:
     # Beads keeps its times in whole seconds.
     newer = "SELECT 1 FROM sessions WHERE bead = walk_items.bead AND created_at > at + 1"
     where = f"decision = 'reject' AND kind = 'closed' AND NOT EXISTS ({newer})"
-    return [item.bead for item in select_items(project, where)]
+    return [item.bead for item in _select_items(project, where)]
 
 
 def update_item(project: Project, item: Item, **changes: str) -> None:
@@ -103,4 +105,32 @@ def update_item(project: Project, item: Item, **changes: str) -> None:
 def notes_for(project: Project, bead_id: str) -> list[str]:
     """What the operator asked to be changed, oldest first, for the bead's next agent."""
     where = "bead = ? AND decision IN ('modify', 'reject') AND escalation IS NULL AND note != ''"
-    return [item.note for item in select_items(project, f"{where} ORDER BY walk, number", bead_id)]
+    return [item.note for item in _select_items(project, f"{where} ORDER BY walk, number", bead_id)]
+
+
+def decided_items(project: Project) -> list[Item]:
+    return _select_items(project, "decision IS NOT NULL ORDER BY walk")
+
+
+def sessions_rejected(project: Project, kinds: Collection[str]) -> set[str]:
+    """Return the sessions with an escalation of one of these kinds that a walk rejected."""
+    sql = (
+        "SELECT session, escalations.kind FROM escalations JOIN walk_items ON escalation = id"
+        " WHERE decision = 'reject'"
+    )
+    return {session for session, kind in database.query(project, sql) if kind in kinds}
+
+
+def begin_walk(project: Project, since: float) -> None:
+    database.insert(project, "walks", since=since, started_at=time.time())
+
+
+def extend_walk(project: Project, walk: Walk, since: float, items: Iterable[Item]) -> None:
+    """Let the walk reach back to `since`, and add these items to its agenda."""
+    database.update(project, "walks", {"id": walk.id}, since=since)
+    for number, item in enumerate(items, len(walk.items) + 1):
+        database.insert(project, "walk_items", **asdict(replace(item, walk=walk.id, number=number)))
+
+
+def end_open_walk(project: Project) -> None:
+    database.query(project, "UPDATE walks SET ended_at = ? WHERE ended_at IS NULL", time.time())

@@ -7,7 +7,7 @@ from pathlib import Path
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
-from gemba_tasks.ledger.sessions import Session, find_session, select
+from gemba_tasks.ledger.sessions import Session, find_session, latest_on_branch
 from gemba_tasks.scm.branches import bead_branch, branch_tip, default_branch, epic_branch
 from gemba_tasks.scm.status import branch_in, linked_worktrees
 
@@ -31,9 +31,8 @@ def subjects_of(project: Project, reference: str | None) -> list[Subject]:
     found = [Subject(project.root, base)]
     for worktree, git_folder in linked_worktrees(project).items():
         branch = branch_in(git_folder) or ""
-        asked = "branch = ? OR (worktree = ? AND ended_at IS NULL) ORDER BY rowid DESC LIMIT 1"
-        if sessions := select(project, asked, branch, str(worktree)):
-            found.append(_of_session(sessions[0], worktree))
+        if session := latest_on_branch(project, branch, worktree):
+            found.append(_of_session(session, worktree))
         elif branch.startswith(("bead/", "epic/")):
             found.append(Subject(worktree, base, branch, branch.partition("/")[2]))
     return found

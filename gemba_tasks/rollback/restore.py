@@ -18,7 +18,7 @@ from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.checkpoints.store import restoring_marker
 from gemba_tasks.core.errors import GembaError, Refused, explain
 from gemba_tasks.core.files import write_atomically
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, one_line
 from gemba_tasks.ledger import audit, checkpoints, database
@@ -38,7 +38,7 @@ def confirm_restore(project: Project, nonce: str) -> dict[str, Any]:
     """Carry out the plan with this nonce. A second call returns the first one's result."""
     nonce = one_line(nonce).lower()
     asked, resolved = f"--confirm {nonce}", ""
-    with locked(project.state / "restore.lock"):
+    with locked(project.state / Lock.RESTORE):
         warning = finish_interrupted(project)
         try:
             if restoring_marker(project).exists():
@@ -69,7 +69,7 @@ def confirm_restore(project: Project, nonce: str) -> dict[str, Any]:
 def finish_interrupted(project: Project) -> str | None:
     """Finish a restore that was killed, or undo it if that fails, and say which."""
     marker = restoring_marker(project)
-    with locked(project.state / "restore.lock", wait=False) as abandoned:
+    with locked(project.state / Lock.RESTORE, wait=False) as abandoned:
         if not abandoned or not marker.exists():
             return None
         found = find_restores(project, "nonce = ?", marker.read_text())

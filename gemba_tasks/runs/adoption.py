@@ -1,4 +1,4 @@
-"""Finding a run for every live session that has lost its own."""
+"""Finding a run for every live session that has lost its own, and a worker for every run."""
 
 import logging
 from uuid import UUID
@@ -11,38 +11,46 @@ from prefect.states import AwaitingRetry, Cancelled, Scheduled
 
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import GembaError
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.settings import host_name
 from gemba_tasks.hosts.pool import HOST_TAG
-from gemba_tasks.ledger.sessions import Session, claim_lock, reload, sessions_everywhere, update
+from gemba_tasks.ledger.sessions import Session, Stage, claim_lock, live_sessions_everywhere, reload
 from gemba_tasks.service.endpoint import Endpoint
 from gemba_tasks.service.requests import Request
-from gemba_tasks.work.ending import end_session, finalize, set_outcome
+from gemba_tasks.sessions import lifecycle
+from gemba_tasks.sessions.lifecycle import set_outcome
+from gemba_tasks.work.ending import end_session, finalize
+from gemba_tasks.work.supervision import note_fault
 
 log = logging.getLogger("gemba")
 _MOST_STARTS = 50
 
 
 def adopt_orphans(client: SyncPrefectClient, endpoint: Endpoint) -> None:
-    for session in sessions_everywhere("ended_at IS NULL"):
-        with locked(session.folder / "run.lock", wait=False) as unattended:
+    for session in live_sessions_everywhere():
+        if session.role != "author":
+            continue  # Its author's run sees to it.
+        with locked(session.folder / Lock.SESSION_RUN, wait=False) as unattended:
             if unattended and not (session := reload(session)).ended_at:
                 try:
                     _adopt(client, endpoint, session)
                 except GembaError as error:
                     log.warning("could not adopt %s: %s", session.id, error)
+                except Exception as error:  # One session must not stop the adoption of the rest.
+                    log.warning("could not adopt %s: %r", session.id, error)
+                    note_fault(session, error, transient=True)
 
 
 def _adopt(client: SyncPrefectClient, endpoint: Endpoint, session: Session) -> None:
     try:
-        run = client.read_flow_run(UUID(session.flow_run_id))
+        run = client.read_flow_run(UUID(session.flow_run_id)) if session.flow_run_id else None
     except ObjectNotFound:
         run = None
     if run and run.state and not run.state.is_final():
         return  # It is about to start, or the runner takes it up.
     if session.outcome:
         finalize(session)
-    elif session.finished and (session.folder / "settled").exists():
+    elif session.stage is Stage.KEPT:
         if not _is_followed(client, session):
             _new_run(client, endpoint, session, "follow", session_id=session.id)
     elif run is None or run.state is None:
@@ -56,7 +64,7 @@ def _adopt(client: SyncPrefectClient, endpoint: Endpoint, session: Session) -> N
 
 
 def _is_followed(client: SyncPrefectClient, session: Session) -> bool:
-    """A kept session still names the run that dispatched it, which is over."""
+    """Look for a kept session's run by name, since the ledger names the one that dispatched it."""
     named = FlowRunFilter.model_validate({"name": {"like_": f"follow {session.id}"}})
     runs = client.read_flow_runs(flow_run_filter=named)
     return any(run.state and not run.state.is_final() for run in runs)
@@ -75,11 +83,11 @@ def _new_run(
             idempotency_key=key,
             state=Scheduled(message="Taking over a session that had lost its run."),
         )
-        update(session, flow_run_id=str(run.id), flow_run_url=endpoint.run_url(str(run.id)))
+        lifecycle.take_over(session, str(run.id), endpoint.run_url(str(run.id)))
 
 
 def reschedule_abandoned_runs(client: SyncPrefectClient) -> None:
-    """This host's next worker takes each up, and finds its agent in the ledger."""
+    """Schedule again the runs whose worker was killed, which Prefect would leave Running."""
     begun = {"type": {"any_": ["RUNNING", "PAUSED", "CANCELLING"]}}
     ours = FlowRunFilter.model_validate(
         {"tags": {"all_": [HOST_TAG + host_name()]}, "state": begun}
@@ -94,7 +102,7 @@ def reschedule_abandoned_runs(client: SyncPrefectClient) -> None:
 
 
 def _is_gone(pid: str) -> bool:
-    """After a reboot the number may be another program's."""
+    """Tell whether a worker has died. After a reboot its number may be another program's."""
     try:
         return not any("prefect" in word for word in psutil.Process(int(pid)).cmdline())
     except (psutil.NoSuchProcess, psutil.AccessDenied):

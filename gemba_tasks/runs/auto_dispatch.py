@@ -10,8 +10,9 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
 from gemba_tasks.epics import auto_rules
 from gemba_tasks.epics.limits import limits_for
-from gemba_tasks.ledger import sessions
-from gemba_tasks.ledger.trusted_beads import live_beads, trusted_graph
+from gemba_tasks.ledger import ready_beads
+from gemba_tasks.ledger.sessions import live_beads, sessions_of_run
+from gemba_tasks.ledger.trusted_beads import trusted_graph
 from gemba_tasks.runs import current, events
 from gemba_tasks.runs.children import start_run
 from gemba_tasks.runs.epic_children import cancel_runs, endings
@@ -32,8 +33,8 @@ def announce_ready_beads() -> None:
             news = (
                 open_store(project).stamp(),
                 live_beads(project),
-                auto_rules.on_their_way(project),
-                auto_rules.refusals(project),
+                ready_beads.on_their_way(project),
+                ready_beads.refusals(project),
                 time.monotonic() // _RECHECK_SECONDS,
             )
             if _last_seen.get(project.root) != news:
@@ -48,15 +49,15 @@ def announce_ready_beads() -> None:
 
 def _announce(project: Project) -> None:
     """Only as many as can start now, so that priority holds and no queue builds up."""
-    busy = auto_rules.on_their_way(project) | live_beads(project).keys()
+    busy = ready_beads.on_their_way(project) | live_beads(project).keys()
     graph = trusted_graph(project)
-    skipped = {*busy, *auto_rules.held_back(project, graph), *auto_rules.refusals(project)}
+    skipped = {*busy, *auto_rules.held_back(project, graph), *ready_beads.refusals(project)}
     ready = [bead for bead in graph.ready() if graph.is_free(bead) and bead.id not in skipped]
     if not ready:
         return
     running = [bead for bead in map(graph.beads.get, busy) if bead and bead.is_active]
     for bead in limits_for(project, None, None).fitting(ready, running):
-        auto_rules.mark_announced(project, bead.id)
+        ready_beads.mark_announced(project, bead.id)
         events.emit("bead.ready", project, bead.id, bead=bead.id, source=AUTO)
 
 
@@ -65,7 +66,7 @@ def reason_to_pass(project: Project, bead_id: str, source: str) -> str | None:
     """Why this event starts nothing. With None, the bead is this run's to dispatch."""
     if source == AUTO and not auto_rules.is_on(project):
         return "gemba auto is off."
-    if not auto_rules.take(project, bead_id, current.run_id()):
+    if not ready_beads.take(project, bead_id, current.run_id()):
         return f"{bead_id} is already being dispatched."
     reason: str | None = "the beads could not be read."
     try:
@@ -75,7 +76,7 @@ def reason_to_pass(project: Project, bead_id: str, source: str) -> str | None:
         reason = obstacle.message if obstacle else held and f"{bead_id} is left alone: {held}."
     finally:
         if reason:
-            auto_rules.let_go(project, bead_id)
+            ready_beads.let_go(project, bead_id)
     return reason
 
 
@@ -91,7 +92,7 @@ def start_dispatch(project: Project, bead_id: str) -> str:
 def await_agent(project: Project, bead_id: str, run_id: str, source: str) -> str | None:
     """None once the agent runs, or else why it never did. `gemba auto off` cancels the wait."""
     failure, asked = None, time.monotonic()
-    while not any(each.launches for each in sessions.select(project, "flow_run_id = ?", run_id)):
+    while not any(each.launches for each in sessions_of_run(project, run_id)):
         if source == AUTO and not auto_rules.is_on(project):
             cancel_runs(current.client(), project, [run_id], "gemba auto was switched off")
         if time.monotonic() - asked > 0.5:
@@ -102,5 +103,5 @@ def await_agent(project: Project, bead_id: str, run_id: str, source: str) -> str
         time.sleep(0.05)
     # One that lost a race for the bead says nothing about the bead.
     lasting = failure and bead_id not in live_beads(project)
-    auto_rules.let_go(project, bead_id, failure if lasting else None)
+    ready_beads.let_go(project, bead_id, failure if lasting else None)
     return failure

@@ -10,18 +10,18 @@ from prefect.states import Cancelling
 
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.core import progress
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
 from gemba_tasks.epics.cascade import Cascade
 from gemba_tasks.ledger import epics, placements
-from gemba_tasks.ledger.sessions import live_sessions, select, sessions_of
-from gemba_tasks.ledger.trusted_beads import live_beads
+from gemba_tasks.ledger.sessions import live_beads, live_sessions, sessions_of
 from gemba_tasks.runs import current
 from gemba_tasks.runs.children import read_runs, start_run
 from gemba_tasks.runs.hosts import lead_assign, lead_collect
 from gemba_tasks.scm.branches import safe_name
-from gemba_tasks.work.ending import finalize, set_outcome
+from gemba_tasks.sessions.lifecycle import set_outcome
+from gemba_tasks.work.ending import finalize
 
 
 def start_child(run: Cascade, bead: Bead) -> None:
@@ -88,7 +88,7 @@ def cancel_children(client: SyncPrefectClient, project: Project, epic_id: str) -
     """Start no more, and end those that run. Beads dispatched alone are left alone."""
     with _starting(project, epic_id):
         epics.cancel(project, epic_id)
-    sessions = select(project, "epic = ? AND ended_at IS NULL", epic_id)
+    sessions = [each for each in live_sessions(project) if each.epic == epic_id]
     run_ids = {*epics.children(project, epic_id).values()}
     run_ids.update(session.flow_run_id for session in sessions if session.flow_run_id)
     cancel_runs(client, project, run_ids, f"the run of {epic_id} was cancelled")
@@ -103,7 +103,7 @@ def cancel_runs(
         if session.flow_run_id in run_ids
     ]
     # A run whose work was accepted a moment ago is left to complete.
-    completing = {session.flow_run_id for session in sessions if session.finished}
+    completing = {session.flow_run_id for session in sessions if session.accepted}
     for run_id in set(run_ids) - completing - endings(client, list(run_ids)).keys():
         with suppress(ObjectNotFound):
             client.set_flow_run_state(UUID(run_id), Cancelling(message=reason))
@@ -112,4 +112,4 @@ def cancel_runs(
 
 
 def _starting(project: Project, epic_id: str) -> AbstractContextManager[bool]:
-    return locked(project.state / "epics" / f"{safe_name(epic_id)}.start.lock")
+    return locked(project.state / Lock.EPIC_START.of(safe_name(epic_id)))

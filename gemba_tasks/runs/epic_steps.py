@@ -13,7 +13,8 @@ from gemba_tasks.beads.plan import Plan
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError, Refused, explain
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
+from gemba_tasks.core.waiting import Patience
 from gemba_tasks.epics import allowance
 from gemba_tasks.epics.cascade import Cascade, EpicOrder
 from gemba_tasks.epics.preflight import require_runnable
@@ -21,6 +22,7 @@ from gemba_tasks.hosts.remote_epic import gather_epic
 from gemba_tasks.ledger import epics
 from gemba_tasks.ledger.trusted_beads import trusted_graph
 from gemba_tasks.runs import current, events
+from gemba_tasks.runs.checkpoint_steps import take_project_checkpoint
 from gemba_tasks.runs.epic_children import cancel_children, observe_children
 from gemba_tasks.runs.epic_page import show_progress
 from gemba_tasks.runs.replies import Canceled
@@ -29,8 +31,6 @@ from gemba_tasks.scm.branches import default_branch, epic_branch, safe_name
 from gemba_tasks.scm.epic_branches import open_epic_branch
 from gemba_tasks.scm.layout import find_project
 
-# How long a run outlasts beads that cannot be read, or a server that does not answer.
-PATIENCE_SECONDS = 600
 _GLANCE_SECONDS = 0.04
 _ASK_SERVER_SECONDS = 0.25
 # Beads on other hosts are asked about for as long as they run.
@@ -41,7 +41,7 @@ _ASK_HOSTS_SECONDS = 1
 def running_epic(path: Path, order: EpicOrder) -> Iterator[Cascade]:
     """Be the epic's one run."""
     project = find_project(path)
-    lock = project.state / "epics" / f"{safe_name(order.epic)}.run.lock"
+    lock = project.state / Lock.EPIC_RUN.of(safe_name(order.epic))
     with locked(lock, wait=False) as alone:
         if not alone:
             raise Refused(
@@ -61,7 +61,7 @@ def open_epic(run: Cascade) -> bool:
     """False if this run is only being taken up again, after a restart of the service."""
     earlier = epics.find(run.project, run.epic_id)
     again = earlier is not None and earlier.flow_run_id == current.run_id()
-    if again and earlier and earlier.standing and not earlier.ended_at:
+    if again and earlier and earlier.status and not earlier.ended_at:
         return False
     observe_children(run)
     if not (again and run.plan.epic.status == "closed"):  # A Retry, for the publishing alone.
@@ -80,22 +80,26 @@ def open_epic(run: Cascade) -> bool:
     return True
 
 
-def watch(run: Cascade) -> Iterator[None]:
-    """Yield at once, and again whenever something has happened, until nothing more can."""
+def watch(run: Cascade) -> Iterator[Patience]:
+    """Yield at once, and again whenever something has happened, until nothing more can.
+
+    What it yields keeps a half-saved file or a restarting server from ending the night.
+    """
+    patience = Patience(GembaError, OSError, httpx.HTTPError)
     while True:
         news = None
-        with tolerate_faults(run, clears=False):
+        with patience.tolerate(clears=False):
             news = run.news()
-        yield
+        yield patience
         if epics.is_canceled(run.project, run.epic_id):
             cancel_children(current.client(), run.project, run.epic_id)
             if not epics.children(run.project, run.epic_id):
                 return
             time.sleep(_ASK_SERVER_SECONDS)
-        elif run.failing_since is not None:
+        elif patience.failing_since is not None:
             time.sleep(1)
         else:
-            with tolerate_faults(run):
+            with patience.tolerate():
                 if not run.has_work_in_hand() and run.news() == news:
                     return
                 _await_news(run, news)
@@ -108,22 +112,6 @@ def _await_news(run: Cascade, old: object) -> None:
         if time.monotonic() - asked > (_ASK_HOSTS_SECONDS if run.spread else _ASK_SERVER_SECONDS):
             observe_children(run)
             asked = time.monotonic()
-
-
-@contextmanager
-def tolerate_faults(run: Cascade, *, clears: bool = True) -> Iterator[None]:
-    """A half-saved file or a restarting server must not end a night's work."""
-    try:
-        yield
-    except (GembaError, OSError, httpx.HTTPError) as error:
-        if run.failing_since is None:
-            run.failing_since = time.monotonic()
-            progress.report(f"Waiting for this to be mended: {explain(error)}")
-        elif time.monotonic() - run.failing_since > PATIENCE_SECONDS:
-            raise
-    else:
-        if clears:
-            run.failing_since = None
 
 
 def refresh_epic(run: Cascade) -> None:
@@ -146,33 +134,41 @@ def _close_group(run: Cascade, bead_id: str) -> None:
 
 
 def outcome_of(run: Cascade) -> dict[str, Any]:
-    """The epic's standing, if it is done. Anything else is no Completed run."""
-    standing = run.standing()
-    if run.spent and standing.queued:
+    """The epic's status, if it is done. Anything else is no Completed run."""
+    status = run.status()
+    if run.spent and status.queued:
         allowance.ask_for_more(run.project, run.order, run.spent)
-    standing.blocked.extend(standing.queued)
-    standing.queued.clear()
-    show_progress(run, standing)
+    status.blocked.extend(status.queued)
+    status.queued.clear()
+    show_progress(run, status)
     canceled = epics.is_canceled(run.project, run.epic_id)
-    finished = len(standing.done) == standing.total and standing.closed
+    finished = len(status.done) == status.total and status.closed
     ending = "completed" if finished else "canceled" if canceled else "failed"
     events.emit(
-        f"epic.{ending}", run.project, run.epic_id, epic=run.epic_id, detail=standing.summary()
+        f"epic.{ending}", run.project, run.epic_id, epic=run.epic_id, detail=status.summary()
     )
     if finished:
-        return standing.as_json() | {"flow_run_url": current.url()}
+        return status.as_json() | {"flow_run_url": current.url()}
     fix = f"What is done is on {epic_branch(run.epic_id)}. Carry on:  gemba dispatch {run.epic_id}"
     if canceled:
-        raise Canceled("canceled", f"{run.epic_id} was canceled: {standing.summary()}.", fix)
-    lines = [f"{run.epic_id} is unfinished: {standing.summary()}."]
-    lines += standing.explanation().splitlines()[:20]
+        raise Canceled("canceled", f"{run.epic_id} was canceled: {status.summary()}.", fix)
+    lines = [f"{run.epic_id} is unfinished: {status.summary()}."]
+    lines += status.explanation().splitlines()[:20]
     raise GembaError("epic_unfinished", "\n  ".join(lines), fix)
 
 
 def cancel_epic_of_run(path: Path, flow_run_id: str) -> None:
     """It must work with the run's own thread gone, as after a restart."""
     project = find_project(path)
-    for epic in epics.select(project, "flow_run_id = ?", flow_run_id):
+    if epic := epics.epic_of_run(project, flow_run_id):
         with get_client(sync_client=True) as client:
             cancel_children(client, project, epic.id)
         epics.end(project, flow_run_id)
+
+
+def checkpoint_after_epic(run: Cascade) -> None:
+    """Checkpoint the project. If that fails the step shows it, and the epic's outcome stands."""
+    try:
+        take_project_checkpoint(run.project, "after-epic")
+    except (GembaError, OSError) as error:
+        progress.report(f"No checkpoint after the epic: {explain(error)}")

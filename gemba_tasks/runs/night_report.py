@@ -11,9 +11,9 @@ from prefect.client.schemas.sorting import TaskRunSort
 from gemba_tasks.core.clock import duration
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, one_line
-from gemba_tasks.ledger import database
+from gemba_tasks.ledger.checkpoints import taken_between
 from gemba_tasks.ledger.escalations import open_escalations
-from gemba_tasks.ledger.sessions import Session, find_session, seconds_spent, select
+from gemba_tasks.ledger.sessions import Session, find_session, seconds_spent, sessions_between
 from gemba_tasks.runs import artifacts, current
 from gemba_tasks.runs.steps import step
 
@@ -34,7 +34,7 @@ class _Work:
 
     @property
     def result(self) -> str:
-        return "done" if self.latest.finished else self.latest.outcome or "live"
+        return "done" if self.latest.accepted else self.latest.outcome or "live"
 
 
 @step("report on the project", task_run_name="report on {project.name}")
@@ -42,9 +42,8 @@ def report_on(project: Project, hours: int) -> dict[str, Any]:
     """A late run reports on the day that it was meant for, so that no hours go unreported."""
     until = (current.flow_run().expected_start_time or datetime.now()).timestamp()
     since = until - hours * 3600
-    sql = "SELECT session_id, trigger FROM checkpoints WHERE created_at BETWEEN ? AND ?"
-    checkpoints = database.query(project, sql, since, until)
-    work = _work(project, since, until, Counter(row["session_id"] for row in checkpoints))
+    checkpoints = taken_between(project, since, until)
+    work = _work(project, since, until, Counter(session for session, _ in checkpoints))
     totals: dict[str, Any] = {
         "project": str(project.root),
         **{result: sum(each.result == result for each in work) for result in _RESULTS},
@@ -53,7 +52,7 @@ def report_on(project: Project, hours: int) -> dict[str, Any]:
         "tokens": sum(each.tokens or 0 for each in work),
         "checkpoints": len(checkpoints),
     }
-    triggers = Counter(row["trigger"] for row in checkpoints)
+    triggers = Counter(trigger for _, trigger in checkpoints)
     parts = [
         f"## {artifacts.code(project.name)}: {totals['done']} done, {totals['failed']} failed",
         f"From {_moment(since)} to {_moment(until)}, in {artifacts.code(project.root)}.",
@@ -67,9 +66,8 @@ def report_on(project: Project, hours: int) -> dict[str, Any]:
     return totals
 
 
-def _work(project: Project, since: float, until: float, saved: Counter[str]) -> list[_Work]:
-    within = "created_at <= ? AND coalesce(ended_at >= ?, 1) ORDER BY rowid"
-    sessions = select(project, within, until, since)
+def _work(project: Project, since: float, until: float, saved: Counter[str | None]) -> list[_Work]:
+    sessions = sessions_between(project, since, until)
     repeated = _steps_retried([each.flow_run_id for each in sessions if each.flow_run_id])
     by_bead: dict[str, list[Session]] = {}
     for session in sessions:
@@ -142,9 +140,12 @@ def _beads(work: list[_Work]) -> str:
         for each in shown
     ]
     causes = "\n".join(f"- {_link(each)}: {artifacts.code(each.detail)}" for each in failures)
-    parts = ["### Beads", artifacts.table(headers, rows), *["### Failures", causes] * bool(causes)]
-    more = [f"And {len(work) - MAX_ROWS:,} more."] * (len(work) > MAX_ROWS)
-    return "\n\n".join(parts + more)
+    parts = ["### Beads", artifacts.table(headers, rows)]
+    if causes:
+        parts += ["### Failures", causes]
+    if len(work) > MAX_ROWS:
+        parts.append(f"And {len(work) - MAX_ROWS:,} more.")
+    return "\n\n".join(parts)
 
 
 def _link(session: Session) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from prefect.runtime import task_run
 
-from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.core.text import fenced
@@ -94,3 +94,12 @@ def _readiness_markdown(report: Mapping[str, Any]) -> str:
 def _published(pushed: str, url: str) -> str:
     link = f"[Open the pull request](<{url}>)\n\n" if url.startswith("https://") else ""
     return f"# Published\n\n{link}{fenced(pushed)}"
+
+
+def publish_finished(project: Project, bead_id: str) -> str:
+    """Publish work that this run has closed. A refusal is a failure, since things have changed."""
+    try:
+        return publish_branch(project, bead_id)
+    except Refused as refusal:
+        message = f"{bead_id} is done, but was not published: {refusal.message}"
+        raise GembaError(refusal.code, message, refusal.fix) from refusal

@@ -5,7 +5,7 @@ import shlex
 from prefect import get_run_logger
 
 from gemba_tasks.core.text import fenced, one_line
-from gemba_tasks.ledger import database, escalations, evidence, turns
+from gemba_tasks.ledger import escalations, evidence, turns
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.runs import artifacts, current, events
 from gemba_tasks.sessions import views
@@ -69,8 +69,7 @@ def show_evidence(session: Session) -> None:
 
 def announce_escalations(session: Session) -> None:
     """Each is announced once when it opens and once when it closes, across restarts too."""
-    due = "session = ? AND announced < 1 + (closed_at IS NOT NULL)"
-    news = escalations.select(session.project, due, session.id)
+    news = escalations.unannounced(session)
     if any(each.blocking and not each.closed_at for each in news):
         # Whoever answers from the run's page needs to see what led up to it.
         show_session(session)
@@ -85,8 +84,7 @@ def announce_escalations(session: Session) -> None:
         if each.closed_at:
             get_run_logger().info("%s is closed: %s", each.id, each.resolution)
             emit(session, "escalation.closed", **about, resolution=each.resolution)
-        sql = "UPDATE escalations SET announced = ? WHERE id = ?"
-        database.query(session.project, sql, 2 if each.closed_at else 1, each.id)
+        escalations.mark_announced(session.project, each)
 
 
 def _story(session: Session, event: str) -> str | None:

@@ -1,31 +1,38 @@
 """The steps of a session, as Prefect tasks."""
 
+import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import httpx
 from prefect import get_run_logger
 
 from gemba_tasks.agents import controls
-from gemba_tasks.agents.providers import provider_of, refresh
+from gemba_tasks.agents.providers import provider_of
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError, Refused, explain
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.ledger import budgets, escalations, evidence, turns
 from gemba_tasks.ledger.session_settings import session_settings
-from gemba_tasks.ledger.sessions import Session, control_lock, reload, update
+from gemba_tasks.ledger.sessions import Session, control_lock, reload
 from gemba_tasks.rollback.recovery import recover_interrupted_restore
 from gemba_tasks.runs import children, current, session_page, slots
 from gemba_tasks.runs.paused_run import Pause
 from gemba_tasks.runs.replies import Canceled
-from gemba_tasks.runs.steps import step
+from gemba_tasks.runs.steps import step, verdict_step
 from gemba_tasks.scm.layout import find_project
 from gemba_tasks.scm.local_health import local_health
-from gemba_tasks.sessions import agent_process, checkpoints, views
+from gemba_tasks.sessions import agent_process, checkpoints, lifecycle, views
 from gemba_tasks.sessions.freeze import working_in
+from gemba_tasks.sessions.lifecycle import Action
 from gemba_tasks.work import acceptance, claim, ending, supervision
+from gemba_tasks.work.acceptance import Verdict
 from gemba_tasks.worktrees import preparation, spares
+
+# Faults of the machine or the server, which the next run may not meet.
+_TRANSIENT = (OSError, sqlite3.OperationalError, httpx.HTTPError)
 
 
 def _named(template: str, number: Callable[[Session], int]) -> Callable[[dict[str, Any]], str]:
@@ -49,21 +56,36 @@ def claim_bead(project: Path, order: claim.Order) -> Session:
 @contextmanager
 def supervising(session: Session) -> Iterator[None]:
     """Be the session's one run. An error fails the session, unless its agent can work on."""
-    with locked(session.folder / "run.lock"):
+    with locked(session.folder / Lock.SESSION_RUN):
         try:
             yield
         except Exception as error:
-            working = reload(session).process == "running"
-            if working and not isinstance(error, GembaError):
-                raise  # The fault is not the agent's; the service hands the session to a new run.
-            ending.set_outcome(session, "failed", " ".join(str(explain(error)).split()))
-            with suppress(GembaError):
-                settle_bead(session)
+            session = reload(session)
+            if not isinstance(error, GembaError) and (session.launches or session.outcome):
+                # The fault is not the agent's, so the service hands the session to a new run.
+                supervision.note_fault(session, error, transient=isinstance(error, _TRANSIENT))
+            elif not session.outcome:
+                lifecycle.set_outcome(session, "failed", " ".join(str(explain(error)).split()))
+                with suppress(GembaError):
+                    settle_bead(session)
             raise
 
 
+def actions(session: Session) -> Iterator[tuple[Session, Action]]:
+    """Yield the session as it is now with its next action, until it is time to settle its bead."""
+    while True:
+        session, action = supervision.next_step(session, session_settings(session))
+        if action is Action.WAIT:
+            session_page.show_session(session)
+            session, action = _await_turn(session)
+        if action is Action.SETTLE:
+            return
+        yield session, action
+
+
 @step("check readiness")
-def check_readiness(session: Session) -> None:
+def report_readiness(session: Session) -> None:
+    """Say how the main checkout stands, since the agent will not see what is uncommitted."""
     health = local_health(session.project, session.project.root)
     progress.report(f"Main checkout: {health.summary()}")
     if health.clean is False:
@@ -79,7 +101,7 @@ def take_slot(session: Session) -> None:
         if not told:
             told = True
             waiting = f'waiting for a slot: "{session.agent}" or this host is at its limit'
-            update(session, detail=waiting)
+            lifecycle.describe(session, waiting)
             progress.report(f"{waiting.capitalize()}.")
         with slots.freed:
             slots.freed.wait(5)
@@ -105,31 +127,24 @@ def launch_agent(session: Session) -> None:
         spares.order_spare(session)
     session_page.emit(session, "bead.claimed")
     session_page.emit(session, "session.started", fidelity=session.traits.fidelity)
+    session_page.tag_run(session)
 
 
 @step(
     "await the turn",
     task_run_name=_named("await turn {}", lambda each: max(turns.count_turns(each), 1)),
 )
-def _await_turn(session: Session) -> Session:
-    pause = Pause()
+def _await_turn(session: Session) -> tuple[Session, Action]:
+    pause, settings = Pause(), session_settings(session)
 
     def follow(session: Session) -> None:
         session_page.announce_escalations(session)
+        slots.follow(current.client(), session, settings)
         pause.follow(session)
 
-    session = supervision.await_news(session, session_settings(session), follow)
+    found = supervision.await_step(session, settings, follow)
     pause.lift()
-    return session
-
-
-def await_turn(session: Session) -> bool:
-    """Wait until the agent has done something to judge. False once the session is over."""
-    session = reload(session)
-    if session.outcome or (session.finished and not (session.folder / "settled").exists()):
-        return False
-    session_page.show_session(session)
-    return not _await_turn(session).outcome
+    return found
 
 
 @step("checkpoint the turn", task_run_name=_named("checkpoint turn {}", turns.count_turns))
@@ -137,41 +152,45 @@ def _checkpoint_turn(session: Session) -> None:
     checkpoints.checkpoint_turn(session)
 
 
-@step("commit the work")
-def commit_work(session: Session) -> bool:
-    return acceptance.commit_work(session, session_settings(session))
-
-
-@step("verify the work", task_run_name=_named("verify, attempt {}", _attempt))
-def verify_work(session: Session) -> None:
-    acceptance.check_work(session, session_settings(session))
-
-
-@step("merge into the epic")
-def merge_into_epic(session: Session) -> None:
-    acceptance.merge_work(session, session_settings(session))
+def checkpoint_turn(session: Session) -> None:
+    """Checkpoint the turn that has ended. If that fails the evidence says so, and work goes on."""
+    try:
+        _checkpoint_turn(session)
+    except (GembaError, OSError) as error:
+        turn_id = turns.awaiting_checkpoint(session) or 0
+        cause = f"No checkpoint of a turn: {explain(error).message}"
+        evidence.add(session, "custom", f"no-checkpoint-{turn_id}", cause)
+        turns.set_checkpoint(session, turn_id, None)
+    session_page.emit(session, "turn.ended", number=turns.count_turns(session))
 
 
 @contextmanager
-def judging_turn(session: Session) -> Iterator[Session | None]:
-    """Checkpoint the turn, and yield the session if its work is handed in.
-
-    A failed attempt is a failed task in the UI, after which the run goes on.
-    """
-    session = refresh(session)
-    if turns.awaiting_checkpoint(session):
-        try:
-            _checkpoint_turn(session)
-        except (GembaError, OSError) as error:
-            cause = f"No checkpoint of a turn: {explain(error).message}"
-            evidence.add(session, "custom", f"no-checkpoint-{session.signals}", cause)
-            turns.set_checkpoint(session, turns.awaiting_checkpoint(session) or 0, None)
-        session_page.emit(session, "turn.ended", number=turns.count_turns(session))
+def checking(session: Session) -> Iterator[Session | None]:
+    """Hold the worktree, and yield the session if its work is still handed in by then."""
     recover_interrupted_restore(session.project)
-    with working_in(session), suppress(acceptance.AttemptFailed):
-        session = reload(session)
-        yield session if acceptance.is_handed_in(session) else None
-    update(session, reviewed=session.signals)
+    with working_in(session):
+        yield supervision.hand_in(session, session_settings(session))
+
+
+@verdict_step("commit the work")
+def commit_work(session: Session) -> Verdict:
+    return acceptance.commit_work(session)
+
+
+@verdict_step("verify the work", task_run_name=_named("verify, attempt {}", _attempt))
+def verify_work(session: Session, commit: str) -> Verdict:
+    return acceptance.check_work(session, commit, session_settings(session))
+
+
+@verdict_step("merge into the epic")
+def merge_into_epic(session: Session, commit: str) -> Verdict:
+    return acceptance.merge_work(session, commit, session_settings(session))
+
+
+def apply_verdict(session: Session, verdict: Verdict) -> None:
+    acceptance.apply_verdict(session, verdict, session_settings(session))
+    if not verdict.passed:
+        session_page.show_output(reload(session))
 
 
 @step("send feedback")
@@ -180,46 +199,41 @@ def _send_feedback(session: Session) -> None:
         controls.deliver_follow_up(session)
     except Refused as error:
         get_run_logger().warning("Not sent yet: %s", error)
-        update(session, follow_up="")
+        lifecycle.set_follow_up(session, "")
         prompt = f"Gemba could not give the agent this ({error.message})\n\n{session.follow_up}"
         escalations.escalate(session, "provider_error", prompt)
 
 
 def send_feedback(session: Session) -> None:
-    """Give the agent what is waiting for it, if anything is: a new turn, or a new start."""
-    session = reload(session)
-    if session.outcome:
-        return
-    if not session.finished:
-        session_page.show_output(session)
-    if controls.can_take_follow_up(session):
-        session = supervision.stop_at_cap(session, session_settings(session), starting=True)
-        _send_feedback(session)
-    elif session.process in ("none", "stopping"):
-        agent_process.start_agent(session, provider_of(session))  # A restart was cut short.
+    """Give the agent its follow-up. To start again, it needs the slot that it gave up."""
+    if session.process != "running" and not (session.slots or session.accepted):
+        take_slot(session)
+    _send_feedback(session)
+
+
+def restart_agent(session: Session) -> None:
+    agent_process.start_agent(session, provider_of(session))
 
 
 @step("settle the bead")
 def settle_bead(session: Session) -> Session:
     """Close the bead or give it back. With `keep`, the agent lives on under a run of its own."""
     session = reload(session)
-    if session.finished and session.keep and session.process == "running" and not session.outcome:
+    if session.accepted and session.keep and session.process == "running" and not session.outcome:
         slots.give_back(current.client(), session)
-        ending.close_or_release_bead(session)
-        session = update(session, phase="completed", state_source="backend", detail="")
+        session = ending.close_or_release_bead(session)
         parameters = {"project": str(session.project.root), "session_id": session.id}
         children.start_run("follow", parameters, name=f"follow {session.id}", child=False)
     else:
-        with control_lock(ending.set_outcome(session, "completed", "")) as session:
-            if not session.ended_at:
-                ending.stop_and_checkpoint(session)
+        with control_lock(lifecycle.set_outcome(session, "completed", "")) as session:
+            ending.stop_and_checkpoint(session)
             # Before the bead closes, so that its dependents find the slot free.
             slots.give_back(current.client(), session)
             session = ending.finalize(session)
-    if session.finished:
+    if session.accepted:
         budgets.forget_grants(session.project, session.bead)
     session_page.announce_escalations(session)
-    session_page.emit(session, "bead.closed" if session.finished else "bead.released")
+    session_page.emit(session, "bead.closed" if session.accepted else "bead.released")
     session_page.emit(session, f"session.{session.state}", detail=session.detail)
     session_page.show_session(session)
     if session.launches:
@@ -229,8 +243,8 @@ def settle_bead(session: Session) -> Session:
 
 
 def outcome_of(session: Session) -> dict[str, Any]:
-    """The session, if its bead is done. Anything else is no Completed run."""
-    if session.finished:
+    """Return the session as JSON if its bead is done, and otherwise raise why it is not."""
+    if session.accepted:
         return views.session_json(session)
     kept = f"The bead is open again, and the work is kept in {session.worktree}."
     if session.outcome == "canceled":

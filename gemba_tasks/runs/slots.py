@@ -17,10 +17,12 @@ from prefect.client.schemas.responses import GlobalConcurrencyLimitResponse
 from prefect.exceptions import PrefectHTTPStatusError
 
 from gemba_tasks.core.home import home, state_folder
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
+from gemba_tasks.core.project import in_every_project
 from gemba_tasks.core.settings import Settings, host_name
-from gemba_tasks.ledger import sessions
+from gemba_tasks.ledger import escalations, sessions
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sessions import lifecycle
 
 freed = threading.Condition()
 _known_limits: dict[str, int] = {}
@@ -31,7 +33,7 @@ def try_to_take(client: SyncPrefectClient, session: Session, settings: Settings)
     if session.profile.max_parallel:
         agent = re.sub(r"[^\w.-]", "-", session.agent)
         limits[f"{_prefix()}-{session.project.key}-{agent}"] = session.profile.max_parallel
-    with locked(state_folder() / "slots.lock"):
+    with locked(state_folder() / Lock.SLOTS):
         if sessions.reload(session).slots:
             return True
         for name, limit in limits.items():
@@ -44,25 +46,37 @@ def try_to_take(client: SyncPrefectClient, session: Session, settings: Settings)
             if error.response.status_code == 423:
                 return False
             raise
-        sessions.update(session, slots=list(limits))
+        lifecycle.hold_slots(session, list(limits))
         return True
 
 
 def give_back(client: SyncPrefectClient, session: Session) -> None:
-    with locked(state_folder() / "slots.lock"):
+    with locked(state_folder() / Lock.SLOTS):
         if names := sessions.reload(session).slots:
-            sessions.update(session, slots=[])
+            lifecycle.hold_slots(session, [])
             client.release_concurrency_slots(names, 1, 1.0)
     with freed:
         freed.notify_all()
 
 
+def follow(client: SyncPrefectClient, session: Session, settings: Settings) -> None:
+    """Give up the slots of an agent that waits for a person, and take them again after.
+
+    An agent that has been answered goes on at once, even if its slots are not to be had yet.
+    """
+    if escalations.blocking_escalation(session):
+        if session.slots:
+            give_back(client, session)
+    elif not (session.slots or session.accepted) and session.process == "running":
+        try_to_take(client, session, settings)
+
+
 def reconcile(client: SyncPrefectClient) -> None:
-    with locked(state_folder() / "slots.lock"):
+    with locked(state_folder() / Lock.SLOTS):
         held: Counter[str] = Counter()
-        for session in sessions.sessions_everywhere("slots != '[]'"):
+        for session in in_every_project(sessions.sessions_with_slots):
             if session.ended_at:
-                sessions.update(session, slots=[])
+                lifecycle.hold_slots(session, [])
             else:
                 held.update(session.slots)
         limits: list[GlobalConcurrencyLimitResponse] = []

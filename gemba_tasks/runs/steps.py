@@ -1,5 +1,6 @@
 """The decorator for every Prefect task of Gemba's."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
@@ -8,8 +9,9 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 
-from gemba_tasks.core.errors import TransientError
+from gemba_tasks.core.errors import GembaError, TransientError
 from gemba_tasks.runs.step_log import log_retry
+from gemba_tasks.work.acceptance import Verdict
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -19,7 +21,7 @@ LONGEST_RETRY_AFTER = 900
 
 
 def step(name: str, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """A task that always runs, and that is retried after a `TransientError`.
+    """Make a task that always runs, and that is retried after a `TransientError`.
 
     `name` is what the UI shows. Pass `task_run_name` for one that depends on the arguments.
     """
@@ -48,3 +50,33 @@ def _is_transient(task: Task[..., Any], task_run: TaskRun, state: State[Any]) ->
         log_retry(task, task_run, fault)
         time.sleep(fault.retry_after)
     return True
+
+
+class _Failed(GembaError):
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.kind, verdict.cause)
+        self.verdict = verdict
+
+
+def verdict_step(
+    name: str, **options: Any
+) -> Callable[[Callable[P, Verdict]], Callable[P, Verdict]]:
+    """Make a step that returns its verdict, and shows as a failed task if the work failed."""
+
+    def decorate(function: Callable[P, Verdict]) -> Callable[P, Verdict]:
+        @step(name, **options)
+        @functools.wraps(function)
+        def judge(*args: P.args, **kwargs: P.kwargs) -> Verdict:
+            if (verdict := function(*args, **kwargs)).result == "failed":
+                raise _Failed(verdict)
+            return verdict
+
+        def run(*args: P.args, **kwargs: P.kwargs) -> Verdict:
+            try:
+                return judge(*args, **kwargs)
+            except _Failed as failed:
+                return failed.verdict
+
+        return run
+
+    return decorate

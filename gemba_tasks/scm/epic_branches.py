@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from gemba_tasks.core.errors import Refused
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm.branches import bead_branch, branch_tip, epic_branch, safe_name
 from gemba_tasks.scm.git import commit_of, git, is_ancestor, run_git
@@ -60,7 +60,7 @@ def open_epic_branch(project: Project, epic_id: str, base: str) -> str:
 
 
 def merging_into(project: Project, epic_id: str) -> AbstractContextManager[bool]:
-    return locked(project.state / "epics" / f"{safe_name(epic_id)}.merge.lock")
+    return locked(project.state / Lock.EPIC_MERGE.of(safe_name(epic_id)))
 
 
 def move_epic_branch(project: Project, epic_id: str, old: str | None, new: str) -> bool:

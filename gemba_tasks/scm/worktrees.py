@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm.branches import branch_tip, safe_name
 from gemba_tasks.scm.git import git, run_git
@@ -25,7 +25,7 @@ def list_worktrees(project: Project) -> list[Worktree]:
 def all_checkouts(project: Project) -> list[Worktree]:
     worktrees = []
     # Git fails to list while a worktree is half added. It has only had -z since 2.36.
-    with locked(project.state / "worktrees.lock"):
+    with locked(project.state / Lock.WORKTREE_LIST):
         listing = git(project.root, "worktree", "list", "--porcelain")
     for block in listing.strip().split("\n\n"):
         fields = dict(line.partition(" ")[::2] for line in block.splitlines())
@@ -55,7 +55,7 @@ def worktree_path(project: Project, chosen_root: Path | None, bead_id: str) -> P
 
 def add_worktree(project: Project, path: Path, branch: str | None, start: str) -> None:
     """Register it with no files yet. Git does not guard its list of worktrees against itself."""
-    with locked(project.state / "worktrees.lock"):
+    with locked(project.state / Lock.WORKTREE_LIST):
         if any(worktree.path == path for worktree in list_worktrees(project)):
             remove_worktree(project, path)
         if branch and branch_tip(project, branch):
@@ -72,5 +72,5 @@ def fill_worktree(path: Path) -> None:
 
 def remove_worktree(project: Project, path: Path) -> None:
     """The caller has made sure that nothing in it is lost."""
-    with locked(project.state / "worktrees.lock"):
+    with locked(project.state / Lock.WORKTREE_LIST):
         run_git(project.root, "worktree", "remove", "--force", "--force", path)

@@ -7,7 +7,7 @@ from pathlib import Path
 import gemba_tasks
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.home import state_folder
-from gemba_tasks.core.locks import file_lock
+from gemba_tasks.core.locks import Lock, file_lock
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def run_url(ui_url: str, flow_run_id: str) -> str:
 
 def is_serving() -> bool:
     """The service's processes hold this lock for as long as any of them lives."""
-    with file_lock(service_file("service.lock"), shared=True, wait=False) as free:
+    with file_lock(service_file(Lock.SERVICE), shared=True, wait=False) as free:
         return not free
 
 

@@ -11,7 +11,8 @@ from gemba_tasks.core import progress
 from gemba_tasks.core.caller import PROCESS_MARK
 from gemba_tasks.core.errors import GembaError
 from gemba_tasks.core.home import home
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
+from gemba_tasks.core.waiting import wait_until
 from gemba_tasks.service.endpoint import (
     Endpoint,
     installation,
@@ -35,7 +36,7 @@ def service_environment() -> dict[str, str]:
 def ensure_service() -> Endpoint:
     if (endpoint := ready_endpoint()) and _suits(endpoint):
         return endpoint
-    with locked(service_file("start.lock")):
+    with locked(service_file(Lock.SERVICE_START)):
         if (endpoint := ready_endpoint()) and not _suits(endpoint):
             progress.report("Gemba or its server has changed; restarting the service.")
             stop_service()
@@ -52,17 +53,14 @@ def stop_service() -> int | None:
     """The pid of the service that was stopped, if one ran."""
     if not is_serving():
         return None
-    pid = None
-    deadline = time.monotonic() + _STOP_SECONDS
-    while is_serving():
-        if pid is None and (written := service_file("service.lock").read_text().strip()):
-            pid = int(written)
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGTERM)
-        if time.monotonic() > deadline:
-            raise _failure(f"did not stop in {_STOP_SECONDS} s")
-        time.sleep(0.02)
-    return pid
+    # A service that is starting writes its pid a moment after it takes the lock.
+    written = wait_until(lambda: service_file(Lock.SERVICE).read_text().strip(), _STOP_SECONDS)
+    if written and is_serving():
+        with suppress(ProcessLookupError):
+            os.kill(int(written), signal.SIGTERM)
+    if not wait_until(lambda: not is_serving(), _STOP_SECONDS):
+        raise _failure(f"did not stop in {_STOP_SECONDS} s")
+    return int(written) if written else None
 
 
 def _suits(endpoint: Endpoint) -> bool:

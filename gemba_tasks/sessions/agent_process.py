@@ -2,18 +2,17 @@
 
 import time
 from dataclasses import replace
-from typing import Any
 
 from gemba_tasks.backends.backend import Launch
 from gemba_tasks.backends.environment import session_variables
 from gemba_tasks.backends.registry import backend_of
-from gemba_tasks.core import caller, progress
+from gemba_tasks.core import caller
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.text import one_line
 from gemba_tasks.ledger import escalations, turns
-from gemba_tasks.ledger.events import Event
-from gemba_tasks.ledger.lease import Lease
-from gemba_tasks.ledger.sessions import Session, control_lock, reload, update
+from gemba_tasks.ledger.lease import await_lease
+from gemba_tasks.ledger.sessions import Session, control_lock
+from gemba_tasks.sessions import events, lifecycle
 from gemba_tasks.sessions.checkpoints import save_commits
 from gemba_tasks.sessions.provider import Provider
 from gemba_tasks.sessions.reducer import record
@@ -26,8 +25,7 @@ _LONGEST_START_SECONDS = 30
 
 def start_agent(session: Session, provider: Provider) -> Session:
     """Start a fresh agent on the task and any follow-up, unless one is running."""
-    if session.ticket:
-        _await_lease(session, Lease(session.project, session.ticket))
+    await_lease(session)
     with control_lock(session) as session:
         if session.process == "running" or session.outcome:
             return session
@@ -38,62 +36,49 @@ def start_agent(session: Session, provider: Provider) -> Session:
             prompt += f"\n## Since then\n\n{again}\n\n{session.follow_up}\n"
         write_atomically(session.prompt_file, prompt.encode(), mode=0o644)
         observed = session.traits.observes_turns
-        session = update(session, notes={}, phase="initializing", detail="", done=False)
+        session = lifecycle.reset_agent(session)
         launch = provider.launch(session, prompt)
+        session = lifecycle.begin_launch(session)
         if not observed:
             turns.forget_open_turn(session)
-            record(
-                session, Event("turn_started", "backend", {"prompt": session.follow_up or prompt})
-            )
-        session = _start(session, launch, follow_up="")
+            record(session, events.TurnStarted("backend", session.follow_up or prompt))
+        session = _start(session, launch, delivered=session.follow_up)
         if launch.typed:
             _type_first_message(session, launch.typed)
         return session
 
 
 def restart_agent(session: Session, provider: Provider, launch: Launch) -> Session:
-    """For providers: replace the agent's process, as when it must reload a conversation."""
+    """Replace the agent's process, as when its provider must reload a conversation."""
     with control_lock(session) as session:
-        return _start(update(stop_agent(session, provider), phase="initializing"), launch)
+        return _start(lifecycle.begin_launch(stop_agent(session, provider)), launch)
 
 
 def stop_agent(session: Session, provider: Provider) -> Session:
     with control_lock(session) as session:
         if session.process == "none":
             return session
-        session = update(sync(session, provider), process="stopping")
+        session = lifecycle.begin_stop(sync(session, provider))
         save_screen(session)
         backend_of(session).stop(session)
         save_commits(session)
         sync(session, provider)
         turns.end_turn(session, "", "interrupted", time.time(), {})
         escalations.close_requests(session, None, "the agent was stopped")
-        return update(session, process="none", paused=False, degraded=None, activity="")
+        return lifecycle.finish_stop(session)
 
 
-def _await_lease(session: Session, lease: Lease) -> None:
-    """While it has lapsed, the bead may already be another host's."""
-    with progress.if_slow("Waiting until this host is heard from again..."):
-        while not lease.holds() and not reload(session).outcome:
-            time.sleep(0.2)
-
-
-def _start(session: Session, launch: Launch, **changes: Any) -> Session:
-    session = update(session, launches=session.launches + 1)
+def _start(session: Session, launch: Launch, delivered: str = "") -> Session:
     with caller.acting_for(session.caller_environment()):
         launch = replace(launch, env=session_variables(session) | launch.env)
         handle = backend_of(session).start(session, launch)
-    return update(
-        session,
-        process="running",
-        exit_status=None,
-        command=[one_line(word, 200) for word in launch.argv],
-        **handle._asdict() | changes,
+    return lifecycle.finish_launch(
+        session, handle, [one_line(word, 200) for word in launch.argv], delivered
     )
 
 
 def _type_first_message(session: Session, text: str) -> None:
-    """Wait until it reads keys or, in line mode, until its output has settled."""
+    """Type `text` once the agent reads keys or, in line mode, once its output has settled."""
     backend = backend_of(session)
     started = changed = time.monotonic()
     shown = ""

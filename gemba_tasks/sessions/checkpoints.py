@@ -3,9 +3,10 @@
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.ledger import turns
-from gemba_tasks.ledger.sessions import Session, reload, update
+from gemba_tasks.ledger.sessions import Session, reload
+from gemba_tasks.sessions import lifecycle
 
 
 def save_commits(session: Session) -> None:
@@ -30,12 +31,12 @@ def checkpoint_session(session: Session, trigger: str) -> str | None:
 
 def checkpoint_start(session: Session) -> None:
     if not reload(session).start_checkpoint:
-        update(session, start_checkpoint=checkpoint_session(session, "dispatch"))
+        lifecycle.save_start(session, checkpoint_session(session, "dispatch"))
 
 
 def checkpoint_turn(session: Session) -> None:
     """Checkpoint the turn that has just ended, if nobody has yet."""
-    with locked(session.folder / "checkpoint.lock"):
+    with locked(session.folder / Lock.TURN_CHECKPOINT):
         if turn_id := turns.awaiting_checkpoint(session):
             turns.set_checkpoint(session, turn_id, checkpoint_session(session, "turn"))
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core.errors import Refused
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.ledger.sessions import Session, control_lock, live_sessions, reload
+from gemba_tasks.sessions import lifecycle
 from gemba_tasks.sessions.checkpoints import save_commits
 
 
@@ -24,14 +25,14 @@ def freeze_agents(project: Project, worktrees: Collection[Path]) -> Iterator[Non
 
 @contextmanager
 def working_in(session: Session, *, wait: bool = True) -> Iterator[bool]:
-    """Held while Gemba itself prepares, commits, checks or merges in the worktree."""
-    with locked(session.folder / "worktree.lock", wait=wait) as held:
+    """Hold the worktree's lock while Gemba itself prepares, commits, checks or merges there."""
+    with locked(session.folder / Lock.WORKTREE, wait=wait) as held:
         yield held
 
 
 def thaw_if_abandoned(session: Session) -> None:
     """Let go of an agent whose holder was killed."""
-    if (session.folder / "frozen").exists():
+    if session.frozen:
         with working_in(session, wait=False) as free:
             if free:
                 _thaw(session)
@@ -48,7 +49,7 @@ def _frozen(session: Session) -> Iterator[None]:
             )
         with control_lock(session) as session:
             if session.process in ("running", "exited"):
-                (session.folder / "frozen").touch()
+                lifecycle.set_frozen(session, True)
                 backend_of(session).freeze(session)
             try:
                 save_commits(session)
@@ -60,6 +61,7 @@ def _frozen(session: Session) -> Iterator[None]:
 
 def _thaw(session: Session) -> None:
     session = reload(session)
-    if (session.folder / "frozen").exists() and not session.paused and not session.ended_at:
-        backend_of(session).thaw(session)
-    (session.folder / "frozen").unlink(missing_ok=True)
+    if session.frozen:
+        if not (session.paused or session.ended_at):
+            backend_of(session).thaw(session)
+        lifecycle.set_frozen(session, False)

@@ -5,9 +5,9 @@ from typing import Literal, Protocol
 
 from gemba_tasks.backends.backend import Launch
 from gemba_tasks.ledger.escalations import Escalation
-from gemba_tasks.ledger.events import Event
 from gemba_tasks.ledger.profile import Profile, Traits
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sessions.events import Event
 from gemba_tasks.sessions.spool import Report
 
 Delivery = Literal["confirmed", "queued", "unconfirmed"]

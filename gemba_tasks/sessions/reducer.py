@@ -1,37 +1,76 @@
-"""How each event changes a session. `events` lists the kinds."""
+"""Applying events: what each does to a session's turns, escalations and lifecycle."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from gemba_tasks.core.clock import iso
 from gemba_tasks.core.text import one_line, printable
-from gemba_tasks.ledger import database, escalations, events, evidence, turns
-from gemba_tasks.ledger.events import Event
-from gemba_tasks.ledger.sessions import Session, reload, update, wake
+from gemba_tasks.ledger import database, escalations, evidence, turns
+from gemba_tasks.ledger.events import append_event, last_event_id
+from gemba_tasks.ledger.sessions import Session, as_of, reload, wake
+from gemba_tasks.sessions import events, lifecycle
+from gemba_tasks.sessions.events import Event
 
-Changes = dict[str, Any]
+# How long a turn's own background command may run before the turn is taken to be over.
+BACKGROUND_SECONDS = 600
 _FIRST_WAIT_SECONDS = 30
 _LONGEST_WAIT_SECONDS = 1800
+_MOST_TOKENS = 10**12
 
 
 def record(session: Session, *happened: Event) -> Session:
     """Apply events, and return the session as they leave it."""
     with database.transaction(session.project):
-        session = reload(session)
         for event in _without_secrets(session, happened):
-            if event.kind != "notes":
-                events.append(session, event)
-            changes = _EFFECTS[event.kind](session, event)
-            if session.outcome:
-                changes.pop("detail", None)  # It says why the session ended.
-            session = update(session, at=event.at, **changes)
+            if not isinstance(event, events.Notes):
+                name = events.NAMES[type(event)]
+                append_event(session, name, event.source, event.values(), event.at)
+            with as_of(event.at):
+                _apply(reload(session), event)
+        session = reload(session)
     wake(session)
     return session
 
 
+def _apply(session: Session, event: Event) -> None:
+    match event:
+        case events.State():
+            _state(session, event)
+        case events.TurnStarted():
+            _turn_started(session, event)
+        case events.Steered():
+            turns.add_to_prompt(session, printable(event.prompt))
+        case events.TurnEnded():
+            _turn_ended(session, event)
+        case events.Tool():
+            if session.phase == "stalled":
+                _enter_phase(session, event, "working")
+            lifecycle.use_tool(session, one_line(f"{event.name}: {event.summary}".strip(": "), 300))
+        case events.Usage():
+            used = (min(max(each, 0), _MOST_TOKENS) for each in (event.input, event.output))
+            lifecycle.use_tokens(session, *used)
+        case events.Asked():
+            escalations.escalate(session, source=event.source, **event.values())
+        case events.Answered():
+            escalations.close_requests(session, event.request, event.resolution)
+        case events.Done():
+            _done(session, event)
+        case events.Output():
+            name, text = one_line(event.name), event.text
+            reference = f"{name}#{last_event_id(session)}"
+            evidence.add(session, "log", reference, f"{name}: {text}", text, source=event.source)
+        case events.Degraded():
+            lifecycle.set_degraded(session, event.reason)
+        case events.Notes():
+            lifecycle.set_notes(session, session.notes | event.notes)
+        case events.Exited():
+            _exited(session, event)
+        case events.Rejected():
+            lifecycle.describe(session, f"a report was set aside: {one_line(event.reason, 300)}")
+
+
 def _without_secrets(session: Session, happened: Sequence[Event]) -> Sequence[Event]:
-    """What a container reports goes on to Prefect and the logs, as its output does."""
+    """Mask a container's secrets, since what it reports goes on to Prefect and the logs."""
     box = session.profile.container
     if not (box and (box.secrets or box.pass_env)):
         return happened
@@ -39,145 +78,82 @@ def _without_secrets(session: Session, happened: Sequence[Event]) -> Sequence[Ev
     from gemba_tasks.backends.docker.masking import Mask
 
     mask = Mask(values_to_mask(session, box))
-    return [replace(event, data=mask.apply_to(event.data)) for event in happened]
+    return [replace(event, **mask.apply_to(event.values())) for event in happened]
 
 
-def _phase(session: Session, event: Event, phase: str) -> Changes:
+def _enter_phase(session: Session, event: Event, phase: str, detail: str = "") -> None:
     escalations.close_kinds(session, ["session_stalled_turn"], "it showed signs of life")
-    resting = "completed" if session.finished and phase == "ready" else phase
-    return {"phase": resting, "state_source": event.source, "detail": ""}
+    lifecycle.enter_phase(session, phase, event.source, detail)
 
 
-def _state(session: Session, event: Event) -> Changes:
-    note = {"detail": one_line(event.data.get("note") or "", 500)}
+def _state(session: Session, event: events.State) -> None:
+    note = one_line(event.note or "", 500)
     if event.source == "reported" and session.traits.observes_turns:
         # What was observed stands; the agent's own word is shown beside it.
-        return {"detail": f"it reports {event.data['state']}. {note['detail']}".strip()}
-    return _phase(session, event, event.data["state"]) | note
+        lifecycle.describe(session, f"it reports {event.state}. {note}".strip())
+    else:
+        _enter_phase(session, event, event.state, note)
 
 
-def _turn_started(session: Session, event: Event) -> Changes:
-    prompt = printable(event.data.get("prompt", ""))
-    turns.start_turn(session, prompt, event.at, event.data.get("notes", {}))
+def _turn_started(session: Session, event: events.TurnStarted) -> None:
+    prompt = printable(event.prompt)
+    turns.start_turn(session, prompt, event.at, event.notes)
     escalations.close_kinds(session, escalations.ABOUT_THE_LAST_TURN, "a new turn began")
     if not session.follow_up:
         stopping = escalations.open_escalations(session.project, session)
         asked = [each for each in stopping if each.source == "reported" and each.blocking]
         escalations.close(session, asked, "answered with a new turn")
-    changes = _phase(session, event, "working") | {"wake_at": None}
-    # Struck off with the agent's own receipt, a follow-up is sent once even if its sender dies.
+    _enter_phase(session, event, "working")
+    lifecycle.begin_turn(session)
+    # The agent's own receipt clears the follow-up, so it is sent once even if its sender dies.
     words = session.follow_up.split()
-    if event.source != "backend" and prompt.split()[: len(words)] == words:
-        changes["follow_up"] = ""
-    return changes
+    if words and event.source != "backend" and prompt.split()[: len(words)] == words:
+        lifecycle.set_follow_up(session, "")
 
 
-def _steered(session: Session, event: Event) -> Changes:
-    turns.add_to_prompt(session, printable(event.data["prompt"]))
-    return {}
-
-
-def _turn_ended(session: Session, event: Event) -> Changes:
-    ending = event.data.get("ending", "finished")
-    reply = printable(event.data.get("reply") or "")
-    turns.end_turn(session, reply, ending, event.at, event.data.get("notes", {}))
+def _turn_ended(session: Session, event: events.TurnEnded) -> None:
+    reply = printable(event.reply or "")
+    turns.end_turn(session, reply, event.ending, event.at, event.notes)
     escalations.close_requests(session, None, "the turn ended")
-    changes = _phase(session, event, "ready") | {"activity": "", "signals": session.signals + 1}
-    error = event.data.get("error") or reply
-    if ending == "error":
+    error, detail = event.error or reply, ""
+    judge_at = wake_at = None
+    if event.ending == "finished":
+        judge_at = event.at + BACKGROUND_SECONDS if event.background else event.at
+        detail = "waiting for its background command" if event.background else ""
+    elif event.ending == "error":
         prompt = f"The turn failed: {error}"
         escalations.escalate(session, "provider_error", prompt, source=event.source)
-    if ending == "limited":
-        in_a_row = len(turns.list_turns(session)) - _last_unlimited(session)
-        backoff = min(_FIRST_WAIT_SECONDS * 2 ** min(in_a_row - 1, 10), _LONGEST_WAIT_SECONDS)
-        wake_at = max(event.data.get("retry_at") or event.at + backoff, event.at + 1)
+    elif event.ending == "limited":
+        wake_at = max(event.retry_at or event.at + _back_off(session), event.at + 1)
+        detail = f"waiting out a limit until {iso(wake_at)}"
         prompt = f"{error}\nGemba goes on by itself at {iso(wake_at)}, or sooner if you approve."
         escalations.escalate(
             session, "usage_limit", prompt, source=event.source, urgency="advisory"
         )
-        changes |= {"wake_at": wake_at, "detail": f"waiting out a limit until {iso(wake_at)}"}
-    return changes
+    _enter_phase(session, event, "ready", detail)
+    lifecycle.end_turn(session, judge_at, wake_at)
 
 
-def _last_unlimited(session: Session) -> int:
-    return max((t.number for t in turns.list_turns(session) if t.ending != "limited"), default=0)
+def _back_off(session: Session) -> float:
+    """Return the wait after a limit, which doubles with each limited turn in a row."""
+    listed = turns.list_turns(session)
+    unlimited = max((turn.number for turn in listed if turn.ending != "limited"), default=0)
+    doublings = min(len(listed) - unlimited - 1, 10)
+    return min(_FIRST_WAIT_SECONDS * 2.0**doublings, _LONGEST_WAIT_SECONDS)
 
 
-def _tool(session: Session, event: Event) -> Changes:
-    alive = _phase(session, event, "working") if session.phase == "stalled" else {}
-    summary = f"{event.data.get('name', '')}: {event.data.get('summary', '')}"
-    return alive | {"activity": one_line(summary.strip(": "), 300)}
-
-
-def _usage(session: Session, event: Event) -> Changes:
-    used_in, used_out = (
-        min(max(int(event.data.get(key, 0)), 0), 10**12) for key in ("input", "output")
-    )
-    return {"tokens_in": session.tokens_in + used_in, "tokens_out": session.tokens_out + used_out}
-
-
-def _asked(session: Session, event: Event) -> Changes:
-    escalations.escalate(session, source=event.source, **event.data)
-    return {}
-
-
-def _settled(session: Session, event: Event) -> Changes:
-    resolution = event.data.get("resolution", "answered in the pane")
-    escalations.close_requests(session, event.data.get("request"), resolution)
-    return {}
-
-
-def _done(session: Session, event: Event) -> Changes:
-    note = event.data.get("note") or "The agent says that the bead is done."
-    evidence.add(session, "custom", f"done-{session.signals}", note, source=event.source)
+def _done(session: Session, event: events.Done) -> None:
+    note = event.note or "The agent says that the bead is done."
+    evidence.add(session, "custom", f"done-{last_event_id(session)}", note, source=event.source)
     escalations.close_kinds(session, escalations.ABOUT_THE_LAST_TURN, "it reported bead-done")
     if not (session.traits.observes_turns or session.traits.runs_to_exit):
-        turns.end_turn(session, printable(event.data.get("note") or ""), "finished", event.at, {})
-    return {"done": True, "signals": session.signals + 1}
+        turns.end_turn(session, printable(event.note or ""), "finished", event.at, {})
+    lifecycle.report_done(session)
 
 
-def _output(session: Session, event: Event) -> Changes:
-    name, text = one_line(event.data["name"]), event.data["text"]
-    reference = f"{name}#{events.last_event_id(session)}"
-    evidence.add(session, "log", reference, f"{name}: {text}", text, source=event.source)
-    return {}
-
-
-def _notes(session: Session, event: Event) -> Changes:
-    merged = session.notes | event.data
-    return {"notes": {name: value for name, value in merged.items() if value is not None}}
-
-
-def _exited(session: Session, event: Event) -> Changes:
-    status = event.data["status"]
-    turns.end_turn(session, "", "finished" if status == 0 else "error", event.at, {})
+def _exited(session: Session, event: events.Exited) -> None:
+    turns.end_turn(session, "", "finished" if event.status == 0 else "error", event.at, {})
     escalations.close_requests(session, None, "the agent exited")
     escalations.close_kinds(session, escalations.ABOUT_THE_LAST_TURN, "the agent exited")
-    return _phase(session, event, "working") | {
-        "process": "exited",
-        "exit_status": status,
-        "detail": f"the agent {event.data['cause']}",
-        "activity": "",
-        "degraded": None,
-        "paused": False,
-        "wake_at": None,
-        "signals": session.signals + 1,
-    }
-
-
-_EFFECTS: dict[str, Callable[[Session, Event], Changes]] = {
-    "state": _state,
-    "turn_started": _turn_started,
-    "steered": _steered,
-    "turn_ended": _turn_ended,
-    "tool": _tool,
-    "usage": _usage,
-    "asked": _asked,
-    "settled": _settled,
-    "done": _done,
-    "output": _output,
-    "degraded": lambda _, event: {"degraded": event.data.get("reason")},
-    "notes": _notes,
-    "exited": _exited,
-    "rejected": lambda _, event: {"detail": f"a report was dropped: {event.data['reason']}"},
-}
+    _enter_phase(session, event, "working", f"the agent {event.cause}")
+    lifecycle.note_exit(session, event.status, event.at)

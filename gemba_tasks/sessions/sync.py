@@ -1,27 +1,33 @@
 """Bringing the ledger up to date with the spool and the backend. Anyone may, at any time."""
 
+import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from gemba_tasks.backends.registry import backend_of
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
+from gemba_tasks.core.waiting import wait_until
 from gemba_tasks.ledger import database
-from gemba_tasks.ledger.events import Event, events_of
+from gemba_tasks.ledger.events import LoggedEvent, events_of, replace_consumed
 from gemba_tasks.ledger.sessions import Session, reload
+from gemba_tasks.sessions import events
+from gemba_tasks.sessions.events import Event
 from gemba_tasks.sessions.provider import Provider
+from gemba_tasks.sessions.reducer import record
 from gemba_tasks.sessions.spool import Report, pending_reports
 
-REPORTED_STATES = ("initializing", "ready", "working", "prompting", "stalled")
-# What a report that lies about its shape can raise on its way into the ledger.
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+# A report that meets one of these is not at fault, and is applied at the next sync.
+_PASSING = (OSError, sqlite3.OperationalError)
 
 
 def sync(session: Session, provider: Provider) -> Session:
     """Apply what the agent has reported, and return the session as it is now."""
     if session.ended_at:
         return session
-    with locked(session.folder / "sync.lock"):
+    with locked(session.folder / Lock.SYNC):
         session = reload(session)
         # Asked first, so that all the agent said before it exited is applied before its exit.
         ending = backend_of(session).poll(session) if session.process == "running" else None
@@ -34,31 +40,27 @@ def sync(session: Session, provider: Provider) -> Session:
             return session
         happened = list(provider.observe(session))
         if ending:
-            happened.append(Event("exited", "backend", ending._asdict(), exited_at))
-        return _record(session, happened) if happened else session
+            happened.append(events.Exited("backend", *ending, at=exited_at))
+        return _record_unless_stopped(session, happened) if happened else session
 
 
 def await_event(
     session: Session,
     provider: Provider,
     after: int,
-    matches: Callable[[Event], bool],
+    matches: Callable[[LoggedEvent], bool],
     seconds: float,
-) -> Event | None:
-    """The first matching event with an id above `after`, or None if time or the agent runs out."""
-    deadline = time.monotonic() + seconds
-    while True:
-        session = sync(session, provider)
-        if found := next(filter(matches, events_of(session, after=after)), None):
-            return found
-        if session.process != "running" or time.monotonic() > deadline:
-            return None
-        time.sleep(0.02)
+) -> LoggedEvent | None:
+    """Wait for a matching event with an id above `after`. None if time or the agent runs out."""
+
+    def found() -> LoggedEvent | None:
+        return next(filter(matches, events_of(session, after=after)), None)
+
+    wait_until(lambda: sync(session, provider).process != "running" or found(), seconds)
+    return found()
 
 
-def _record(session: Session, happened: Iterable[Event]) -> Session:
-    from gemba_tasks.sessions.reducer import record
-
+def _record_unless_stopped(session: Session, happened: Iterable[Event]) -> Session:
     with database.transaction(session.project):
         # Gemba may have begun to stop it since it was polled; that is no exit of its own.
         current = reload(session)
@@ -69,45 +71,45 @@ def _record(session: Session, happened: Iterable[Event]) -> Session:
 
 def _consume(session: Session, provider: Provider, reports: list[Report]) -> Session:
     """Apply each report exactly once, even if this process dies before deleting it."""
-    from gemba_tasks.sessions.reducer import record
-
-    project = session.project
-    with database.transaction(project):
-        sql = "DELETE FROM consumed_reports WHERE session = ? RETURNING key"
-        consumed = {row["key"] for row in database.query(project, sql, session.id)}
+    rejected = None
+    with database.transaction(session.project):
+        consumed = replace_consumed(session, [report.key for report in reports])
         for report in reports:
-            database.insert(project, "consumed_reports", session=session.id, key=report.key)
             if report.key in consumed or report.channel == "wake":
                 continue
-            database.query(project, "SAVEPOINT report")
             try:
-                for event in _events_in(session, provider, report):
-                    session = record(session, replace(event, at=report.at))
-            except _MALFORMED as error:
-                database.query(project, "ROLLBACK TO report")
-                session = record(session, Event("rejected", "backend", {"reason": ascii(error)}))
-            database.query(project, "RELEASE report")
+                with database.transaction(session.project):
+                    for event in _events_in(session, provider, report):
+                        session = record(session, replace(event, at=report.at))
+            except _PASSING:
+                raise
+            except Exception as error:
+                session, rejected = (
+                    record(session, events.Rejected("backend", ascii(error))),
+                    report,
+                )
+    if rejected:  # The latest one is kept, to see what was wrong with it.
+        with suppress(OSError, ValueError):
+            (session.folder / "rejected-report").write_bytes(rejected.body())
     for report in reports:
         report.path.unlink(missing_ok=True)
     return session
 
 
 def _events_in(session: Session, provider: Provider, report: Report) -> Iterator[Event]:
-    """`state`, `ask` and `output` are the channels of the helper commands and the MCP server."""
+    """Read a report of a helper command or the MCP server, or else let the provider read it."""
     if report.channel not in ("state", "ask", "output"):
         yield from provider.translate(session, report)
         return
-    fields = report.fields()
+    fields: dict[str, Any] = report.fields()
     if report.channel == "output":
-        yield Event("output", "reported", {"name": fields["name"], "text": fields["text"]})
+        yield events.Output("reported", fields["name"], fields["text"])
     elif report.channel == "ask":
         yield _question(session, fields)
     elif fields["state"] == "bead-done":
-        yield Event("done", "reported", {"note": fields.get("note")})
-    elif fields["state"] in REPORTED_STATES:
-        yield Event("state", "reported", {"state": fields["state"], "note": fields.get("note")})
+        yield events.Done("reported", fields.get("note"))
     else:
-        raise ValueError("it names no known state")
+        yield events.State("reported", fields["state"], fields.get("note"))
 
 
 def _question(session: Session, fields: dict[str, str]) -> Event:
@@ -115,10 +117,10 @@ def _question(session: Session, fields: dict[str, str]) -> Event:
     if mode == "dangerous" or fields["kind"] not in ("question", "blocker"):
         raise ValueError("the agent may not ask that")
     stops = fields["kind"] == "blocker" or mode == "cautious"
-    asked = {
-        "kind": fields["kind"],
-        "prompt": f"{fields.get('title', '')}\n{fields['text']}".strip(),
-        "urgency": "blocking" if stops else "advisory",
-        "data": {"role": fields.get("role") or None},
-    }
-    return Event("asked", "reported", asked)
+    return events.Asked(
+        "reported",
+        fields["kind"],
+        f"{fields.get('title', '')}\n{fields['text']}".strip(),
+        urgency="blocking" if stops else "advisory",
+        data={"role": fields.get("role") or None},
+    )

@@ -1,6 +1,5 @@
 """What a walk reviews: open escalations, failed work, and beads closed or filed lately."""
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -8,23 +7,18 @@ from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import Bead, read_moment
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import printable
-from gemba_tasks.ledger import sessions
 from gemba_tasks.ledger.escalations import ABOUT_THE_LAST_TURN, AFTER_THE_END, open_escalations
+from gemba_tasks.ledger.sessions import latest_failed
 from gemba_tasks.ledger.trusted_beads import trusted_graph
-from gemba_tasks.ledger.walks import DISCARDED, Item, select_items
+from gemba_tasks.ledger.walks import DISCARDED, Item, decided_items, sessions_rejected
 
 MAX_DETAIL = 20_000
-# To reject one of these is to give the session up, so its failure is no news.
-_GIVEN_UP = """
-SELECT session FROM escalations JOIN walk_items ON escalation = id
-WHERE decision = 'reject' AND escalations.kind IN (SELECT value FROM json_each(?))
-"""
 
 
 def agenda(project: Project, since: float) -> list[Item]:
     """Most urgent first. A deferred item comes back however old it is; a decided one does not."""
     graph = trusted_graph(project)
-    earlier = select_items(project, "decision IS NOT NULL ORDER BY walk")
+    earlier = decided_items(project)
     last = {item.key: item.decision for item in earlier}
     waiting = list(_escalations(project, graph))
     covered = {item.bead for item in waiting}
@@ -49,10 +43,10 @@ def _escalations(project: Project, graph: Graph) -> Iterator[Item]:
 
 def _failures(project: Project, graph: Graph) -> Iterator[Item]:
     """Beads that are not closed, and whose latest session failed."""
-    latest = "rowid IN (SELECT max(rowid) FROM sessions GROUP BY bead)"
-    where = f"state = 'failed' AND {latest} AND id NOT IN ({_GIVEN_UP}) ORDER BY rowid"
-    for each in sessions.select(project, where, json.dumps(ABOUT_THE_LAST_TURN + AFTER_THE_END)):
-        if (bead := graph.beads.get(each.bead)) and bead.is_active:
+    # To reject one of these is to give the session up, so its failure is no news.
+    given_up = sessions_rejected(project, ABOUT_THE_LAST_TURN + AFTER_THE_END)
+    for each in latest_failed(project):
+        if each.id not in given_up and (bead := graph.beads.get(each.bead)) and bead.is_active:
             detail = f"{each.agent} failed: {each.detail}"
             yield Item(
                 each.id, "failed", bead.id, printable(bead.title), detail, each.ended_at or 0

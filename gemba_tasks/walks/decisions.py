@@ -7,7 +7,7 @@ from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core import caller
 from gemba_tasks.core.capability import Capability
 from gemba_tasks.core.errors import Refused, UsageError
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import printable
 from gemba_tasks.ledger import audit
@@ -15,7 +15,7 @@ from gemba_tasks.ledger.escalations import find_escalation
 from gemba_tasks.ledger.sessions import sessions_of
 from gemba_tasks.ledger.walks import DISCARDED, Decision, Item, update_item
 from gemba_tasks.sessions.provider import Decision as Answer
-from gemba_tasks.walks.walk import end, reload
+from gemba_tasks.walks.walk import current_walk, end_walk
 from gemba_tasks.work.answers import respond
 
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
@@ -68,8 +68,8 @@ def decide(project: Project, item: Item, decision: Decision, note: str = "") -> 
     if len(note) > MAX_NOTE:
         fix = "Put it in a file, and name that."
         raise Refused("note_too_long", f"a note is at most {MAX_NOTE:,} characters.", fix)
-    with locked(project.state / "walk.lock"):
-        walk = reload(project)
+    with locked(project.state / Lock.WALK):
+        walk = current_walk(project)
         if walk.id != item.walk or walk.ended_at or walk.find(str(item.number)).decision:
             fix = "See what is left:  gemba walk --list"
             raise Refused("already_decided", f"item {item.number} is no longer open.", fix)
@@ -80,7 +80,7 @@ def decide(project: Project, item: Item, decision: Decision, note: str = "") -> 
         update_item(project, item, decision=decision, note=note, outcome=outcome)
         audit.record(project, "walk", asked=f"{decision} {item.bead}", outcome=outcome)
         if len(walk.pending) == 1:
-            end(project)
+            end_walk(project)
     return replace(item, decision=decision, note=note, outcome=outcome)
 
 
@@ -88,7 +88,9 @@ def _act(project: Project, item: Item, decision: Decision, note: str) -> str:
     outcome = "Recorded on the bead."
     if item.escalation:
         answer = _ANSWERS.get(decision, "defer")
-        result = respond(project, item.escalation, answer, note * (answer != "defer"), via="walk")
+        result = respond(
+            project, item.escalation, answer, "" if answer == "defer" else note, via="walk"
+        )
         if answer != "defer":
             return f"Answered {item.escalation} with {answer}: {result}."
     beads = open_store(project)

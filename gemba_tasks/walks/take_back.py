@@ -57,7 +57,7 @@ def offer_for(project: Project, item: Item) -> Offer | None:
     if not sessions or not sessions[-1].ended_at or sessions[-1].created_at > item.at + 1:
         return None
     session, here = sessions[-1], ["gemba", "walk", bead_id, "--take-back"]
-    if item.escalation and session.finished:
+    if item.escalation and session.accepted:
         return None  # The answer was to a question, and the bead stays closed.
     if session.epic and landings(project, session):
         summary = f"Add a commit to {epic_branch(session.epic)} that reverts it"

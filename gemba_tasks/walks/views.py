@@ -38,7 +38,7 @@ def item_json(project: Project, item: Item) -> dict[str, Any]:
     elsewhere = of_session(project, item.bead)
     session = None if elsewhere else next(reversed(sessions_of(project, item.bead)), None)
     told = elsewhere.receipt.get("evidence", []) if elsewhere else []
-    left_over = session and not session.finished and session.worktree.is_dir()
+    left_over = session and not session.accepted and session.worktree.is_dir()
     diff = diff_of(project, item.bead)
     return item.as_json() | {
         "session": elsewhere.session if elsewhere else session and session.id,

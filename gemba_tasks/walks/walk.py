@@ -1,20 +1,27 @@
 """Starting, resuming and ending a walk."""
 
 import time
-from dataclasses import asdict, replace
 from pathlib import Path
 
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.project import Project
 from gemba_tasks.ledger import database
-from gemba_tasks.ledger.walks import SETTLED, Walk, latest_walk, update_item
+from gemba_tasks.ledger.walks import (
+    SETTLED,
+    Walk,
+    begin_walk,
+    end_open_walk,
+    extend_walk,
+    latest_walk,
+    update_item,
+)
 from gemba_tasks.walks.agenda import agenda
 from gemba_tasks.walks.summary import summary
 
 HOURS = 24
 
 
-def resume(project: Project, hours: float | None = None) -> Walk | None:
+def resume_walk(project: Project, hours: float | None = None) -> Walk | None:
     """The open walk, brought up to date, or a new one. None if there is nothing to review."""
     before = _open_walk(project)
     since = time.time() - (hours or HOURS) * 3600
@@ -24,31 +31,26 @@ def resume(project: Project, hours: float | None = None) -> Walk | None:
         if not (walk := _open_walk(project)):
             if not current:
                 return None
-            database.insert(project, "walks", since=since, started_at=time.time())
-            walk = reload(project)
-        database.query(project, "UPDATE walks SET since = ? WHERE id = ?", since, walk.id)
+            begin_walk(project, since)
+            walk = current_walk(project)
         keys, known = {item.key for item in current}, {item.key for item in walk.items}
         for item in walk.pending:
             if item.key not in keys:
                 update_item(project, item, decision=SETTLED, outcome="Dealt with outside the walk.")
-        new = (item for item in current if item.key not in known)
-        for number, item in enumerate(new, len(walk.items) + 1):
-            database.insert(
-                project, "walk_items", **asdict(replace(item, walk=walk.id, number=number))
-            )
-    return reload(project)
+        extend_walk(project, walk, since, (item for item in current if item.key not in known))
+    return current_walk(project)
 
 
-def reload(project: Project) -> Walk:
+def current_walk(project: Project) -> Walk:
     walk = latest_walk(project)
     assert walk
     return walk
 
 
-def end(project: Project) -> Walk:
+def end_walk(project: Project) -> Walk:
     """End the latest walk, if it is open, and write its summary."""
-    database.query(project, "UPDATE walks SET ended_at = ? WHERE ended_at IS NULL", time.time())
-    walk = reload(project)
+    end_open_walk(project)
+    walk = current_walk(project)
     path = summary_path(project, walk)
     path.parent.mkdir(exist_ok=True)
     write_atomically(path, summary(walk).encode())

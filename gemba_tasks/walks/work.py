@@ -49,7 +49,7 @@ def landings(project: Project, session: Session) -> list[str]:
     return [
         commit
         for commit, _, subject in (line.partition(" ") for line in listed.split("\n"))
-        if subject.startswith(f"Merge {session.branch}:") or (commit == head and session.finished)
+        if subject.startswith(f"Merge {session.branch}:") or (commit == head and session.accepted)
         if REVERT.format(commit) not in listed and commit != session.base_commit
     ]
 
@@ -69,7 +69,7 @@ def _span(project: Project, bead_id: str) -> tuple[str, str] | None:
         return (f"{merge}^", merge) if merge else None
     if sessions := sessions_of(project, bead_id):
         session = sessions[-1]
-        if session.finished and (merges := landings(project, session)):
+        if session.accepted and (merges := landings(project, session)):
             return f"{merges[0]}^", merges[0]
         head = branch_tip(project, session.branch)
         return (fork_point(session, head), head) if head else None

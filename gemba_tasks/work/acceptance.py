@@ -1,26 +1,26 @@
-"""Judging a turn: is the work handed in, committed, checked and merged?
+"""Judging work that is handed in: is it committed, does it pass its check, and does it merge?
 
-Each question that is answered no leaves a follow-up, an escalation or an outcome in the ledger.
+Each step returns a `Verdict`, and `apply_verdict` alone acts on it.
 """
 
 import re
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from gemba_tasks.agents.providers import provider_of, refresh
+from gemba_tasks.agents.providers import refresh
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core import progress
-from gemba_tasks.core.errors import GembaError
 from gemba_tasks.core.settings import Settings
 from gemba_tasks.core.text import count, defused, one_line, printable
-from gemba_tasks.hosts.remote_epic import RemoteEpic
+from gemba_tasks.core.waiting import wait_until
 from gemba_tasks.ledger import budgets, database, escalations, evidence, turns
-from gemba_tasks.ledger.sessions import Session, reload, update
-from gemba_tasks.scm.git import try_git
+from gemba_tasks.ledger.sessions import Session, Stage, reload
+from gemba_tasks.scm.epic_branches import require_commit
+from gemba_tasks.scm.merges import tree_of
 from gemba_tasks.scm.user_config import STAND_IN_OPTIONS
-from gemba_tasks.sessions.lifecycle import leave_follow_up
-from gemba_tasks.sessions.sync import await_event
-from gemba_tasks.work.ending import set_outcome
+from gemba_tasks.sessions import lifecycle
 from gemba_tasks.work.landing import land
+from gemba_tasks.work.supervision import unfinished_turn
 from gemba_tasks.worktrees import workspace
 from gemba_tasks.worktrees.workspace import try_worktree_git, worktree_git
 
@@ -29,112 +29,112 @@ _FEEDBACK_CHARACTERS = 8000
 _THEN_DONE = "commit, and run `gemba-state bead-done` again."
 
 
-class AttemptFailed(GembaError):
-    """The check or the merge failed. The agent or the operator has been told."""
+@dataclass(frozen=True)
+class Verdict:
+    result: Literal["passed", "failed", "returned", "held"]
+    """`failed` costs an attempt and `returned` does not. `held` work waits for the operator."""
+    commit: str = ""
+    """The commit that was judged."""
+    kind: str = ""
+    """The kind of escalation: at once if it is held, and after the last attempt if it failed."""
+    cause: str = ""
+    feedback: str = ""
+    """What to tell the agent."""
+    landed: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return self.result == "passed"
 
 
-def is_handed_in(session: Session) -> bool:
-    exited = session.process == "exited"
-    if exited and session.exit_status != 0 and not (session.done or session.finished):
-        set_outcome(session, "failed", session.detail)
-    elif exited and session.finished:
-        set_outcome(session, "completed", "")
-    elif session.outcome or session.finished or session.follow_up or session.wake_at:
-        return False
-    elif not escalations.blocking_escalation(session) and not turns.turn_is_open(session):
-        if exited or (session.done and session.process == "running"):
-            return True
-        if turns.last_ending(session) == "finished" and session.traits.observes_turns:
-            reply = turns.list_turns(session)[-1].reply
-            prompt = f"The turn ended with the bead unfinished. The agent said:\n{reply}"
-            escalations.escalate(session, "turn_unfinished", prompt)
-    return False
-
-
-def commit_work(session: Session, settings: Settings) -> bool:
-    """Whether all of the work is now on the session's branch, and there is some."""
+def commit_work(session: Session) -> Verdict:
+    """Get all of the work onto the session's branch. It passes if there is some."""
     if fault := _fault_in_worktree(session):
-        _fail_attempt(
-            session, settings, "merge_conflict", fault, f"{fault} Mend that, {_THEN_DONE}"
-        )
-    if paths := workspace.uncommitted_work(session):
-        if not _may_commit_for_agent(session, paths):
-            return False
-        _commit(session)
-    elif try_worktree_git(session, "rev-parse", "-q", "--verify", "MERGE_HEAD").status == 0:
+        feedback = f"{fault} Mend that, {_THEN_DONE}"
+        return Verdict("failed", kind="merge_conflict", cause=fault, feedback=feedback)
+    paths = workspace.uncommitted_work(session)
+    unreported = not session.reported_done and session.process != "exited"
+    unfinished = Verdict("held", kind="turn_unfinished", cause=unfinished_turn(session))
+    if paths and (objection := unfinished if unreported else _objection_to_commit(session, paths)):
+        return objection
+    if paths or try_worktree_git(session, "rev-parse", "-q", "--verify", "MERGE_HEAD").status == 0:
         _commit(session)
     backend_of(session).sync_branch(session)
-    span = (session.base_commit, f"refs/heads/{session.branch}", "--")
-    if (
-        "no_change" in session.waived
-        or try_git(session.project.root, "diff-tree", "--quiet", *span) is None
-    ):
-        return True
-    escalations.escalate(
-        session, "no_change", f"{session.agent} finished without changing anything."
-    )
-    return False
+    root = session.project.root
+    commit = require_commit(session.project, f"refs/heads/{session.branch}")
+    if "no_change" in session.waived or tree_of(root, commit) != tree_of(root, session.base_commit):
+        return Verdict("passed", commit)
+    nothing = f"{session.agent} finished without changing anything."
+    return unfinished if unreported else Verdict("held", commit, "no_change", nothing)
 
 
-def check_work(session: Session, settings: Settings) -> None:
+def check_work(session: Session, commit: str, settings: Settings) -> Verdict:
     """Run the project's check. The settings are the main checkout's, whatever the agent edited."""
     if not (command := settings.verify.command):
-        return
+        return Verdict("passed", commit)
     before = workspace.uncommitted_work(session)
-    head = worktree_git(session, "rev-parse", "--short", "HEAD")
     result = workspace.run_command(session, command, settings.verify.minutes)
     if reload(session).outcome:
-        raise AttemptFailed("canceled", "the session ended during the check.")
+        return Verdict("failed", commit, "canceled", "the session ended during the check.")
     if not turns.turn_is_open(refresh(session)):
         made = [path for path in workspace.uncommitted_work(session) if path not in before]
         workspace.mark_provided(session, while_unchanged=made, always=[])
     verdicts = {0: "passed", None: f"ran out of time after {settings.verify.minutes:g} min"}
     verdict = verdicts.get(result.status, f"failed with status {result.status}")
-    summary = f"The check `{command}` {verdict} on {head}."
-    reference = f"check-{reload(session).attempts + 1}-{head}"
+    summary = f"The check `{command}` {verdict} on {commit[:7]}."
+    reference = f"check-{reload(session).attempts + 1}-{commit[:7]}"
     evidence.add(session, "test_result", reference, summary, result.output)
     if result.status != 0:
         output = printable(result.output)[-_FEEDBACK_CHARACTERS:].strip()
         failure = f"{summary}\n\n{output}".strip()
-        _fail_attempt(
-            session, settings, "check_failed", failure, f"{failure}\n\nFix it, {_THEN_DONE}"
+        return Verdict(
+            "failed", commit, "check_failed", failure, f"{failure}\n\nFix it, {_THEN_DONE}"
         )
     progress.report(summary)
+    return Verdict("passed", commit)
 
 
-def merge_work(session: Session, settings: Settings) -> None:
+def merge_work(session: Session, commit: str, settings: Settings) -> Verdict:
     """Merge into the epic's branch, once the check has passed on the merged result."""
-    shared = RemoteEpic(session) if session.ticket else None
-    landing = land(session.project, session, partial(_passes, session, settings), shared)
-    if not landing.merged:
-        conflict = landing.conflict or "The merge into the epic did not go through."
-        _fail_attempt(session, settings, "merge_conflict", conflict, conflict)
+    verdicts = [Verdict("passed", commit)]
+
+    def passes(merged: str) -> bool:
+        verdicts.append(check_work(session, merged, settings))
+        return verdicts[-1].passed
+
+    landing = land(session.project, session, passes)
+    if landing.conflict:
+        return Verdict("failed", commit, "merge_conflict", landing.conflict, landing.conflict)
+    return replace(verdicts[-1], landed=landing.merged)
 
 
-def accept_work(session: Session) -> None:
-    """`session` is as it was handed in. Work that began since is judged when it ends."""
-    now = refresh(session)
-    if now.epic or not (now.follow_up or turns.turn_is_open(now) or turns.awaiting_checkpoint(now)):
-        update(now, finished=not now.outcome)
-
-
-def _passes(session: Session, settings: Settings) -> bool:
-    check_work(session, settings)
-    return True
-
-
-def _fail_attempt(
-    session: Session, settings: Settings, kind: str, cause: str, feedback: str
-) -> None:
+def apply_verdict(session: Session, verdict: Verdict, settings: Settings) -> None:
+    """Accept the work, send it back to its agent, or ask the operator about it."""
+    session = refresh(session)
     with database.transaction(session.project):
-        update(session, attempts=reload(session).attempts + 1)
-        leave_follow_up(session, feedback)
-        tries = budgets.attempts(session.project, session.bead, settings)
-        if tries.used >= tries.cap:
-            reason = f"gave up after {count(int(tries.used), 'attempt')}: {one_line(cause, 200)}"
-            set_outcome(session, "failed", reason)
-            escalations.escalate(session, kind, f"{tries}.\n{cause}", urgency="advisory")
-    raise AttemptFailed(kind, cause)
+        session = reload(session)
+        if session.outcome:
+            return
+        if verdict.passed:
+            lifecycle.accept(session, verdict.commit, landed=verdict.landed)
+        elif verdict.result == "returned":
+            lifecycle.waive(session, verdict.kind)
+            lifecycle.return_work(session, verdict.feedback, failed=False)
+        elif verdict.result == "failed":
+            _fail_attempt(session, verdict, settings)
+        elif session.stage is Stage.CHECKING:  # Otherwise a new turn has made the question moot.
+            escalations.escalate(lifecycle.hold_work(session), verdict.kind, verdict.cause)
+
+
+def _fail_attempt(session: Session, verdict: Verdict, settings: Settings) -> None:
+    lifecycle.return_work(session, verdict.feedback, failed=True)
+    tries = budgets.attempts(session.project, session.bead, settings)
+    if tries.used >= tries.cap:
+        given_up = f"gave up after {count(int(tries.used), 'attempt')}"
+        lifecycle.set_outcome(session, "failed", f"{given_up}: {one_line(verdict.cause, 200)}")
+        escalations.escalate(
+            session, verdict.kind, f"{tries}.\n{verdict.cause}", urgency="advisory"
+        )
 
 
 def _fault_in_worktree(session: Session) -> str | None:
@@ -155,24 +155,19 @@ def _fault_in_worktree(session: Session) -> str | None:
     return None
 
 
-def _may_commit_for_agent(session: Session, paths: list[str]) -> bool:
-    """A live agent is asked to commit, once. After that it is the operator's call."""
+def _objection_to_commit(session: Session, paths: list[str]) -> Verdict | None:
+    """Say why Gemba may not commit these. A live agent is asked to, once, and then the operator."""
     kind = "bead_done_with_dirty_worktree"
     if session.process == "exited" or kind in session.waived:
-        return True
+        return None
     listing = f"{count(len(paths), 'file')} uncommitted: {one_line(', '.join(paths), 500)}"
-    if "send_turn" not in session.traits.lacks and "asked_to_commit" not in session.waived:
-        update(session, waived=[*session.waived, "asked_to_commit"])
-        leave_follow_up(session, f"You left {listing}. Remove what is not wanted, {_THEN_DONE}")
-    elif not await_event(
-        session,
-        provider_of(session),
-        0,
-        lambda _: refresh(session).process == "exited",
-        _EXIT_GRACE_SECONDS,
-    ):
-        escalations.escalate(session, kind, f"{session.agent} says it is done, but left {listing}.")
-    return False
+    asked = f"asked_to_commit-{session.attempts}"
+    if "send_turn" not in session.traits.lacks and asked not in session.waived:
+        feedback = f"You left {listing}. Remove what is not wanted, {_THEN_DONE}"
+        return Verdict("returned", kind=asked, feedback=feedback)
+    if wait_until(lambda: refresh(session).process == "exited", _EXIT_GRACE_SECONDS):
+        return None
+    return Verdict("held", kind=kind, cause=f"{session.agent} says it is done, but left {listing}.")
 
 
 def _commit(session: Session) -> None:

@@ -11,13 +11,18 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.core.text import one_line, printable
 from gemba_tasks.ledger import audit, budgets, database, escalations
+from gemba_tasks.ledger.budgets import grant
 from gemba_tasks.ledger.escalations import Escalation
-from gemba_tasks.ledger.sessions import Session, control_lock, find_session, reload, update
-from gemba_tasks.service.calls import start_flow
+from gemba_tasks.ledger.sessions import Session, control_lock, find_session, reload
+from gemba_tasks.service.calls import parameters_of, start_flow
 from gemba_tasks.sessions import lifecycle
+from gemba_tasks.sessions.lifecycle import set_outcome
 from gemba_tasks.sessions.provider import Decision
-from gemba_tasks.work.ending import finalize, set_outcome
+from gemba_tasks.work.ending import finalize
+from gemba_tasks.work.owners import owner_of
 
+# To approve one of these is to take the work as it is.
+_WAIVABLE = ("turn_unfinished", "no_change", "bead_done_with_dirty_worktree")
 _GO_ON = "Go on with the task."
 
 
@@ -63,8 +68,7 @@ def _require_answerable(escalation: Escalation, decision: Decision, text: str) -
 def _carry_out(session: Session, escalation: Escalation, decision: Decision, text: str) -> str:
     resolution = f"answered {decision} by {caller.name()}"
     if decision == "defer":
-        sql = "UPDATE escalations SET deferred = 1 WHERE id = ?"
-        database.query(session.project, sql, escalation.id)
+        escalations.defer(session.project, escalation)
         return "deferred; it stays open"
     if escalation.request:
         provider_of(session).answer(session, escalation, decision, text)
@@ -77,7 +81,7 @@ def _carry_out(session: Session, escalation: Escalation, decision: Decision, tex
     with database.transaction(session.project):
         escalations.close(session, [escalation], resolution)
         _steer(session, escalation, decision, text)
-        session = update(session, signals=reload(session).signals + 1)
+        session = reload(session)
     if session.outcome:
         finalize(session)
         return "the session has ended, and the bead is given back"
@@ -100,9 +104,9 @@ def _steer(session: Session, escalation: Escalation, decision: Decision, text: s
     elif decision == "deny":
         set_outcome(session, "failed", f"the operator gave it up ({kind}). {text}")
     elif decision == "modify" or kind in ("provider_error", "usage_limit"):
-        update(lifecycle.leave_follow_up(session, text or _GO_ON), wake_at=None)
-    elif kind != "session_stalled_turn":
-        update(session, done=True, waived=[*session.waived, kind])
+        lifecycle.wake_up(session, text or _GO_ON)
+    elif kind in _WAIVABLE:
+        lifecycle.report_done(lifecycle.waive(session, kind))
 
 
 def _reply(escalation: Escalation, decision: Decision, text: str) -> str:
@@ -112,8 +116,8 @@ def _reply(escalation: Escalation, decision: Decision, text: str) -> str:
 
 
 def _after_the_end(session: Session, escalation: Escalation, decision: Decision, text: str) -> str:
-    project = session.project
-    if escalation.kind == "question" and session.ticket:
+    project, here = session.project, owner_of(session).here
+    if escalation.kind == "question" and not here:
         lifecycle.leave_follow_up(session, _reply(escalation, decision, text))
         return "the session is over, so the answer waits for the bead's next agent on this host"
     if escalation.kind == "question":
@@ -122,20 +126,16 @@ def _after_the_end(session: Session, escalation: Escalation, decision: Decision,
     if decision == "deny":
         return "left as it is"
     session = finalize(session)
-    if escalation.kind == "beads_degraded":
+    if escalation.kind in ("beads_degraded", escalations.RUN_FAILED):
         return "the bead is up to date"
-
-    from gemba_tasks.core.settings import load_settings
-    from gemba_tasks.ledger.budgets import grant
-    from gemba_tasks.service.calls import parameters_of, start_flow
 
     if escalation.kind == escalations.EPIC_BUDGET:
         return f"the epic runs again: {grant_and_run(project, escalation)}"
-    if not session.ticket:
+    if here:
         open_store(project).load().require_dispatchable(session.bead)
     grant(project, session.bead, session.epic, load_settings(project))
     lifecycle.leave_follow_up(session, text or _GO_ON)
-    if session.ticket:  # Only the lead can give out the bead.
+    if not here:  # Only the lead can give out the bead.
         return f"allowed. Now, on the host that leads the epic:  gemba dispatch {session.epic}"
     again = {
         "project": project.root,

@@ -1,24 +1,32 @@
 """Claiming a bead. Every reason to refuse is found before anything is changed."""
 
 import shutil
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gemba_tasks.agents.providers import provider_named
 from gemba_tasks.agents.registry import choose_profile
 from gemba_tasks.backends.registry import backend_named
-from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.hosts.tickets import Ticket
-from gemba_tasks.ledger import budgets, database, escalations
-from gemba_tasks.ledger.sessions import Session, claim_lock, create, select, sessions_of
+from gemba_tasks.ledger import budgets, escalations
+from gemba_tasks.ledger.sessions import (
+    Session,
+    Stage,
+    claim_lock,
+    create,
+    delete,
+    sessions_of,
+    sessions_of_run,
+)
 from gemba_tasks.ledger.trusted_beads import trusted_graph
 from gemba_tasks.scm.branches import default_branch, epic_branch
 from gemba_tasks.scm.git import commit_of
 from gemba_tasks.sessions import agent_files
+from gemba_tasks.work.owners import owner_of
 from gemba_tasks.work.prompt import compose_prompt
 from gemba_tasks.work.starting_point import starting_point
 from gemba_tasks.worktrees.preparation import plan_placement
@@ -33,6 +41,7 @@ class Order:
     keep: bool = False
     reuse: bool = False
     ticket: Ticket | None = None
+    """With one, the bead and its start come from the lead, and not from this host's beads."""
 
 
 def claim(
@@ -40,9 +49,9 @@ def claim(
     order: Order,
     flow_run_id: str,
     flow_run_url: str,
-    asked_at: Callable[[], float] = time.time,
+    asked_at: Callable[[], float],
 ) -> Session:
-    """A new session or, if this run has been here before, the one that it began.
+    """Make a session for the bead or, if this run has been here before, find the one it began.
 
     Only a Retry that was asked for after a session's end replaces it; a restart does not.
     """
@@ -50,12 +59,14 @@ def claim(
         session = _begun_by(project, flow_run_id, asked_at)
         if session is None:
             session = _new_session(project, order, flow_run_id, flow_run_url)
-        elif session.launches or session.outcome:
+        elif session.stage is not Stage.CLAIMED:
             return session
         try:
-            if not session.ticket:
-                open_store(project).claim(session.bead, session.actor)
-        except Refused:
+            owner_of(session).claim()
+        except Exception as error:
+            if not isinstance(error, Refused):  # Beads may have taken the claim, and failed after.
+                with suppress(Exception):
+                    owner_of(session).settle()
             _discard(session)
             raise
         for earlier in sessions_of(project, session.bead)[:-1]:
@@ -64,10 +75,10 @@ def claim(
 
 
 def _begun_by(project: Project, flow_run_id: str, asked_at: Callable[[], float]) -> Session | None:
-    for session in select(project, "flow_run_id = ?", flow_run_id):
+    for session in sessions_of_run(project, flow_run_id):
         if session.ended_at and session.ended_at > asked_at():
             return session
-        if session.finished or (not session.ended_at and (session.folder / "task.md").exists()):
+        if session.accepted or (not session.ended_at and (session.folder / "task.md").exists()):
             return session
         if not session.ended_at:
             _discard(session)
@@ -119,12 +130,16 @@ def _new_session(project: Project, order: Order, flow_run_id: str, flow_run_url:
         keep=order.keep,
         flow_run_id=flow_run_id,
         flow_run_url=flow_run_url,
-        follow_up=earlier[-1].follow_up if earlier and not earlier[-1].finished else "",
+        follow_up=earlier[-1].follow_up if earlier and not earlier[-1].accepted else "",
     )
-    agent_files.lay_out(session, task)
+    try:
+        agent_files.lay_out(session, task)
+    except OSError:
+        _discard(session)
+        raise
     return session
 
 
 def _discard(session: Session) -> None:
-    database.query(session.project, "DELETE FROM sessions WHERE id = ?", session.id)
+    delete(session)
     shutil.rmtree(session.folder, ignore_errors=True)

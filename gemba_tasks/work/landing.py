@@ -1,30 +1,22 @@
 """Landing a verified bead on its epic's branch."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from gemba_tasks.backends.registry import backend_of
-from gemba_tasks.core import progress
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import defused, one_line
-from gemba_tasks.hosts.remote_epic import RemoteEpic
-from gemba_tasks.ledger import escalations
-from gemba_tasks.ledger.sessions import Session, reload
+from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.scm.branches import epic_branch
 from gemba_tasks.scm.epic_branches import (
-    checked_out_refusal,
     listed,
     merging_into,
-    move_epic_branch,
-    open_epic_branch,
     require_commit,
 )
 from gemba_tasks.scm.git import git, is_ancestor
 from gemba_tasks.scm.merges import Merge, commit_merge, tree_of, try_merge
+from gemba_tasks.work.owners import BeadOwner, owner_of
 from gemba_tasks.worktrees.workspace import try_worktree_git, uncommitted_work, worktree_git
-
-CHECKED_OUT = "epic_checked_out"
 
 
 @dataclass(frozen=True)
@@ -36,30 +28,28 @@ class Landing:
     """What to tell the agent."""
 
 
-def land(
-    project: Project, session: Session, check: Callable[[], bool], shared: RemoteEpic | None = None
-) -> Landing:
-    """Merge the bead's branch into its epic's, if the merged result passes `check`."""
+def land(project: Project, session: Session, check: Callable[[str], bool]) -> Landing:
+    """Merge the bead's branch into its epic's, if the merged commit passes `check`."""
     assert session.epic, "only a bead of an epic lands"
+    owner = owner_of(session)
     while True:
-        if not shared:
-            _await_free_branch(session, session.epic)
+        owner.await_epic()
         with merging_into(project, session.epic):
-            if landing := _try_landing(session, session.epic, check, shared):
+            if landing := _try_landing(session, session.epic, check, owner):
                 return landing
 
 
 def _try_landing(
-    session: Session, epic_id: str, check: Callable[[], bool], shared: RemoteEpic | None
+    session: Session, epic_id: str, check: Callable[[str], bool], owner: BeadOwner
 ) -> Landing | None:
-    """None if a user or another host moved the epic's branch meanwhile, or it was checked out."""
+    """Land once. None if someone moved the epic's branch meanwhile, or checked it out."""
     project, root, target = session.project, session.project.root, epic_branch(epic_id)
     backend_of(session).sync_branch(session)
-    tip = shared.tip() if shared else open_epic_branch(project, epic_id, session.base)
+    tip = owner.epic_tip()
     head = require_commit(project, f"refs/heads/{session.branch}")
     if is_ancestor(root, head, tip):
         # With nothing to merge, a ticket must still be marked.
-        return Landing(merged=True) if not shared or shared.move(tip) else None
+        return Landing(merged=True) if owner.move_epic(tip, tip) else None
     if unresolved := _conflict_markers(project, tip, head):
         return Landing(
             False,
@@ -82,10 +72,9 @@ def _try_landing(
                 f"Your work could not be merged with {target}:\n{obstacle}\n"
                 f"Commit or remove those files, run `git merge {target}`, and finish again.",
             )
-    if needs_check and not check():
+    if needs_check and not check(result):
         return Landing(merged=False)
-    moved = shared.move(result) if shared else move_epic_branch(project, epic_id, tip, result)
-    return Landing(merged=True) if moved else None
+    return Landing(merged=True) if owner.move_epic(tip, result) else None
 
 
 def _advance_worktree(session: Session, commit: str) -> str | None:
@@ -121,15 +110,3 @@ def _conflict_markers(project: Project, tip: str, head: str) -> list[str]:
         elif line.startswith("+>>>>>>> "):
             found.append(path)
     return list(dict.fromkeys(found))
-
-
-def _await_free_branch(session: Session, epic_id: str) -> None:
-    """The work is done and verified, so it waits for the operator rather than fail."""
-    if refusal := checked_out_refusal(session.project, epic_id):
-        progress.report(str(refusal))
-        escalations.escalate(session, CHECKED_OUT, str(refusal), answers={})
-        while checked_out_refusal(session.project, epic_id):
-            if reload(session).outcome:
-                raise refusal
-            time.sleep(0.5)
-    escalations.close_kinds(session, [CHECKED_OUT], "the branch is free")

@@ -9,28 +9,39 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core import caller
+from gemba_tasks.core.clock import iso
+from gemba_tasks.core.errors import explain
 from gemba_tasks.core.home import home
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import one_line
 from gemba_tasks.hosts import tickets
 from gemba_tasks.hosts.remote_epic import remote_of
 from gemba_tasks.ledger.lease import Lease
-from gemba_tasks.ledger.sessions import Session, control_lock, select, sessions_everywhere, update
+from gemba_tasks.ledger.sessions import (
+    Session,
+    control_lock,
+    find_session,
+    live_sessions_everywhere,
+)
+from gemba_tasks.sessions import lifecycle
 from gemba_tasks.work.ending import end_session
 
 TAKEN_BACK = "its bead was taken back, since this host had not been heard from"
 _LAPSED = "frozen until this host is heard from again"
 _TICK_SECONDS = 0.5
 _ASK_SECONDS = 5
+_logged: set[str] = set()
 
 
 def ensure_guard(session: Session) -> None:
-    with locked(session.folder / "guard.lock", wait=False) as unguarded:
+    with locked(session.folder / Lock.SESSION_GUARD, wait=False) as unguarded:
         if not unguarded:
             return
     subprocess.run(
@@ -46,18 +57,19 @@ def ensure_guard(session: Session) -> None:
 
 
 def ensure_guards() -> None:
-    for session in sessions_everywhere("ended_at IS NULL AND ticket NOTNULL"):
-        ensure_guard(session)
+    for session in live_sessions_everywhere():
+        if session.ticket:
+            ensure_guard(session)
 
 
 def guard(project: Project, session_id: str) -> None:
-    """No fault may stop it: the remote can be out of reach, and the disk full, for a long time."""
+    """Guard the session until it ends, even with the remote out of reach or the disk full."""
+    folder = project.state / "sessions" / session_id
     frozen, asking = False, threading.Thread()
-    while True:
-        with suppress(Exception):
-            if not (found := select(project, "id = ? AND ended_at IS NULL", session_id)):
+    while folder.is_dir():
+        with _logging_faults(folder):
+            if (session := find_session(project, session_id)).ended_at:
                 return
-            (session,) = found
             lease = Lease(project, str(session.ticket))
             if not lease.holds():
                 if not asking.is_alive():  # Apart, so that a slow remote never delays a freeze.
@@ -72,22 +84,34 @@ def guard(project: Project, session_id: str) -> None:
         time.sleep(_TICK_SECONDS)
 
 
+@contextmanager
+def _logging_faults(folder: Path) -> Iterator[None]:
+    """Swallow any fault, and write each new one to `guard.log` in the session's folder."""
+    try:
+        yield
+    except Exception as error:
+        if (fault := one_line(str(explain(error)), 500)) not in _logged:
+            _logged.add(fault)
+            with suppress(OSError), (folder / "guard.log").open("a") as log:
+                print(iso(time.time()), fault, file=log)
+
+
 def _freeze(session: Session) -> None:
     with control_lock(session) as session:
         if session.process == "running":
             backend_of(session).freeze(session)
-            update(session, paused=True, detail=session.detail if session.outcome else _LAPSED)
+            lifecycle.describe(lifecycle.set_paused(session, True), _LAPSED)
 
 
 def _thaw(session: Session) -> None:
     with control_lock(session) as session:
         if session.process == "running":
             backend_of(session).thaw(session)
-        update(session, paused=False, detail=session.detail if session.outcome else "")
+        lifecycle.describe(lifecycle.set_paused(session, False), "")
 
 
 def _ask_the_remote(session: Session, lease: Lease) -> None:
-    with suppress(Exception):
+    with _logging_faults(session.folder):
         if _end_unless_held(session, lease):
             return
     time.sleep(_ASK_SECONDS)
@@ -99,7 +123,7 @@ def _end_unless_held(session: Session, lease: Lease) -> bool:
     if ours and ours.is_open:
         return False
     if ours and ours.state == "landed":
-        session = update(session, finished=True)
+        session = lifecycle.accept(session, ours.head, landed=True)
     end_session(session, TAKEN_BACK)
     lease.drop()
     return True
@@ -107,7 +131,7 @@ def _end_unless_held(session: Session, lease: Lease) -> bool:
 
 def main() -> None:
     project, session_id = Project(Path(sys.argv[1])), sys.argv[2]
-    with locked(project.state / "sessions" / session_id / "guard.lock", wait=False) as alone:
+    with locked(project.state / "sessions" / session_id / Lock.SESSION_GUARD, wait=False) as alone:
         # The child inherits the lock, and is no descendant of whatever started it.
         if alone and os.fork() == 0:
             guard(project, session_id)

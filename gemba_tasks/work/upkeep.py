@@ -4,30 +4,39 @@ import shutil
 import time
 
 from gemba_tasks.backends.registry import BACKENDS, backend_named
-from gemba_tasks.core.project import known_projects
-from gemba_tasks.ledger import database
-from gemba_tasks.ledger.events import trim_events
-from gemba_tasks.ledger.sessions import select, sessions_everywhere
+from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.project import Project, in_every_project, known_projects
+from gemba_tasks.ledger.events import delete_events, trim_events
+from gemba_tasks.ledger.sessions import ended_with_events, live_sessions
 from gemba_tasks.sessions.transcript import rotate_transcript
 
 KEPT_DAYS = 90
 
 
 def sweep_backends() -> None:
-    def live() -> list[str]:
-        return [session.id for session in sessions_everywhere("ended_at IS NULL")]
-
+    """Remove the panes and containers that no live session owns."""
     for name in BACKENDS:
-        backend_named(name).sweep(live)
+        backend_named(name).sweep(
+            lambda: [id_ for each in known_projects() for id_ in _maybe_live(each)]
+        )
 
 
 def bound_sizes() -> None:
-    """An old session keeps its record, turns and evidence, and loses its transcript and events."""
-    for session in sessions_everywhere("ended_at IS NULL"):
+    """Trim live sessions' transcripts and events, and delete those of sessions long ended."""
+    in_every_project(_bound_sizes)
+
+
+def _maybe_live(project: Project) -> list[str]:
+    try:
+        return [session.id for session in live_sessions(project)]
+    except GembaError:  # With a damaged or newer ledger, any of its agents may be at work.
+        return [folder.name for folder in project.state.glob("sessions/*")]
+
+
+def _bound_sizes(project: Project) -> None:
+    for session in live_sessions(project):
         rotate_transcript(session)
         trim_events(session)
-    for project in known_projects():
-        old = "ended_at < ? AND id IN (SELECT session FROM events) LIMIT 100"
-        for session in select(project, old, time.time() - KEPT_DAYS * 86400):
-            shutil.rmtree(session.folder, ignore_errors=True)
-            database.query(project, "DELETE FROM events WHERE session = ?", session.id)
+    for session in ended_with_events(project, time.time() - KEPT_DAYS * 86400):
+        shutil.rmtree(session.folder, ignore_errors=True)
+        delete_events(session)

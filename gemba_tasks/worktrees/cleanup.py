@@ -7,7 +7,8 @@ from pathlib import Path
 
 from gemba_tasks.checkpoints.capture import forget_worktree
 from gemba_tasks.core.project import Project
-from gemba_tasks.ledger.sessions import claim_lock, select
+from gemba_tasks.ledger.sessions import claim_lock, latest_in_worktree, live_beads
+from gemba_tasks.ledger.worktrees import forget_setup, provided_files
 from gemba_tasks.scm.git import git
 from gemba_tasks.scm.status import linked_worktrees
 from gemba_tasks.scm.worktrees import Worktree, list_worktrees, remove_worktree
@@ -23,20 +24,19 @@ _REBUILT = (
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Finding:
     path: Path
     reason: str | None
     """Why it is kept."""
 
 
-def clean(project: Project, *, dry_run: bool, discard_ignored: bool) -> list[Verdict]:
+def clean(project: Project, *, dry_run: bool, discard_ignored: bool) -> list[Finding]:
     """Only worktrees that a session has used are looked at. Branches are always kept."""
     verdicts = []
     for worktree in list_worktrees(project):
-        used_by = select(project, "worktree = ? ORDER BY rowid DESC LIMIT 1", str(worktree.path))
-        for session in used_by:
+        if session := latest_in_worktree(project, worktree.path):
             with claim_lock(project, session.bead):
-                live = select(project, "bead = ? AND ended_at IS NULL", session.bead)
+                live = session.bead in live_beads(project)
                 reason = (
                     "its session is live"
                     if live
@@ -44,11 +44,11 @@ def clean(project: Project, *, dry_run: bool, discard_ignored: bool) -> list[Ver
                 )
                 if not reason and not dry_run:
                     remove_worktree(project, worktree.path)
-                    workspace.forget_setup(project, worktree.path)
+                    forget_setup(project, worktree.path)
                     forget_worktree(project, worktree.path)
-            verdicts.append(Verdict(worktree.path, reason))
+            verdicts.append(Finding(worktree.path, reason))
     if not dry_run and (spare := remove_spare(project)):
-        verdicts.append(Verdict(spare, None))
+        verdicts.append(Finding(spare, None))
     return verdicts
 
 
@@ -82,7 +82,7 @@ def _reason_to_keep(project: Project, worktree: Worktree, discard_ignored: bool)
 
 def _ignored_and_unique(project: Project, worktree: Path) -> str | None:
     others = ("ls-files", "-z", "--others", "--exclude-standard", "--ignored", "--directory")
-    provided = workspace.provided_files(project, worktree) or {}
+    provided = provided_files(project, worktree) or {}
     secrets = [name for name, signature in provided.items() if signature is None]
     waiting = [
         worktree / name

@@ -11,6 +11,7 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import Settings
 from gemba_tasks.core.text import count
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.ledger.worktrees import forget_setup, provided_files
 from gemba_tasks.scm import worktrees
 from gemba_tasks.scm.branches import bead_branch, branch_tip
 from gemba_tasks.scm.git import is_ancestor, try_git
@@ -68,7 +69,7 @@ def make_worktree(session: Session) -> None:
     project, path = session.project, session.worktree
     earlier = branch_tip(project, session.branch)
     if not (path / ".git").exists():
-        workspace.forget_setup(project, path)
+        forget_setup(project, path)
         if not take_spare(session):
             worktrees.add_worktree(project, path, session.branch, session.base_commit)
     if earlier:
@@ -85,7 +86,7 @@ def make_worktree(session: Session) -> None:
 
 def set_up_worktree(session: Session, settings: Settings) -> None:
     """Copy the included files and run the setup command, once for each worktree."""
-    if workspace.provided_files(session.project, session.worktree) is not None:
+    if provided_files(session.project, session.worktree) is not None:
         return
     included = copy_included(session.project.root, session.worktree)
     if not (command := settings.worktrees.setup):

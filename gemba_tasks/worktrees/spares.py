@@ -8,7 +8,7 @@ from pathlib import Path
 from gemba_tasks.checkpoints.capture import forget_worktree, warm_worktree, worktree_moved
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.home import home
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project, known_projects
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.scm import worktrees
@@ -35,7 +35,7 @@ def make_ordered_spares() -> None:
         return
     for project in known_projects():
         wanted = project.state / "spare.wanted"
-        with locked(project.state / "spare.lock"):
+        with locked(project.state / Lock.SPARE):
             if wanted.exists():
                 order = json.loads(wanted.read_text())
                 wanted.unlink()
@@ -45,14 +45,14 @@ def make_ordered_spares() -> None:
 def take_spare(session: Session) -> bool:
     """Turn the spare into the session's worktree, if one is ready and as it was made."""
     project, ready = session.project, session.project.state / "spare.ready"
-    with locked(project.state / "spare.lock", wait=False) as free:
+    with locked(project.state / Lock.SPARE, wait=False) as free:
         spare = session.worktree.with_name(_NAME)
         if not (free and ready.exists() and spare.is_dir()) or session.worktree.exists():
             return False
         if branch_tip(project, session.branch) or not _is_pristine(spare):
             return False
         ready.unlink()
-        with locked(project.state / "worktrees.lock"):
+        with locked(project.state / Lock.WORKTREE_LIST):
             git(project.root, "worktree", "move", spare, session.worktree)
             _switch(session)
         worktree_moved(project, spare, session.worktree)
@@ -60,7 +60,7 @@ def take_spare(session: Session) -> bool:
 
 
 def remove_spare(project: Project) -> Path | None:
-    with locked(project.state / "spare.lock"):
+    with locked(project.state / Lock.SPARE):
         for worktree in worktrees.list_worktrees(project):
             if worktree.path.name == _NAME and (
                 not worktree.path.is_dir() or _is_pristine(worktree.path)

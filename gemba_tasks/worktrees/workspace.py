@@ -1,14 +1,13 @@
 """Commands in a session's worktree. They run where its agent runs, so a sandbox holds them too."""
 
-import json
 from pathlib import Path
 
 from gemba_tasks.backends.backend import Finished
 from gemba_tasks.backends.environment import session_variables
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core.project import Project
-from gemba_tasks.ledger import database
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.ledger.worktrees import provided_files, save_provided
 from gemba_tasks.scm.git import GitError, git
 from gemba_tasks.scm.sandboxed import without_filters
 from gemba_tasks.scm.status import linked_worktrees
@@ -57,23 +56,12 @@ def provided_as_they_were(session: Session) -> list[str]:
     return _untouched(session.project, session.worktree)
 
 
-def provided_files(project: Project, worktree: Path) -> dict[str, str | None] | None:
-    """None until the worktree's setup has run."""
-    rows = database.query(project, "SELECT provided FROM worktrees WHERE path = ?", str(worktree))
-    return json.loads(rows[0]["provided"]) if rows else None
-
-
 def mark_provided(session: Session, *, while_unchanged: list[str], always: list[str]) -> None:
     """Keep these files out of commits: by-products until someone edits them, secrets for good."""
     provided = provided_files(session.project, session.worktree) or {}
     provided |= {path: _signature(session.worktree / path) for path in while_unchanged}
     provided |= dict.fromkeys(always)
-    sql = "REPLACE INTO worktrees VALUES (?, ?)"
-    database.query(session.project, sql, str(session.worktree), json.dumps(provided))
-
-
-def forget_setup(project: Project, worktree: Path) -> None:
-    database.query(project, "DELETE FROM worktrees WHERE path = ?", str(worktree))
+    save_provided(session.project, session.worktree, provided)
 
 
 def _signature(path: Path) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gemba_tasks.agents.claude.screen import CURSOR
-from gemba_tasks.agents.controls import can_take_follow_up
+from gemba_tasks.sessions.lifecycle import can_take_follow_up
 from tests.support.claude import BEAD, COMMIT, TASK, guarded, times_heard
 from tests.support.model_script import Call, Hang, Say, Shell, Write
 
@@ -141,7 +141,7 @@ def test_rolling_back_a_turn_takes_back_files_and_conversation_and_can_be_undone
     model.when(TASK, Write("one.txt", "1\n"), COMMIT, Shell("gemba-state bead-done"), Say("One."))
     model.when("add the second", Write("two.txt", "2\n"), COMMIT, Say("Second is in."))
     worktree = Path(claude.dispatch("--keep")["worktree"])
-    claude.until(lambda: claude.session.finished, "the bead to close")
+    claude.until(lambda: claude.session.accepted, "the bead to close")
     first_commit = repo.git("rev-parse", f"bead/{BEAD}")
     claude.turn("add the second")
     second_commit = repo.git("rev-parse", f"bead/{BEAD}")

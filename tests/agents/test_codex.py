@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.agents.watching import Watched
-from tests.support.agent_homes import KEY, codex_env
+from tests.support.agent_homes import CONVERSATION, KEY, codex_env
 from tests.support.model_script import Call, Fail, Hang, Mcp, Say, Shell, Write
 
 pytestmark = pytest.mark.slow
@@ -20,7 +20,7 @@ DONE = Shell("gemba-state bead-done")
 @pytest.fixture
 def config(repo, model, tmp_path):
     """The user's `config.toml`, for a repository with one bead."""
-    repo.env |= codex_env(tmp_path / "codex", model)
+    repo.env |= codex_env(tmp_path / "codex", model) | CONVERSATION
     repo.add_bead("app-1")
     return tmp_path / "codex/.codex/config.toml"
 

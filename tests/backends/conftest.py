@@ -13,11 +13,12 @@ from gemba_tasks.backends.registry import backend_named, backend_of
 from gemba_tasks.backends.tmux_server import socket_path
 from gemba_tasks.core import caller
 from gemba_tasks.ledger.profile import Container, Profile
-from gemba_tasks.ledger.sessions import create, update
+from gemba_tasks.ledger.sessions import create
 from gemba_tasks.sessions import agent_files
 from tests.support import docker_engine as engines
 from tests.support import tools
 from tests.support.repo import Repo
+from tests.support.sessions import force
 from tests.support.waiting import wait_for
 
 docker_engine, docker_image = engines.docker_engine, engines.docker_image
@@ -36,7 +37,7 @@ class Driven:
     def launch(self, script, **options):
         variables = environment.session_variables(self.session)
         handle = self.start(Launch(["sh", "-c", script], variables, **options))
-        self.session = update(self.session, **handle._asdict())
+        self.session = force(self.session, **handle._asdict())
         return handle
 
     def sh(self, script, status=0):

@@ -102,7 +102,7 @@ def test_reports_that_are_too_large_or_no_plain_files_are_dropped(sandbox, tmp_p
         f"ln -s {outside} $GEMBA_SPOOL/state.link; mkfifo $GEMBA_SPOOL/state.pipe;"
         "gemba-state working"
     )
-    assert not refresh(agent.session).done
+    assert not refresh(agent.session).reported_done
     assert sorted(each.kind for each in events_of(agent.session)) == [*["rejected"] * 3, "state"]
 
 

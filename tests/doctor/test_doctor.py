@@ -11,10 +11,11 @@ from gemba_tasks.checkpoints.capture import checkpoint_project
 from gemba_tasks.doctor import agents, machine, project_checks
 from gemba_tasks.doctor.examination import _agent_checks
 from gemba_tasks.ledger.profile import Profile
-from gemba_tasks.ledger.sessions import find_session, update
+from gemba_tasks.ledger.sessions import find_session
 from tests.support import agent_homes
 from tests.support.model_server import ModelServer
 from tests.support.repo import Repo
+from tests.support.sessions import force
 
 
 @pytest.fixture
@@ -132,7 +133,7 @@ def test_a_live_session_with_a_degraded_bridge_and_no_mcp_server(repo, service):
     assert [each.state for each in machine.check_service()] == ["ok"]
     session = find_session(repo.project, "app-1")
     traits = replace(session.traits, mcp=True)
-    update(session, degraded="its hooks have gone silent", traits=traits)
+    force(session, degraded="its hooks have gone silent", traits=traits)
     environment.mcp_command(session).unlink()
     found = {each.check: each for each in project_checks.check_sessions(repo.project)}
     assert "gemba recycle app-1" in found["bridge"].fix

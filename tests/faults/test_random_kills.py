@@ -16,7 +16,7 @@ import pytest
 from gemba_tasks.backends.tmux_server import tmux
 from gemba_tasks.core.caller import PROCESS_MARK
 from gemba_tasks.ledger.events import events_of
-from gemba_tasks.ledger.sessions import all_sessions, live_sessions, sessions_everywhere
+from gemba_tasks.ledger.sessions import all_sessions, live_sessions, live_sessions_everywhere
 from tests.support.service import ACTIVE
 from tests.support.waiting import wait_for
 
@@ -154,7 +154,7 @@ def kill(victim, service, commands, chance):
             for pid in tmux("display-message", "-p", "#{pid}", check=False):
                 psutil.Process(int(pid)).kill()
         else:
-            live = {session.id for session in sessions_everywhere("ended_at IS NULL")}
+            live = {session.id for session in live_sessions_everywhere()}
             agents = [each for each in marked_processes(live) if AGENT in each.cmdline()]
             if agents:
                 chance.choice(agents).kill()

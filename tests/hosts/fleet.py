@@ -13,11 +13,12 @@ import psutil
 import yaml
 
 from gemba_tasks.backends.registry import backend_of
-from gemba_tasks.ledger.sessions import all_sessions, sessions_everywhere, update
+from gemba_tasks.ledger.sessions import all_sessions, live_sessions_everywhere
 from tests.support import tools
 from tests.support.postgres import free_port
 from tests.support.repo import GEMBA, Repo
 from tests.support.service import Service
+from tests.support.sessions import force
 from tests.support.waiting import wait_for
 
 PREFECT = str(Path(sys.executable).with_name("prefect"))
@@ -156,9 +157,9 @@ class Host:
         if self.worker:
             self.kill_worker()
         with self.service.at_home():
-            for session in sessions_everywhere("ended_at IS NULL"):
+            for session in live_sessions_everywhere():
                 backend_of(session).stop(session)
-                update(session, ended_at=0.1)  # Its guard then leaves.
+                force(session, ended_at=0.1)  # Its guard then leaves.
         self.service.close()
 
     def _start_worker(self, command, variables):

@@ -12,13 +12,13 @@ from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.hosts import pool, tickets
 from gemba_tasks.hosts.remote_epic import (
-    RemoteEpic,
     fetch_epic,
     gather_epic,
     remote_of,
     repository_name,
     share_epic,
 )
+from gemba_tasks.hosts.remote_owner import RemoteOwner
 from gemba_tasks.ledger import budgets, placements
 from gemba_tasks.ledger.lease import Lease
 from gemba_tasks.scm.remotes import Remote
@@ -50,7 +50,7 @@ def offer(repo, bead):
 
 def landing(clone, ticket):
     session = SimpleNamespace(project=clone.project, bead=ticket.bead, epic="e", ticket=ticket.id)
-    return RemoteEpic(session)
+    return RemoteOwner(session)
 
 
 def test_of_two_changes_to_a_ticket_only_the_first_counts(repo, clone):
@@ -65,30 +65,29 @@ def test_of_two_changes_to_a_ticket_only_the_first_counts(repo, clone):
 def test_a_host_whose_ticket_was_withdrawn_cannot_land(repo, origin, clone):
     ticket = offer(repo, "a")
     epic, stale = landing(clone, ticket), tickets.read(*at(clone), "a")
-    tip, work = epic.tip(), clone.commit({"a": "late"})
+    tip, work = epic.epic_tip(), clone.commit({"a": "late"})
     assert tickets.mark(*at(repo), tickets.read(*at(repo), "a"), "withdrawn")
     assert not tickets.land(*at(clone), stale, "refs/heads/epic/e", tip, work)
     with pytest.raises(Refused, match="no longer this host's"):
-        epic.move(work)
+        epic.move_epic(tip, work)
     assert origin.git("rev-parse", "epic/e") == tip
 
 
 def test_a_landing_on_a_tip_that_has_moved_changes_nothing(repo, origin, clone):
     slow, quick = landing(clone, offer(repo, "a")), landing(repo, offer(repo, "b"))
-    assert slow.tip() == quick.tip()
+    assert (tip := slow.epic_tip()) == quick.epic_tip()
     theirs = repo.commit({"b": "first"})
-    assert quick.move(theirs)
-    assert not slow.move(clone.commit({"a": "second"}))
+    assert quick.move_epic(tip, theirs)
+    assert not slow.move_epic(tip, clone.commit({"a": "second"}))
     assert tickets.read(*at(clone), "a").state == "offered"
     # The agent is told to merge the local branch.
-    assert slow.tip() == theirs == origin.git("rev-parse", "epic/e")
+    assert slow.epic_tip() == theirs == origin.git("rev-parse", "epic/e")
     assert clone.git("rev-parse", "epic/e") == theirs
 
 
 def test_what_only_the_lead_has_of_the_epic_is_merged_with_the_rest(repo, origin, clone):
     epic = landing(clone, offer(repo, "a"))
-    epic.tip()
-    assert epic.move(clone.commit({"a": "there"}))
+    assert epic.move_epic(epic.epic_tip(), clone.commit({"a": "there"}))
     repo.git("branch", "-f", "epic/e", repo.commit({"lone": "here"}))
     repo.git("switch", "-q", "epic/e")
     with pytest.raises(Refused, match="is checked out"):

@@ -76,13 +76,22 @@ def agent_of(fleet, bead):
 
 def await_epic(repo, fleet):
     with fleet.alpha.service.at_home():
-        ended = wait_for(lambda: epics.select(repo.project, "ended_at NOTNULL"), timeout=240)
-    return ended[0].standing
+        ended = wait_for(
+            lambda: [each for each in epics.recent_epics(repo.project, 0) if each.ended_at],
+            timeout=240,
+        )
+    return ended[0].status
 
 
 def await_news_of_beta(repo, fleet):
     with fleet.alpha.service.at_home():
-        wait_for(lambda: placements.select(repo.project, "host = 'beta' AND session NOTNULL"))
+        wait_for(
+            lambda: [
+                each
+                for each in placements.unsettled(repo.project)
+                if each.host == "beta" and each.session
+            ]
+        )
 
 
 def files_on(repo, branch):

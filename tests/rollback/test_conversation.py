@@ -3,7 +3,7 @@
 import pytest
 
 from tests.agents.watching import Watched
-from tests.support.agent_homes import codex_env
+from tests.support.agent_homes import CONVERSATION, codex_env
 from tests.support.model_script import Say, Write
 from tests.support.model_server import ModelServer
 
@@ -15,7 +15,7 @@ def test_a_turn_comes_back_by_the_id_of_its_undo_checkpoint(service, repo, tmp_p
         return repo.gemba("rollback", "--session", "app-1", *target)["nonce"]
 
     with ModelServer() as model:
-        repo.env |= codex_env(tmp_path / "codex", model)
+        repo.env |= codex_env(tmp_path / "codex", model) | CONVERSATION
         repo.add_bead("app-1")
         repo.add_agent("codex", binary="gemba-codex-driver", args=["-a", "never"])
         model.when("Your task is bead app-1", Say("Ready."))

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gemba_tasks.ledger import database, sessions
+from gemba_tasks.ledger import sessions
 from gemba_tasks.service.calls import start_flow
-from tests.cli.cockpit.staging import stage_session
+from tests.support.sessions import force, stage_session
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -24,8 +24,8 @@ def test_the_report_sums_up_the_span_that_it_was_scheduled_for(service, repo):
     repo.gemba("dispatch", "app-2", "--agent", "stubborn", "--wait", status=1)
     first = sessions.find_session(repo.project, "app-1")
     counting = replace(first.traits, reports_tokens=True)
-    sessions.update(first, traits=counting, tokens_in=1000, tokens_out=234)
-    database.query(repo.project, "UPDATE sessions SET active_seconds = 120 WHERE id = ?", first.id)
+    force(first, traits=counting, tokens_in=1000, tokens_out=234)
+    force(first, active_seconds=120)
     long_ago = time.time() - 25 * 3600
     stage_session(repo, "app-old", created_at=long_ago, ended_at=long_ago, outcome="failed")
 

@@ -12,6 +12,10 @@ from tests.support import tools
 KEY = "made-up-key"
 
 
+# For tests of the turn controls, whose turns end with the bead unfinished.
+CONVERSATION = {"GEMBA_DISPATCH__NUDGES": "0"}
+
+
 def claude_env(home, model, trusted=None):
     """`trusted` is the repository whose trust dialog has been answered."""
     projects = {str(trusted): {"hasTrustDialogAccepted": True}} if trusted else {}

@@ -7,9 +7,10 @@ from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.backends.tmux_server import socket_path
 from gemba_tasks.ledger import turns
 from gemba_tasks.ledger.escalations import open_escalations
-from gemba_tasks.ledger.sessions import find_session, update
-from tests.support.agent_homes import claude_env
+from gemba_tasks.ledger.sessions import find_session
+from tests.support.agent_homes import CONVERSATION, claude_env
 from tests.support.model_script import Shell
+from tests.support.sessions import force
 from tests.support.waiting import wait_for
 
 BEAD = "app-1"
@@ -31,7 +32,7 @@ class ClaudeOnBead:
 
     def __init__(self, repo, model, home):
         self.repo, self.model, self.home = repo, model, home
-        repo.env |= claude_env(home, model, trusted=repo.path)
+        repo.env |= claude_env(home, model, trusted=repo.path) | CONVERSATION
 
     def dispatch(self, *flags, description="", **profile):
         self.repo.add_bead(BEAD, description=description)
@@ -87,7 +88,7 @@ class ClaudeOnBead:
         return self.repo.gemba("respond", escalation.id, *answer, **options)
 
     def skip_the_wait(self):
-        update(self.session, wake_at=time.time())
+        force(self.session, wake_at=time.time())
 
     def tmux(self, command, *args):
         """What an attached operator does."""

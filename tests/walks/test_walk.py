@@ -11,7 +11,7 @@ from gemba_tasks.core.errors import Refused, UsageError
 from gemba_tasks.ledger import placements
 from gemba_tasks.ledger.walks import notes_for
 from gemba_tasks.walks.decisions import decide
-from gemba_tasks.walks.walk import end, resume
+from gemba_tasks.walks.walk import end_walk, resume_walk
 from tests.support.repo import GEMBA
 
 
@@ -25,12 +25,12 @@ def a_days_beads(repo, ago):
 
 
 def agenda(repo, **options):
-    walk = resume(repo.project, **options)
+    walk = resume_walk(repo.project, **options)
     return [(item.bead, item.kind) for item in walk.pending] if walk else []
 
 
 def decided(repo, reference, decision, note=""):
-    return decide(repo.project, resume(repo.project).find(reference), decision, note)
+    return decide(repo.project, resume_walk(repo.project).find(reference), decision, note)
 
 
 def test_the_agenda_is_the_last_days_closed_and_filed_beads(repo):
@@ -59,12 +59,12 @@ def test_reject_reopens_a_closed_bead_and_its_epic_and_closes_a_filed_one(repo, 
 
 
 def test_defer_and_handoff_are_recorded_and_only_the_deferred_comes_back(repo, bead):
-    resume(repo.project, hours=48)
+    resume_walk(repo.project, hours=48)
     decided(repo, "app-old", "defer")
     decided(repo, "app-1", "handoff", "To the storage team")
     assert "deferred" in bead("app-old")["comments"][0]["text"]
     assert "To the storage team" in bead("app-1")["comments"][0]["text"]
-    end(repo.project)
+    end_walk(repo.project)
     assert [name for name, _ in agenda(repo)] == ["app-old", "app-2", "app-3"]
 
 
@@ -75,9 +75,9 @@ def test_a_bead_that_closes_again_is_reviewed_again(repo):
 
 
 def test_what_was_dealt_with_elsewhere_leaves_the_agenda(repo):
-    resume(repo.project)
+    resume_walk(repo.project)
     open_store(repo.project).reopen("app-1")
-    assert resume(repo.project).find("1").decision == "settled"
+    assert resume_walk(repo.project).find("1").decision == "settled"
 
 
 def test_work_from_another_host_is_shown_alone_and_can_be_reverted(repo):
@@ -99,7 +99,7 @@ def test_work_from_another_host_is_shown_alone_and_can_be_reverted(repo):
 
 
 def test_a_refused_decision_changes_nothing(repo):
-    item = resume(repo.project).find("1")
+    item = resume_walk(repo.project).find("1")
     before = open_store(repo.project).snapshot()
     with pytest.raises(UsageError, match="needs a note"):
         decide(repo.project, item, "modify", " \n")

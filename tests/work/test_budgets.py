@@ -6,13 +6,14 @@ import pytest
 
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.ledger import budgets, escalations
-from gemba_tasks.ledger.events import Event
 from gemba_tasks.ledger.profile import Profile, Traits
-from gemba_tasks.ledger.sessions import create, update
+from gemba_tasks.ledger.sessions import create
+from gemba_tasks.sessions.events import event_from
 from gemba_tasks.sessions.reducer import record
 from tests.support.agent_homes import codex_env
 from tests.support.model_script import Hang, Shell
 from tests.support.model_server import ModelServer
+from tests.support.sessions import force
 from tests.support.waiting import wait_for
 
 HOUR = 3600
@@ -41,7 +42,7 @@ def pass_time(monkeypatch):
 
 
 def tell(session, kind, /, source="driver", **data):
-    return record(session, Event(kind, source, data, at=time.time()))
+    return record(session, event_from(kind, source, data))
 
 
 def test_time_and_attempts_are_capped_by_default(repo):
@@ -86,7 +87,7 @@ def test_an_epic_pays_for_every_session_of_every_bead(repo):
     repo.configure("[budget.bead]\ntokens = 100\n[budget.epic]\ntokens = 100")
     for bead, epic in (("a", "e"), ("a", "e"), ("b", "e"), ("c", "other")):
         session = tell(running_session(repo, bead, epic), "usage", input=30, output=10)
-        update(session, outcome="failed", ended_at=time.time())
+        force(session, outcome="failed", ended_at=time.time())
 
     def spent():
         return budgets.spent(repo.project, "b", "e", load_settings(repo.project), starting=True)

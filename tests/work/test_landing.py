@@ -11,11 +11,12 @@ from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.epics.cascade import Cascade, EpicOrder
 from gemba_tasks.ledger import escalations, evidence
 from gemba_tasks.ledger.profile import Profile
-from gemba_tasks.ledger.sessions import create, update
+from gemba_tasks.ledger.sessions import create
 from gemba_tasks.ledger.trusted_beads import trusted_graph
 from gemba_tasks.work.landing import Landing, land
 from gemba_tasks.work.starting_point import starting_point
 from tests.support.repo import Repo
+from tests.support.sessions import force
 from tests.support.waiting import wait_for
 
 
@@ -45,7 +46,7 @@ def files_in(repo, commit):
     return set(repo.git("ls-tree", "--name-only", commit).split()) - {"README.md"}
 
 
-def never():
+def never(commit):
     raise AssertionError("the merge changed nothing, so the check should not run")
 
 
@@ -100,10 +101,10 @@ def test_the_epic_moves_only_once_the_merged_result_passes(repo):
         assert files_in(repo, "epic/e") == {"a"}
         return verdict
 
-    assert land(repo.project, second, lambda: check(False)) == Landing(merged=False)
+    assert land(repo.project, second, lambda _: check(False)) == Landing(merged=False)
     # As after a crash: the worktree already holds the merge, which has yet to pass.
-    assert land(repo.project, second, lambda: check(False)) == Landing(merged=False)
-    assert land(repo.project, second, lambda: check(True)).merged
+    assert land(repo.project, second, lambda _: check(False)) == Landing(merged=False)
+    assert land(repo.project, second, lambda _: check(True)).merged
     assert land(repo.project, second, never).merged
 
     log = repo.git("log", "--first-parent", "--format=%s", "main..epic/e")
@@ -114,7 +115,7 @@ def test_the_epic_moves_only_once_the_merged_result_passes(repo):
 def test_simultaneous_landings_lose_nothing(repo):
     sessions = [session_with(repo, bead, {bead: bead}) for bead in "abcd"]
     with ThreadPoolExecutor(4) as pool:
-        assert all(pool.map(lambda each: land(repo.project, each, lambda: True).merged, sessions))
+        assert all(pool.map(lambda each: land(repo.project, each, lambda _: True).merged, sessions))
     assert files_in(repo, "epic/e") == set("abcd")
 
 
@@ -137,7 +138,7 @@ def test_evidence_has_a_beads_own_work_whatever_was_merged_into_it(repo):
     files = {"a": {"a": "", "both": "a\n"}, "b": {"b": ""}, "c": {"both": "c\n"}, "d": {"d": ""}}
     repo.git("branch", "epic/e")
     start = {"base": "epic/e", "base_commit": repo.git("rev-parse", "main")}
-    a, b, c, d = (update(session_with(repo, *each), **start) for each in files.items())
+    a, b, c, d = (force(session_with(repo, *each), **start) for each in files.items())
 
     def recorded(session):
         evidence.record_commits(session)
@@ -147,10 +148,10 @@ def test_evidence_has_a_beads_own_work_whatever_was_merged_into_it(repo):
         return subjects, [line.split()[0] for line in table.splitlines()[:-1]]
 
     for session in (a, b):
-        land(repo.project, session, lambda: True)
+        land(repo.project, session, lambda _: True)
     Repo(c.worktree).git("merge", "-X", "ours", "--no-edit", "epic/e")
-    land(repo.project, c, lambda: True)
-    assert not land(repo.project, d, lambda: False).merged
+    land(repo.project, c, lambda _: True)
+    assert not land(repo.project, d, lambda _: False).merged
 
     assert [recorded(session) for session in (a, b, c, d)] == [
         ([f"Do {bead}"], list(own)) for bead, own in files.items()
@@ -169,7 +170,7 @@ def test_a_landing_waits_while_the_user_has_the_epic_checked_out(repo):
     session = session_with(repo, "a", {"a": "a"})
     repo.git("switch", "-c", "epic/e")
     with ThreadPoolExecutor(1) as pool:
-        landing = pool.submit(land, repo.project, session, lambda: True)
+        landing = pool.submit(land, repo.project, session, lambda _: True)
         try:
             [asked] = wait_for(lambda: escalations.open_escalations(repo.project))
             assert "git switch --detach" in asked.prompt
@@ -185,7 +186,7 @@ def test_a_landing_waits_while_the_user_has_the_epic_checked_out(repo):
 def test_a_lone_beads_work_reaches_its_epic_after_a_passing_fault(repo):
     repo.add_bead("e", issue_type="epic")
     repo.add_bead("a", parent="e", status="closed")
-    update(session_with(repo, "a", {"a": "a"}), epic=None, finished=True, ended_at=1)
+    force(session_with(repo, "a", {"a": "a"}), epic=None, accepted=True, ended_at=1)
     repo.git("branch", "epic/e")
     repo.write({".git/refs/heads/epic/e.lock": ""})
     run = Cascade(repo.project, EpicOrder("e"), "main", Plan(trusted_graph(repo.project), "e"))
@@ -201,5 +202,5 @@ def test_a_bead_that_its_own_agent_closed_still_blocks(repo):
     repo.add_bead("b", after=["a"])
     session = session_with(repo, "a", {"a": "a"})
     assert trusted_graph(repo.project).ready() == []
-    update(session, finished=True)
+    force(session, accepted=True)
     assert [bead.id for bead in trusted_graph(repo.project).ready()] == ["b"]

@@ -3,9 +3,10 @@ import time
 from gemba_tasks.agents.providers import refresh
 from gemba_tasks.ledger import events
 from gemba_tasks.ledger.profile import Profile, Traits
-from gemba_tasks.ledger.sessions import create, reload, update
+from gemba_tasks.ledger.sessions import create, reload
 from gemba_tasks.sessions import agent_files, spool, transcript
 from gemba_tasks.work import upkeep
+from tests.support.sessions import force
 
 
 def a_session(repo, **fields):
@@ -28,19 +29,19 @@ def test_a_report_is_applied_once_even_if_its_reader_died_before_deleting_it(rep
 
     assert [event.data["note"] for event in events.events_of(session)] == ["once"]
     assert not report.exists()
-    update(session, ended_at=time.time(), outcome="canceled")
+    force(session, ended_at=time.time(), outcome="canceled")
 
 
 def test_transcripts_are_bounded_and_old_ones_go(repo):
     session = a_session(repo)
     with session.transcript.open("wb") as file:
         file.truncate(transcript.MAX_TRANSCRIPT_BYTES + 1)
-    events.append(session, events.Event("state", "reported"))
+    events.append_event(session, "state", "reported", {}, time.time())
 
     upkeep.bound_sizes()
     assert session.transcript.stat().st_size == 0
     assert session.transcript.with_suffix(".old.log").exists()
 
-    update(session, ended_at=time.time() - 91 * 86400, outcome="canceled")
+    force(session, ended_at=time.time() - 91 * 86400, outcome="canceled")
     upkeep.bound_sizes()
     assert not session.folder.exists() and reload(session).state == "canceled"

@@ -22,12 +22,18 @@ from typing import Any
 from gemba_tasks.agents.claude import requests, transcript
 from gemba_tasks.agents.claude.failures import failed_turn
 from gemba_tasks.ledger import turns
-from gemba_tasks.ledger.events import Event, Source
+from gemba_tasks.ledger.events import LoggedEvent, Source
 from gemba_tasks.ledger.sessions import Session, reload
+from gemba_tasks.sessions import events
+from gemba_tasks.sessions.events import Event
 from gemba_tasks.sessions.spool import Report
 
 Hook = dict[str, Any]
-_STATUS = {"PreToolUse": "started", "PostToolUse": "finished", "PostToolUseFailure": "failed"}
+_STATUS: dict[str, events.ToolStatus] = {
+    "PreToolUse": "started",
+    "PostToolUse": "finished",
+    "PostToolUseFailure": "failed",
+}
 _EDITORS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 _SUMMARIES = ("command", "file_path", "notebook_path", "pattern", "url", "query", "description")
 _PASTE_WRAPPER = re.compile(r'^</?pasted_content id="[^"]*">\n?', re.MULTILINE)
@@ -47,7 +53,7 @@ def translate(session: Session, report: Report) -> Iterator[Event]:
     elif report.channel == "hook":
         hook = report.json()
         if session.degraded:
-            yield Event("degraded", "hook", {"reason": None})
+            yield events.Degraded("hook", None)
         name = hook["hook_event_name"]
         if name in ("PreToolUse", "Stop", "StopFailure") and "agent_id" not in hook:
             yield from _follow(session, hook)
@@ -56,9 +62,9 @@ def translate(session: Session, report: Report) -> Iterator[Event]:
         yield _notes(heard=report.at)
 
 
-def is_receipt(event: Event) -> bool:
+def is_receipt(event: LoggedEvent) -> bool:
     """Whether Claude Code says that it has taken a message."""
-    return (event.kind == "turn_started" and "unannounced" not in event.data) or (
+    return (event.kind == "turn_started" and not event.data.get("unannounced")) or (
         event.kind == "state" and event.source == "hook" and event.data.get("note") == _QUEUED
     )
 
@@ -66,11 +72,12 @@ def is_receipt(event: Event) -> bool:
 def end_turn(session: Session, source: Source, **data: Any) -> Iterator[Event]:
     """End the turn. Claude Code starts on any queued messages at once, and no hook says so."""
     yield from settle(session, lambda *_: True, "the turn ended")
-    yield Event("turn_ended", source, data | {"notes": _place(session.notes)})
+    yield events.TurnEnded(source, **data, notes=_place(session.notes))
     yield _notes(queued=None, background=None)
     if queued := session.notes.get("queued"):
-        started = {"prompt": "\n\n".join(queued), "notes": _place(session.notes)}
-        yield Event("turn_started", source, started | {"unannounced": True})
+        yield events.TurnStarted(
+            source, "\n\n".join(queued), _place(session.notes), unannounced=True
+        )
         yield _notes(prompt=None)  # The next hook tells the new turn's id.
 
 
@@ -83,7 +90,7 @@ def settle(
     over = [name for name, call in waiting.items() if is_over(name, call)]
     for name in over:
         requests.release(session, name)
-        yield Event("settled", "hook", {"request": name, "resolution": resolution})
+        yield events.Answered("hook", name, resolution)
     if over:
         yield _notes(requests={name: waiting[name] for name in waiting if name not in over})
 
@@ -92,9 +99,9 @@ def _session_start(session: Session, hook: Hook) -> Iterator[Event]:
     yield _notes(transcript=str(hook["transcript_path"]))
     if model := hook.get("model"):
         yield _notes(model=str(model))
-    yield Event("settled", "hook", {"request": session.notes.get("dialog", "")})
+    yield events.Answered("hook", session.notes.get("dialog", ""))
     if session.phase == "initializing" and not session.notes.get("first_prompt_due"):
-        yield Event("state", "hook", {"state": "ready"})
+        yield events.State("hook", "ready")
 
 
 def _prompt(session: Session, hook: Hook) -> Iterator[Event]:
@@ -107,21 +114,24 @@ def _prompt(session: Session, hook: Hook) -> Iterator[Event]:
     elif running and session.notes.get("prompt") in (hook["prompt_id"], None):
         queued = [*session.notes.get("queued", ()), text][-_MOST_WAITING:]
         yield _notes(queued=queued, prompt=hook["prompt_id"])
-        yield Event("state", "hook", {"state": "working", "note": _QUEUED})
+        yield events.State("hook", "working", _QUEUED)
     else:
         if running:
             # Either its subagents work on, or Escape was pressed in the pane just now.
             reply = session.notes.get("background")
-            ending = "interrupted" if reply is None else "finished"
-            notes = _place(session.notes)
-            yield Event("turn_ended", "hook", {"reply": reply, "ending": ending, "notes": notes})
+            yield events.TurnEnded(
+                "hook",
+                reply,
+                "interrupted" if reply is None else "finished",
+                notes=_place(session.notes),
+            )
         yield from _begin(hook, "(A background task ended.)" if wakes_itself else text)
 
 
 def _begin(hook: Hook, prompt: str) -> Iterator[Event]:
     place = {"transcript": str(hook["transcript_path"]), "prompt": hook.get("prompt_id")}
     yield _notes(**place, first_prompt_due=None, queued=None, background=None)
-    yield Event("turn_started", "hook", {"prompt": prompt, "notes": place})
+    yield events.TurnStarted("hook", prompt, place)
 
 
 def _follow(session: Session, hook: Hook) -> Iterator[Event]:
@@ -144,8 +154,8 @@ def _tool(session: Session, hook: Hook) -> Iterator[Event]:
         yield from settle(session, lambda request, _: request == own)
     summary = next((str(arguments[key]) for key in _SUMMARIES if key in arguments), "")
     files = [summary.removeprefix(f"{session.cwd}/")] if name in _EDITORS else []
-    data = {"name": name, "summary": "".join(files) or summary, "status": status}
-    yield Event("tool", "hook", data | {"files": files if status == "finished" else []})
+    changed = files if status == "finished" else []
+    yield events.Tool("hook", name, "".join(files) or summary, status, changed)
 
 
 def _batch(session: Session, hook: Hook) -> Iterator[Event]:
@@ -153,8 +163,8 @@ def _batch(session: Session, hook: Hook) -> Iterator[Event]:
     yield from settle(session, lambda _, call: call[0] == agent)
     # The model is shown queued messages together with the results of its tools.
     if not agent and (queued := session.notes.get("queued")):
-        yield Event("steered", "hook", {"prompt": "\n\n".join(queued)})
-        yield Event("state", "hook", {"state": "working"})
+        yield events.Steered("hook", "\n\n".join(queued))
+        yield events.State("hook", "working")
         yield _notes(queued=None)
 
 
@@ -182,7 +192,7 @@ def _request(session: Session, report: dict[str, Any]) -> Iterator[Event]:
         raise ValueError("it is no request of Claude Code's")
     yield _notes(requests=waiting | {name: _call(hook)})
     asked = requests.describe(hook["tool_name"], hook["tool_input"])
-    yield Event("asked", "hook", asked | {"request": name})
+    yield events.Asked("hook", **asked, request=name)
 
 
 def _usage(session: Session, report: Report) -> Iterator[Event]:
@@ -196,7 +206,7 @@ def _usage(session: Session, report: Report) -> Iterator[Event]:
         counted[reply["message"]["id"]] = now
     yield _notes(counted=dict(list(counted.items())[-_REPLIES_REMEMBERED:]))
     if any(added):
-        yield Event("usage", "hook", {"input": added[0], "output": added[1]})
+        yield events.Usage("hook", *added)
 
 
 def _call(hook: Hook) -> list[str]:
@@ -210,7 +220,7 @@ def _place(notes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _notes(**notes: Any) -> Event:
-    return Event("notes", "hook", notes)
+    return events.Notes("hook", notes)
 
 
 _HANDLERS: dict[str, Callable[[Session, Hook], Iterator[Event]]] = {

@@ -1,6 +1,5 @@
 """Claude Code in its own terminal interface, observed through its hooks."""
 
-import time
 from collections.abc import Iterable
 
 from gemba_tasks.agents.claude import hooks, keyboard, requests, screen_events
@@ -10,13 +9,16 @@ from gemba_tasks.agents.claude.transcript import Transcript
 from gemba_tasks.backends.backend import Launch
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core.errors import GembaError, Refused
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
+from gemba_tasks.core.waiting import wait_until
 from gemba_tasks.ledger import escalations, turns
 from gemba_tasks.ledger.escalations import Escalation
-from gemba_tasks.ledger.events import Event, last_event_id
+from gemba_tasks.ledger.events import last_event_id
 from gemba_tasks.ledger.profile import Profile, Traits
-from gemba_tasks.ledger.sessions import Session, update
+from gemba_tasks.ledger.sessions import Session, reload
+from gemba_tasks.sessions import events, lifecycle
 from gemba_tasks.sessions.agent_process import restart_agent, stop_agent
+from gemba_tasks.sessions.events import Event
 from gemba_tasks.sessions.lifecycle import leave_follow_up
 from gemba_tasks.sessions.provider import Decision, Delivery
 from gemba_tasks.sessions.reducer import record
@@ -52,7 +54,7 @@ class Claude:
         return profile.binary
 
     def launch(self, session: Session, prompt: str) -> Launch:
-        update(session, notes={"first_prompt_due": True})
+        lifecycle.set_notes(session, {"first_prompt_due": True})
         return first_launch(session, prompt)
 
     def translate(self, session: Session, report: Report) -> Iterable[Event]:
@@ -77,7 +79,7 @@ class Claude:
             if heard := await_event(session, self, after, hooks.is_receipt, 0.5):
                 return "confirmed" if heard.kind == "turn_started" else "queued"
             keyboard.confirm_cleaned_text(session)
-        record(session, Event("degraded", "backend", {"reason": screen_events.SILENT}))
+        record(session, events.Degraded("backend", screen_events.SILENT))
         return "unconfirmed"
 
     def interrupt(self, session: Session) -> None:
@@ -99,7 +101,7 @@ class Claude:
         # A prompt that got no reply is put back in the box, where the next would join it.
         if no_draft and not queued and look(session).box != CURSOR:
             backend_of(session).press(session, "C-c")
-        with locked(session.folder / "sync.lock"):
+        with locked(session.folder / Lock.SYNC):
             session = sync(session, self)
             latest = turns.list_turns(session)[-1]
             if (latest.id, latest.ending) == (turn.id, None):
@@ -115,7 +117,7 @@ class Claude:
         elif look_until(session, lambda now: now.in_dialog, 2):
             requests.answer(session, escalation, decision, text)
         else:
-            record(session, Event("settled", "backend", {"request": request}))
+            record(session, events.Answered("backend", request))
             raise Refused(
                 "already_answered",
                 f"{escalation.id} was answered in the pane.",
@@ -147,7 +149,7 @@ class Claude:
         lasting = {
             name: session.notes[name] for name in session.notes.keys() & {"model", "counted"}
         }
-        session = update(session, notes=lasting)
+        session = lifecycle.set_notes(session, lasting)
         session = _started(restart_agent(session, self, idle_launch(session, *resume)), self)
         if session.process != "running":
             raise GembaError(
@@ -159,17 +161,17 @@ class Claude:
 
 def _started(session: Session, provider: Claude) -> Session:
     """Wait out the start, unless a dialog holds it up."""
-    deadline = time.monotonic() + _START_SECONDS
-    while session.phase == "initializing" and session.process == "running":
-        if _has_request(session) or time.monotonic() > deadline:
-            break
-        time.sleep(0.02)
-        session = sync(session, provider)
-    return session
+
+    def is_over() -> bool:
+        now = sync(session, provider)
+        return now.phase != "initializing" or now.process != "running" or _has_request(now)
+
+    wait_until(is_over, _START_SECONDS)
+    return reload(session)
 
 
 def _report_covered_input(session: Session) -> None:
-    record(session, Event("notes", "backend", {"input_covered": True}))
+    record(session, events.Notes("backend", {"input_covered": True}))
     if not turns.turn_is_open(session):
         prompt = (
             "A message waits, since something covers Claude Code's input box."

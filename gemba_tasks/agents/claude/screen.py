@@ -2,11 +2,11 @@
 
 import hashlib
 import re
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.core.waiting import wait_until
 from gemba_tasks.ledger.sessions import Session
 
 CURSOR = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
@@ -100,12 +100,8 @@ def look(session: Session) -> Screen:
 
 
 def look_until(session: Session, wanted: Callable[[Screen], bool], seconds: float) -> Screen | None:
-    deadline = time.monotonic() + seconds
-    while not wanted(screen := look(session)):
-        if time.monotonic() > deadline:
-            return None
-        time.sleep(0.01)
-    return screen
+    """Wait for a screen that is `wanted`."""
+    return wait_until(lambda: next(filter(wanted, [look(session)]), None), seconds, every=0.01)
 
 
 def _last_lines(text: str, count: int) -> str:

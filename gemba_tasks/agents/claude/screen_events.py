@@ -9,8 +9,9 @@ from gemba_tasks.agents.claude import hooks
 from gemba_tasks.agents.claude.screen import CURSOR, Screen, look
 from gemba_tasks.agents.claude.transcript import Transcript
 from gemba_tasks.ledger import turns
-from gemba_tasks.ledger.events import Event
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sessions import events
+from gemba_tasks.sessions.events import Event
 from gemba_tasks.sessions.spool import pending_reports
 
 _LOOK_SECONDS = 0.5
@@ -29,11 +30,11 @@ def observe(session: Session) -> Iterator[Event]:
         return
     (session.folder / "looked").touch()
     if session.notes.get("input_covered") and look(session).box is not None:
-        yield Event("notes", "backend", {"input_covered": None})
+        yield events.Notes("backend", {"input_covered": None})
     if session.phase == "initializing":
         yield from _at_start(session)
     elif quiet > _IDLE_SECONDS and not session.degraded and _has_unheard_replies(session):
-        yield Event("degraded", "backend", {"reason": SILENT})
+        yield events.Degraded("backend", SILENT)
     elif turns.turn_is_open(session) or session.notes.get("requests"):
         yield from _in_turn(session)
 
@@ -44,14 +45,14 @@ def _at_start(session: Session) -> Iterator[Event]:
     asking = screen.box is None and (CURSOR in screen.text or "enter" in screen.dialog.lower())
     request = f"dialog-{screen.dialog_key}" if asking else None
     if request != (before := session.notes.get("dialog")) and (still or not asking):
-        yield Event("settled", "backend", {"request": before or ""})
-        yield Event("notes", "backend", {"dialog": request})
+        yield events.Answered("backend", before or "")
+        yield events.Notes("backend", {"dialog": request})
         if request:
             yield _dialog(session, screen, request)
     unheard = "heard" not in session.notes and not pending_reports(session.spool)
     if screen.box is not None and still > _SILENT_START_SECONDS and unheard:
-        yield Event("degraded", "backend", {"reason": SILENT})
-        yield Event("state", "backend", {"state": "stalled"})
+        yield events.Degraded("backend", SILENT)
+        yield events.State("backend", "stalled")
 
 
 def _dialog(session: Session, screen: Screen, request: str) -> Event:
@@ -65,13 +66,9 @@ def _dialog(session: Session, screen: Screen, request: str) -> Event:
         if trust
         else f"Answer it there:  {attach}"
     )
-    asked = {
-        "kind": "trust_dialog" if trust else "startup_dialog",
-        "prompt": f"Claude Code asks before it starts:\n\n{screen.dialog[-2000:]}\n\n{fix}",
-        "answers": answers,
-        "request": request,
-    }
-    return Event("asked", "backend", asked)
+    kind = "trust_dialog" if trust else "startup_dialog"
+    prompt = f"Claude Code asks before it starts:\n\n{screen.dialog[-2000:]}\n\n{fix}"
+    return events.Asked("backend", kind, prompt, answers=answers, request=request)
 
 
 def _in_turn(session: Session) -> Iterator[Event]:

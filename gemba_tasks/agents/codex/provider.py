@@ -2,7 +2,6 @@
 
 import sys
 import sysconfig
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,12 +12,14 @@ from gemba_tasks.agents.invoked import Invoked
 from gemba_tasks.backends.backend import Launch
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core.errors import GembaError, Refused, error_from_json
+from gemba_tasks.core.waiting import wait_until
 from gemba_tasks.ledger import turns
 from gemba_tasks.ledger.escalations import Escalation
-from gemba_tasks.ledger.events import Event, last_event_id
+from gemba_tasks.ledger.events import last_event_id
 from gemba_tasks.ledger.profile import Profile, Traits
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.sessions.capabilities import VERBS
+from gemba_tasks.sessions.events import Event, event_from
 from gemba_tasks.sessions.provider import Decision, Delivery
 from gemba_tasks.sessions.spool import Report
 from gemba_tasks.sessions.sync import await_event, sync
@@ -70,7 +71,7 @@ class Codex(Invoked):
         body = report.json()
         if body["version"] != reporting.VERSION or any(k not in _EVENTS for k, _ in body["events"]):
             raise ValueError("it is not from this version of the Codex driver")
-        return [Event(kind, "driver", data) for kind, data in body["events"]]
+        return [event_from(kind, "driver", data) for kind, data in body["events"]]
 
     def send(self, session: Session, text: str) -> Delivery:
         reply = _command(session, self, do="send", text=text)
@@ -112,12 +113,15 @@ def _command(session: Session, provider: Codex, **command: object) -> dict[str, 
         resume = f"Resume it:  gemba resume {session.bead}"
         raise Refused("unavailable", f"{session.bead} is paused.", resume)
     posted = inbox.post(session.inbox, command)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    reply = None
+
+    def is_over() -> bool:
+        nonlocal reply
+        reply = inbox.collect_reply(posted)
+        return reply is not None or bool(backend_of(session).poll(session))
+
     try:
-        while (reply := inbox.collect_reply(posted)) is None:
-            if time.monotonic() > deadline or backend_of(session).poll(session):
-                break
-            time.sleep(0.005)
+        wait_until(is_over, _PATIENCE_SECONDS, every=0.005)
     finally:
         withdrawn = inbox.withdraw(posted)
     if withdrawn:

@@ -7,7 +7,6 @@ import json
 import os
 import shutil
 import sys
-import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from gemba_tasks.backends.tmux_server import tmux_binary
 from gemba_tasks.core import caller, progress
 from gemba_tasks.core.errors import GembaError, TransientError
 from gemba_tasks.core.home import home
+from gemba_tasks.core.waiting import wait_until
 from gemba_tasks.ledger.profile import Container, Profile
 from gemba_tasks.ledger.sessions import Session
 
@@ -54,12 +54,12 @@ class DockerBackend(TmuxBackend):
         relay = [sys.executable, "-I", "-m", f"{__package__}.relay", str(sandbox.folder), container]
         # The relay runs on the host, so it must not start among files that a container wrote.
         pane = super().start(replace(session, worktree=Path("/")), Launch(relay))
-        deadline = time.monotonic() + _ATTACH_SECONDS
-        while not (sandbox.agent_launch / "attached").exists() and not self.poll(session):
-            if time.monotonic() > deadline:
-                self.stop(session)
-                raise TransientError("docker_slow", "Docker gave the agent no terminal.", "Retry.")
-            time.sleep(0.005)
+        attached = sandbox.agent_launch / "attached"
+        if not wait_until(
+            lambda: attached.exists() or self.poll(session), _ATTACH_SECONDS, every=0.005
+        ):
+            self.stop(session)
+            raise TransientError("docker_slow", "Docker gave the agent no terminal.", "Retry.")
         return pane._replace(container_id=container)
 
     def poll(self, session: Session) -> Exit | None:
@@ -87,9 +87,7 @@ class DockerBackend(TmuxBackend):
         if sandbox := Sandbox.load(sandbox_folder(session)):
             agent.stop(session, sandbox)
             # The relay ends by itself, once it has shown the last output and carried any commit.
-            deadline = time.monotonic() + 10
-            while not self.poll(session) and time.monotonic() < deadline:
-                time.sleep(0.005)
+            wait_until(lambda: self.poll(session), 10, every=0.005)
         super().stop(session)
         if sandbox:
             for launch in [sandbox.agent_launch, *sandbox.folder.glob("command-*")]:

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gemba_tasks.backends.docker.untrusted import UntrustedFolder
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.scm.git import git, try_git
 from gemba_tasks.scm.sandboxed import filters_in, mark_sandboxed
 from gemba_tasks.scm.user_config import STAND_IN_EMAIL, STAND_IN_NAME, users_file
@@ -120,7 +120,7 @@ class PrivateGit:
 
     def locked(self) -> AbstractContextManager[bool]:
         """Be the only one on the host to work on this folder."""
-        return locked(self.folder / "sync.lock")
+        return locked(self.folder / Lock.CONTAINER_GIT)
 
     def _settings_inside(self, host: Mapping[str, str]) -> dict[str, str]:
         settings = _FIXED_SETTINGS | {key: host[key] for key in _COPIED_SETTINGS if key in host}

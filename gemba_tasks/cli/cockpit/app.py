@@ -98,7 +98,7 @@ class Cockpit(App[None]):
         self.push_screen(dialog, self._tell)
 
     def use_end(self, session: Session) -> None:
-        bead = "stays closed" if session.finished else "is open again"
+        bead = "stays closed" if session.accepted else "is open again"
         body = f"{session.agent} is stopped, and the bead {bead}. The work is kept in\n"
         words, end = painting.text(f"{body}{session.worktree}"), partial(steering.end, session)
         self.push_screen(Confirm(f"End {session.bead}?", words, "end it", end), self._tell)

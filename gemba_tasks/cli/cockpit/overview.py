@@ -10,7 +10,7 @@ from gemba_tasks.core.errors import GembaError
 from gemba_tasks.core.project import Project
 from gemba_tasks.epics.progress import epic_progress
 from gemba_tasks.ledger.escalations import Escalation, open_escalations
-from gemba_tasks.ledger.sessions import Session, find_session, live_sessions, select
+from gemba_tasks.ledger.sessions import Session, find_session, live_sessions, recently_ended
 from gemba_tasks.service.endpoint import is_serving
 from gemba_tasks.sessions import views
 
@@ -51,8 +51,7 @@ def read_overview(project: Project) -> Overview:
     except GembaError as error:  # One backend that is down must not hide every session.
         live, fault = live_sessions(project), error.message
     escalations = open_escalations(project)
-    recent = "ended_at > ? ORDER BY ended_at DESC LIMIT ?"
-    ended = select(project, recent, time.time() - _A_DAY, MAX_ENDED)
+    ended = recently_ended(project, time.time() - _A_DAY, MAX_ENDED)
     known = {each.id: each for each in [*live, *ended]}
     asking = {
         id_: known.get(id_) or find_session(project, id_)

@@ -16,7 +16,7 @@ from gemba_tasks.hosts import pool, tickets
 from gemba_tasks.hosts.remote_epic import remote_of, repository_name, share_epic
 from gemba_tasks.hosts.tickets import Ticket
 from gemba_tasks.ledger import database, epics, placements
-from gemba_tasks.ledger.placements import Placement
+from gemba_tasks.ledger.placements import tried
 from gemba_tasks.ledger.walks import notes_for
 from gemba_tasks.runs import current
 from gemba_tasks.runs.children import start_run
@@ -68,7 +68,7 @@ def place(project: Project, graph: Graph, epic_id: str, bead: Bead, agent: str |
         with _of_this_bead():
             if not tickets.offer(project, remote, ticket, new_code=ticket.start != tip):
                 raise TransientError("ticket_raced", f"another host has just given out {bead.id}.")
-    # Any host's deployment will do for a ticket whose own is gone: it finds it is not its own.
+    # If the ticket's host is gone, another's run refuses it, and the lead then gives it out anew.
     deployment = hosts.get(ticket.host) or next(iter(hosts.values()))
     run = start_run(
         pool.HOSTED_DISPATCH,
@@ -97,19 +97,9 @@ def _of_this_bead() -> Iterator[None]:
         raise Unplaceable(error.code, error.message, error.fix) from error
 
 
-def tried(project: Project, epic_id: str, bead_id: str) -> list[Placement]:
-    """What came to nothing in this run of the epic, for this bead or for any."""
-    return placements.select(
-        project,
-        "epic = ?1 AND placed_at >= (SELECT started_at FROM epics WHERE id = ?1)"
-        " AND (ending = 'unfit' OR (bead = ?2 AND ending IN ('declined', 'lost')))",
-        *(epic_id, bead_id),
-    )
-
-
 def _is_news(project: Project, ticket: Ticket, epic_id: str, tip: str) -> bool:
     """Given out by another lead, or by this one just before a crash. It is followed as it is."""
-    if ticket.epic != epic_id or placements.select(project, "ticket = ?", ticket.id):
+    if ticket.epic != epic_id or placements.of_ticket(project, ticket.id):
         return False
     return ticket.is_open or bool(ticket.head and is_ancestor(project.root, ticket.head, tip))
 
@@ -117,8 +107,8 @@ def _is_news(project: Project, ticket: Ticket, epic_id: str, tip: str) -> bool:
 def _choose(project: Project, epic_id: str, bead_id: str, hosts: list[str]) -> str:
     """The host with the bead's unfinished worktree, or else the least busy."""
     in_vain = Counter(each.host for each in tried(project, epic_id, bead_id))
-    begun = placements.select(project, "bead = ? AND session NOTNULL", bead_id)
-    busy = Counter(each.host for each in placements.select(project, "ending IS NULL"))
-    given = Counter(each.host for each in placements.select(project, "epic = ?", epic_id))
+    begun = placements.begun(project, bead_id)
+    busy = Counter(each.host for each in placements.unsettled(project))
+    given = Counter(each.host for each in placements.of_epic(project, epic_id))
     last = begun[-1].host if begun and begun[-1].ending != "landed" else None
     return min(hosts, key=lambda host: (in_vain[host], host != last, busy[host], given[host], host))

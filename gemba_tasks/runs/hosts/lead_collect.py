@@ -13,16 +13,15 @@ from prefect.states import Cancelled
 
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core import progress
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project, in_every_project
 from gemba_tasks.core.text import one_line
 from gemba_tasks.hosts import pool, tickets
 from gemba_tasks.hosts.remote_epic import remote_of, share_epic
 from gemba_tasks.ledger import database, epics, lease, placements
-from gemba_tasks.ledger.placements import Ending, Placement
+from gemba_tasks.ledger.placements import Ending, Placement, tried
 from gemba_tasks.runs import current
 from gemba_tasks.runs.children import read_runs
-from gemba_tasks.runs.hosts.lead_assign import tried
 from gemba_tasks.scm.branches import bead_branch, branch_tip, epic_branch, safe_name
 from gemba_tasks.scm.epic_branches import checkout_of
 from gemba_tasks.scm.git import git, is_ancestor
@@ -44,7 +43,7 @@ _heard: dict[str, _Heard] = {}
 
 
 def placing(project: Project, epic_id: str) -> AbstractContextManager[bool]:
-    return locked(project.state / "epics" / f"{safe_name(epic_id)}.place.lock")
+    return locked(project.state / Lock.EPIC_PLACEMENT.of(safe_name(epic_id)))
 
 
 def follow(client: SyncPrefectClient, project: Project, epic_id: str) -> None:
@@ -62,10 +61,9 @@ def follow(client: SyncPrefectClient, project: Project, epic_id: str) -> None:
 
 def follow_without_a_run(client: SyncPrefectClient) -> None:
     """An epic's run may end before its beads do, as when it is cancelled or fails."""
-    ended = "ending IS NULL AND epic IN (SELECT id FROM epics WHERE ended_at NOTNULL)"
 
     def follow_in(project: Project) -> None:
-        for epic_id in {each.epic for each in placements.select(project, ended)}:
+        for epic_id in placements.epics_without_a_run(project):
             follow(client, project, epic_id)
 
     in_every_project(follow_in)

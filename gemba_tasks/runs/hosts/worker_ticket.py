@@ -29,9 +29,9 @@ from gemba_tasks.ledger.sessions import (
     Session,
     reload,
     seconds_spent,
-    select,
-    sessions_everywhere,
     sessions_of,
+    sessions_of_run,
+    sessions_of_run_everywhere,
 )
 from gemba_tasks.runs import current, slots
 from gemba_tasks.runs.steps import step
@@ -60,14 +60,16 @@ def fetch_ticket(project: Project, bead_id: str, ticket_id: str) -> Ticket:
     remote = remote_of(project)
     ticket = held_ticket(project, remote, bead_id, ticket_id)
     require_host(ticket.host)
-    if ticket.state == "taken" and not select(project, "ticket = ?", ticket.id):
+    if ticket.state == "taken" and not any(
+        each.ticket == ticket.id for each in sessions_of(project, bead_id)
+    ):
         raise Refused(
             "bead_claimed",
             f"{bead_id} was taken under the name {ticket.host}, but has no session here.",
             "If two machines have that name, give each its own host.name.",
         )
-    resumable = "flow_run_id = ? AND (finished OR ended_at IS NULL)"
-    if ticket.state == "landed" and not select(project, resumable, current.run_id()):
+    own = sessions_of_run(project, current.run_id())
+    if ticket.state == "landed" and not any(each.accepted or not each.ended_at for each in own):
         raise Refused("already_landed", f"the work of {bead_id} is already in its epic.")
     if ticket.check not in (None, load_settings(project).verify.command):
         raise Refused(
@@ -106,7 +108,9 @@ class Holder:
         self.renew(current.client())
 
     def renew(self, client: SyncPrefectClient) -> None:
-        """The beat comes before the push. The lead reads the ticket before the beat, so either
+        """Tell the lead that this host is alive, and take the ticket again if the lease has lapsed.
+
+        The beat comes before the push. The lead reads the ticket before the beat, so either
         it hears this host, or its withdrawal and this push race for the same commit.
         """
         with self._renewing:
@@ -145,9 +149,9 @@ def holding(project: Project, ticket: Ticket) -> Iterator[Holder]:
     try:
         _take_ticket(holder)
         renewer.start()
-        superseded = "bead = ? AND ended_at IS NULL AND ticket != ?"
-        for session in select(project, superseded, ticket.bead, ticket.id):
-            end_session(session, TAKEN_BACK)
+        for session in sessions_of(project, ticket.bead):
+            if not session.ended_at and session.ticket not in (None, ticket.id):
+                end_session(session, TAKEN_BACK)
         slots.reconcile(current.client())
         yield holder
     finally:
@@ -164,7 +168,7 @@ def _take_ticket(holder: Holder) -> None:
 
 def hand_back(client: SyncPrefectClient, flow_run_id: str) -> None:
     """Tell the lead that it need not wait out the lease, unless the agent may still be running."""
-    sessions = sessions_everywhere("flow_run_id = ? ORDER BY rowid", flow_run_id)
+    sessions = sessions_of_run_everywhere(flow_run_id)
     if not all(session.ended_at for session in sessions):
         return
     if sessions:

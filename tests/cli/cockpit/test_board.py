@@ -11,11 +11,11 @@ from gemba_tasks.cli import desktop
 from gemba_tasks.ledger import epics, turns
 from gemba_tasks.ledger.epic_status import EpicStatus
 from gemba_tasks.ledger.escalations import escalate, open_escalations
-from gemba_tasks.ledger.sessions import reload, update
+from gemba_tasks.ledger.sessions import reload
 from gemba_tasks.work.answers import respond
 from tests.cli.cockpit.piloting import at_cockpit
-from tests.cli.cockpit.staging import stage_session
 from tests.support.repo import Repo
+from tests.support.sessions import force, stage_session
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("no_service")]
 ESCAPES = "\x1b[2J\x1b]0;title\x07\x1b]52;c;aGk=\x07\x9b31m\x1bc\r\x08\u202e"
@@ -32,7 +32,7 @@ def repo():
 def stage_epic(repo, title, **standing):
     repo.add_bead("app-9", title, issue_type="epic")
     epics.begin(repo.project, open_store(repo.project).load().get("app-9"), "run", "url")
-    epics.save_standing(repo.project, EpicStatus("app-9", **standing))
+    epics.save_status(repo.project, EpicStatus("app-9", **standing))
 
 
 async def test_with_no_session_it_says_how_to_start_one_and_follows_the_first(repo):
@@ -120,7 +120,7 @@ async def test_an_unavailable_key_gives_its_reason_and_opens_nothing(repo):
         await operator.sees(*(f"Not now: {each.partition(': ')[2]}" for each in reasons.values()))
         await operator.press("escape")
 
-        update(session, outcome="canceled", ended_at=time.time(), worktree=repo.path / "gone")
+        force(session, outcome="canceled", ended_at=time.time(), worktree=repo.path / "gone")
         await operator.sees("0 live", "canceled")
         for key, reason in {"e": "the session has ended", "o": "its worktree is gone"}.items():
             await operator.press(key)

@@ -8,8 +8,8 @@ import tempfile
 
 import pytest
 
-from tests.cli.cockpit.staging import stage_session
 from tests.support.repo import GEMBA
+from tests.support.sessions import stage_session
 from tests.support.waiting import wait_for
 
 RETITLE = "\x1b]2;taken over\x07"

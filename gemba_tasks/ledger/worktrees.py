@@ -1,0 +1,22 @@
+"""Worktrees whose setup has run, with the files in each that are no agent's work."""
+
+import json
+from pathlib import Path
+
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger import database
+
+
+def provided_files(project: Project, worktree: Path) -> dict[str, str | None] | None:
+    """Return those files with their signatures, or None until the worktree's setup has run."""
+    rows = database.query(project, "SELECT provided FROM worktrees WHERE path = ?", str(worktree))
+    return json.loads(rows[0]["provided"]) if rows else None
+
+
+def save_provided(project: Project, worktree: Path, provided: dict[str, str | None]) -> None:
+    sql = "REPLACE INTO worktrees (path, provided) VALUES (?, ?)"
+    database.query(project, sql, str(worktree), json.dumps(provided))
+
+
+def forget_setup(project: Project, worktree: Path) -> None:
+    database.query(project, "DELETE FROM worktrees WHERE path = ?", str(worktree))
