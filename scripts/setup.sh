@@ -64,6 +64,7 @@ python)
     ;;
 demo | bench)
     need tmux tmux tmux
+    [ "$(uname)" = Darwin ] || { need bwrap bubblewrap; need socat socat; }
     [ "$1" = demo ] || need xz xz-utils xz
     install_needed
     [ "$1" = demo ] || from_conda jj jujutsu jj

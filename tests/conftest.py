@@ -1,5 +1,6 @@
 """Every test runs in a cleared environment, with a home and a `GEMBA_HOME` of the run's own."""
 
+import json
 import os
 import shutil
 import sys
@@ -44,6 +45,15 @@ def pytest_sessionstart(session):
 
 def pytest_unconfigure():
     shutil.rmtree(SANDBOX, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def writable_test_folder(tmp_path, monkeypatch):
+    """Let scripted agents signal through `tmp_path`, as a user's `sandbox.write` would.
+
+    The repository, its worktrees, credentials and Gemba's state in it stay out of their reach.
+    """
+    monkeypatch.setenv("GEMBA_SANDBOX__WRITE", json.dumps([str(tmp_path)]))
 
 
 @pytest.fixture

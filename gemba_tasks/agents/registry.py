@@ -15,7 +15,7 @@ from gemba_tasks.core import caller
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import read_toml
 from gemba_tasks.core.project import Project
-from gemba_tasks.core.validation import plain_keys, problems
+from gemba_tasks.core.validation import checked_domain, plain_keys, problems
 from gemba_tasks.ledger.profile import Container, Profile
 
 _PROVIDER_OF_BINARY = {"claude": "claude", "gemba-codex-driver": "codex", "opencode": "opencode"}
@@ -119,8 +119,11 @@ def _normalised(table: Any) -> Any:
             table[key] = table[key].strip().lower().replace("-", "_")
     if isinstance(box := table.get("container"), list) and len(box) == 1:
         table["container"] = box[0]  # Written as [[agent.container]].
-    if isinstance(table.get("container"), dict):
-        table["container"] = _normalised(table["container"])
+    if isinstance(table.get("sandbox"), bool):
+        table["sandbox"] = {"enabled": table["sandbox"]}
+    for key in ("container", "sandbox"):
+        if isinstance(table.get(key), dict):
+            table[key] = _normalised(table[key])
     if isinstance(table.get("mounts"), list):
         table["mounts"] = [_normalised(mount) for mount in table["mounts"]]
     return table
@@ -162,6 +165,11 @@ def _faults(profile: Profile) -> Iterator[str]:
         yield "max_parallel: must be 1 or more; leave it out for no limit"
     if profile.provider == "generic" and profile.preamble in ("claude_md", "codex_exec"):
         yield f"preamble: {profile.preamble} is for another agent; use first_message or none"
+    for domain in profile.sandbox.domains:
+        try:
+            checked_domain(domain)
+        except ValueError as error:
+            yield f"sandbox.domains: {error}"
     passed = profile.container.pass_env if profile.container else []
     for name in [*profile.env, *passed]:
         if not _VARIABLE.fullmatch(name):

@@ -22,6 +22,10 @@ class Launch:
     """A file in the kit to show first."""
     typed: str | None = None
     """A first message, which Gemba types once the agent reads keys."""
+    own_sandbox: bool = False
+    """The agent confines its own commands, by its translation of the policy."""
+    writes: tuple[Path, ...] = ()
+    """What the agent CLI itself must write, beside what the policy allows."""
 
 
 class Handle(NamedTuple):
@@ -90,9 +94,17 @@ class Backend(Protocol):
         """End all of the session's processes and no others. `run` and `start` still work."""
 
     def run(
-        self, session: Session, argv: Sequence[str], env: dict[str, str], seconds: float
+        self,
+        session: Session,
+        argv: Sequence[str],
+        env: dict[str, str],
+        seconds: float,
+        folder: Path | None = None,
     ) -> Finished:
-        """Run a command where the agent runs, with or without one, keeping its last 1 MiB."""
+        """Run a command where the agent runs, with or without one, keeping its last 1 MiB.
+
+        It is confined as the agent is. `folder` is another checkout to run in than the worktree.
+        """
 
     def git(self, session: Session, args: Sequence[str]) -> Finished:
         """Run git in the worktree, without hooks. Output: stdout, then stderr if it failed."""

@@ -67,7 +67,13 @@ def stop_all(find: Callable[[], list[psutil.Process]]) -> None:
         stopped |= {process.pid for process in fresh}
 
 
-def run_bounded(argv: Sequence[str], cwd: Path, env: Mapping[str, str], seconds: float) -> Finished:
+def run_bounded(
+    argv: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    seconds: float,
+    descriptors: Sequence[int] = (),
+) -> Finished:
     """Run a command to its end or its time limit, and end what it leaves in its group."""
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
@@ -78,6 +84,7 @@ def run_bounded(argv: Sequence[str], cwd: Path, env: Mapping[str, str], seconds:
             stdout=log,
             stderr=log,
             start_new_session=True,
+            pass_fds=descriptors,
         )
         status = None
         with suppress(subprocess.TimeoutExpired):

@@ -8,22 +8,34 @@ continues its own child as soon as that stops.
 import os
 import re
 import shlex
+import shutil
 import signal
 import termios
+import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gemba_tasks.backends.backend import Exit, Finished, Handle, Launch
 from gemba_tasks.backends.script import agent_command, exports
 from gemba_tasks.backends.tmux_server import socket_path, tmux, tmux_binary
-from gemba_tasks.core import caller
+from gemba_tasks.core import caller, progress
 from gemba_tasks.core.errors import Refused, TransientError
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.text import printable
 from gemba_tasks.ledger.profile import Profile
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sandbox.enforcement import (
+    agent_policy,
+    enforcement_for,
+    recorded_enforcement,
+    session_policy,
+    temporary_folder,
+)
+from gemba_tasks.sandbox.explanation import stopped_in
 from gemba_tasks.scm.git import run_git
 
 if TYPE_CHECKING:
@@ -31,6 +43,9 @@ if TYPE_CHECKING:
 from gemba_tasks.core.waiting import wait_until
 
 _TERMINAL_VARIABLES = ("TERM", "TMUX", "TMUX_PANE", "COLUMNS", "LINES", "PWD", "OLDPWD")
+# These read no file of the worktree, and write nothing.
+_HARMLESS_GIT = ("merge-base", "rev-parse", "var")
+_TRANSCRIPT_BYTES = 200_000
 # The script holds the named pipe `alive` open. Unlike a pid, that cannot outlive it or be reused.
 # The exit status goes in the name of an empty file, which a full disk still takes.
 _SCRIPT = """\
@@ -49,6 +64,8 @@ exit $status
 
 class TmuxBackend:
     def check(self, profile: Profile, program: str) -> None:
+        from gemba_tasks.core.settings import load_settings
+
         tmux_binary()
         with caller.acting_for(caller.environment() | profile.env):
             if not caller.which(program):
@@ -58,9 +75,16 @@ class TmuxBackend:
                     "Install it, or set binary to its full path in .gemba/agents.toml.\n"
                     "See which agents are installed:  gemba agents",
                 )
+        enforced = enforcement_for(profile, load_settings())
+        enforced.require_for(profile)
+        if enforced.fix:
+            summary = "\n".join(enforced.as_json(profile)["summary"])
+            progress.report(f'The sandbox of "{profile.name}". {summary}')
 
     def prepare(self, session: Session) -> None:
-        """The host is always ready."""
+        if (policy := session_policy(session)) and policy.repository:
+            policy.repository.lay_out()
+            policy.repository.pack_loose_objects()
 
     def start(self, session: Session, launch: Launch) -> Handle:
         started = (session.folder / "pid").exists()
@@ -123,13 +147,21 @@ class TmuxBackend:
 
         end_all(partial(_processes, session))
         tmux("kill-session", "-t", f"={session.id}", check=False)
+        if (session.folder / "pid").exists():
+            _tidy_sandbox(session)
         statuses = [path.name for path in session.folder.glob("exit.*")]
         for name in ("launch.sh", *statuses, "alive", "pid"):
             (session.folder / name).unlink(missing_ok=True)
 
     def run(
-        self, session: Session, argv: Sequence[str], env: dict[str, str], seconds: float
+        self,
+        session: Session,
+        argv: Sequence[str],
+        env: dict[str, str],
+        seconds: float,
+        folder: Path | None = None,
     ) -> Finished:
+        from gemba_tasks.backends.confined import run_confined
         from gemba_tasks.backends.processes import end_all, marked_processes, run_bounded
 
         mark, running = f"{session.id}/run", session.folder / "command-running"
@@ -137,11 +169,19 @@ class TmuxBackend:
             end_all(partial(marked_processes, mark, None))
         running.touch()
         variables = _variables(session, env) | {caller.PROCESS_MARK: mark}
-        finished = run_bounded(argv, session.worktree, variables, seconds)
+        if policy := session_policy(session, folder):
+            finished, stopped = run_confined(policy, argv, variables, seconds)
+            _report_stopped(session, stopped)
+        else:
+            finished = run_bounded(argv, folder or session.worktree, variables, seconds)
         running.unlink(missing_ok=True)
         return finished
 
     def git(self, session: Session, args: Sequence[str]) -> Finished:
+        if args[0] not in _HARMLESS_GIT and (policy := session_policy(session)):
+            from gemba_tasks.backends.confined import confined_git
+
+            return confined_git(replace(policy, domains=()), args, session.kit)
         result = run_git(session.worktree, *args, ok=None)
         output = result.stdout + (result.stderr if result.returncode else b"")
         return Finished(result.returncode, os.fsdecode(output))
@@ -150,7 +190,7 @@ class TmuxBackend:
         """The agent commits straight to the project's repository."""
 
     def release(self, session: Session) -> None:
-        """`prepare` took nothing."""
+        shutil.rmtree(temporary_folder(session), ignore_errors=True)
 
     def sweep(self, live_session_ids: Callable[[], Collection[str]]) -> None:
         if socket_path().exists() and caller.which("tmux"):
@@ -161,11 +201,12 @@ class TmuxBackend:
 
 def _new_pane(session: Session, launch: Launch) -> str:
     script = session.folder / "launch.sh"
+    launch = _confined(session, replace(launch, env=_variables(session, launch.env)))
     text = _SCRIPT.format(
         folder=shlex.quote(str(session.folder)),
         spool=shlex.quote(str(session.spool)),
         worktree=shlex.quote(str(session.worktree)),
-        exports=exports(_variables(session, launch.env)),
+        exports=exports(launch.env),
         command=agent_command(launch),
     )
     write_atomically(script, os.fsencode(text))
@@ -186,6 +227,39 @@ def _new_pane(session: Session, launch: Launch) -> str:
     if not wait_until((session.folder / "pid").exists, 30, every=0.002):
         raise TransientError("tmux_failed", "the pane did not start.", "Run:  gemba doctor")
     return pane
+
+
+def _confined(session: Session, launch: Launch) -> Launch:
+    """Return the launch inside the sandbox, if the session has one. Its `env` is all it gets."""
+    if not (policy := agent_policy(session)):
+        if enforced := recorded_enforcement(session):
+            enforced.require_for(session.profile)
+        return launch
+    from gemba_tasks.sandbox.commands import confined_agent, guarded_agent
+
+    wrap = guarded_agent if launch.own_sandbox else confined_agent
+    command = wrap(policy.writing(*launch.writes), launch.argv, launch.env)
+    return replace(launch, argv=command.argv, env=command.variables)
+
+
+def _tidy_sandbox(session: Session) -> None:
+    """Clear up after a stopped agent, and record what only its terminal shows was stopped."""
+    from gemba_tasks.sandbox.placeholders import remove_placeholders
+
+    if not ((enforced := recorded_enforcement(session)) and enforced.confines_agent):
+        return
+    remove_placeholders(session.worktree)
+    if not session.traits.observes_turns:
+        with suppress(OSError), session.transcript.open("rb") as transcript:
+            transcript.seek(max(0, transcript.seek(0, os.SEEK_END) - _TRANSCRIPT_BYTES))
+            _report_stopped(session, stopped_in(transcript.read().decode(errors="replace")))
+
+
+def _report_stopped(session: Session, stopped: str) -> None:
+    """Leave it in the spool, as output to keep as evidence."""
+    if stopped:
+        body = "".join(f"{word}\0" for word in ("name", "sandbox", "text", stopped))
+        write_atomically(session.spool / f"output.{time.time_ns()}", body.encode())
 
 
 def _variables(session: Session, extra: dict[str, str]) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import platformdirs
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeInt,
@@ -30,7 +31,7 @@ from gemba_tasks.core import caller
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import read_toml
 from gemba_tasks.core.project import Project
-from gemba_tasks.core.validation import Table, plain_keys, problems
+from gemba_tasks.core.validation import Table, checked_domain, plain_keys, problems
 
 # These say where tokens go and who may run code here, so a cloned project cannot set them.
 USER_ONLY = ("prefect", "github", "host")
@@ -137,6 +138,19 @@ class Checkpoints(Table):
     """Untracked files over this size are skipped, and listed."""
 
 
+class Sandbox(Table):
+    enabled: bool = False
+    """Confine agents, the setup, the check and git hooks. Only your own settings may set it."""
+    write: list[str] = Field(default_factory=list)
+    """More folders that they may write."""
+    read: list[str] = Field(default_factory=list)
+    """Credentials and sockets that are not to be hidden from them."""
+    domains: list[Annotated[str, AfterValidator(checked_domain)]] = Field(default_factory=list)
+    """More hosts that they may reach: `NAME`, `*.NAME`, `localhost:PORT`, or `*` for all."""
+    env: list[str] = Field(default_factory=list)
+    """Variables with tokens that are not to be withheld from them."""
+
+
 class Readiness(Table):
     seconds: PositiveFloat = 15
     """How long to wait for remotes and forges."""
@@ -151,6 +165,7 @@ class Settings(BaseSettings):
     dispatch: Dispatch = Dispatch()
     worktrees: Worktrees = Worktrees()
     verify: Verify = Verify()
+    sandbox: Sandbox = Sandbox()
     budget: Budget = Budget()
     checkpoints: Checkpoints = Checkpoints()
     readiness: Readiness = Readiness()
@@ -197,7 +212,14 @@ def load_settings(project: Project | None = None) -> Settings:
                 f"{paths[0]} sets [{forbidden[0]}], which only the user's own settings may.",
                 f"Move that table to {user_config_path()}",
             )
-        return settings_from(files)
+        if project and "enabled" in _sandbox_table(files[0]):
+            raise Refused(
+                "user_only_setting",
+                f"{paths[0]} sets sandbox.enabled, which only the user's own settings may.",
+                f"Move it to {user_config_path()}\n"
+                "Or switch it off for one agent: sandbox = false in .gemba/agents.toml",
+            )
+        return _with_all_grants(settings_from(files), files)
     except (ValueError, SettingsError) as error:
         found = problems(error, Settings) if isinstance(error, ValidationError) else [str(error)]
         raise Refused(
@@ -208,6 +230,20 @@ def load_settings(project: Project | None = None) -> Settings:
 def settings_from(files: list[dict[str, Any]]) -> Settings:
     """The variables, then what these files hold, highest first."""
     return Settings(files=files)  # type: ignore[call-arg]
+
+
+def _sandbox_table(file: dict[str, Any]) -> dict[str, Any]:
+    return table if isinstance(table := file.get("sandbox"), dict) else {}
+
+
+def _with_all_grants(settings: Settings, files: list[dict[str, Any]]) -> Settings:
+    """Join the sandbox's lists, so that the project's add to the user's."""
+    tables = [settings.sandbox, *(Sandbox(**_sandbox_table(file)) for file in files)]
+    joined = {
+        name: list(dict.fromkeys(item for table in tables for item in getattr(table, name)))
+        for name in ("write", "read", "domains", "env")
+    }
+    return settings.model_copy(update={"sandbox": settings.sandbox.model_copy(update=joined)})
 
 
 def _plain_sections(table: dict[str, Any]) -> dict[str, Any]:

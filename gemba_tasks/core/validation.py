@@ -1,6 +1,7 @@
 """Turning pydantic's errors into lines that name the key and the fix."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
@@ -23,6 +24,13 @@ def plain_keys(table: dict[str, Any]) -> dict[str, Any]:
     if len(plain) < len(table):
         raise ValueError(f"a key is given twice, in two spellings, among {', '.join(table)}")
     return plain
+
+
+def checked_domain(domain: str) -> str:
+    """Return one of `sandbox.domains` in lower case, or raise `ValueError`."""
+    if not re.fullmatch(r"\*|(\*\.)?[a-z0-9][\w.-]*(:[0-9]{1,5})?", domain.lower(), re.ASCII):
+        raise ValueError(f'"{domain}" is no host; write example.com, *.example.com or localhost:80')
+    return domain.lower()
 
 
 def problems(

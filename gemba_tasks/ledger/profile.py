@@ -4,12 +4,7 @@ These are plain dataclasses so that reading a session needs no pydantic; `regist
 """
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
-
-if TYPE_CHECKING:
-    pass
-
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from gemba_tasks.ledger.database import build
 
@@ -44,6 +39,19 @@ class Container:
 
 
 @dataclass(frozen=True)
+class Grants:
+    """One agent's additions to the settings of the same names under `[sandbox]`."""
+
+    __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid"}
+
+    enabled: bool = True
+    write: list[str] = field(default_factory=list)
+    read: list[str] = field(default_factory=list)
+    domains: list[str] = field(default_factory=list)
+    env: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Profile:
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid"}
 
@@ -74,6 +82,9 @@ class Profile:
     """Accepted, with no effect: each bead always has its own pane and worktree."""
     max_parallel: int | None = None
     """How many sessions of it may run at once. Default: no limit of its own."""
+    sandbox: Grants = field(default_factory=Grants)
+    """`false` runs it, and its setup and check, unconfined. A table adds to
+    [the sandbox's](sandbox.md#allowing-more) `write`, `read`, `domains` and `env`."""
     container: Container | None = None
     """Run it in Docker. See [the keys](docker.md#keys-of-agentcontainer)."""
 
@@ -86,7 +97,7 @@ class Profile:
         if box := fields.get("container"):
             mounts = [build(Mount, mount) for mount in box["mounts"]]
             fields = fields | {"container": build(Container, box, mounts=mounts)}
-        return build(cls, fields)
+        return build(cls, fields, sandbox=build(Grants, fields.get("sandbox", {})))
 
 
 Fidelity = Literal["Integrated", "Managed", "Invoked"]

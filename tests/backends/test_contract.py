@@ -159,6 +159,15 @@ def test_a_command_gives_its_status_and_last_output_and_has_a_time_limit(agent):
     assert agent.run(["sleep", "1000"], {}, 0.01).status is None
 
 
+def test_a_command_can_run_in_another_checkout(agent, repo):
+    checkout = agent.session.worktree.with_name("check")
+    repo.git("worktree", "add", "-q", "--detach", checkout)
+    (checkout / "here").write_text("in the other checkout")
+    done = agent.run(["sh", "-c", "cat here && touch made"], {}, 120, checkout)
+    assert done == (0, "in the other checkout")
+    assert (checkout / "made").exists() and not (agent.session.worktree / "made").exists()
+
+
 def test_commits_go_both_ways_between_the_agent_and_the_branch(agent, repo):
     agent.launch("echo one > one.txt; git add one.txt; git commit -qm 'By the agent'")
     assert agent.ending().status == 0, agent.screen(20)

@@ -95,8 +95,14 @@ class DockerBackend(TmuxBackend):
             sandbox.git.forget_locks()
 
     def run(
-        self, session: Session, argv: Sequence[str], env: dict[str, str], seconds: float
+        self,
+        session: Session,
+        argv: Sequence[str],
+        env: dict[str, str],
+        seconds: float,
+        folder: Path | None = None,
     ) -> Finished:
+        session = replace(session, worktree=folder or session.worktree)
         return self._run(session, argv, env, seconds, keep_bytes=1 << 20, for_the_user=True)
 
     def git(self, session: Session, args: Sequence[str]) -> Finished:

@@ -1,0 +1,1 @@
+"""What a command may touch: one policy, and its translation for each sandbox."""

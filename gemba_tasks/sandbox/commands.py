@@ -1,0 +1,96 @@
+"""Putting a command inside this machine's sandbox."""
+
+import socket
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gemba_tasks.sandbox import bubblewrap, seatbelt
+from gemba_tasks.sandbox.policy import Policy
+from gemba_tasks.sandbox.proxy import Proxy, loopback_ports, proxy_variables
+from gemba_tasks.sandbox.variables import adapted, without_secrets
+
+# Below the ports that the kernel hands out, and none that a common program takes.
+_PROXY_PORT = 31287
+# Ctrl-C reaches every process in the terminal, and would end bubblewrap under a living agent.
+_PAST_CTRL_C = ("/bin/sh", "-c", 'trap "" INT QUIT; exec "$@"', "sh")
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: list[str]
+    variables: dict[str, str]
+    descriptors: tuple[int, ...] = ()
+    """Those that it must inherit."""
+    refused_hosts: set[str] = field(default_factory=set)
+    """Filled while it runs."""
+
+
+def confined_agent(policy: Policy, argv: Sequence[str], variables: Mapping[str, str]) -> Command:
+    """Wrap a whole agent CLI, to run in a terminal. It keeps its network."""
+    policy = policy.for_whole_agent()
+    if policy.program == seatbelt.PROGRAM:
+        return confined_offline(policy, argv, variables)
+    command = confined_offline(policy, bubblewrap.entering(argv), variables)
+    return replace(command, argv=[*_PAST_CTRL_C, *command.argv])
+
+
+def guarded_agent(policy: Policy, argv: Sequence[str], variables: Mapping[str, str]) -> Command:
+    """Wrap an agent CLI whose own sandbox confines its commands, to run in a terminal."""
+    _lay_out(policy)
+    if policy.program != seatbelt.PROGRAM:  # Seatbelt cannot start inside itself.
+        guard = (policy.program, *bubblewrap.guard(policy), "--")
+        argv = [*_PAST_CTRL_C, *guard, *bubblewrap.entering(argv)]
+    return Command(list(argv), adapted(policy, variables))
+
+
+def confined_offline(policy: Policy, argv: Sequence[str], variables: Mapping[str, str]) -> Command:
+    """Wrap a command with no proxy, so that it reaches no host unless the network is left open."""
+    _lay_out(policy)
+    given = without_secrets(policy, adapted(policy, variables))
+    if policy.program == seatbelt.PROGRAM:
+        given["TMPDIR"] = str(policy.temporary)
+        return Command([policy.program, "-p", seatbelt.profile(policy), *argv], given)
+    return Command([policy.program, *bubblewrap.confine(policy, argv, given), "--", *argv], given)
+
+
+@contextmanager
+def confined(
+    policy: Policy, argv: Sequence[str], variables: Mapping[str, str]
+) -> Iterator[Command]:
+    """Wrap a command, which has a fresh temporary folder and its proxy until the block ends."""
+    with ExitStack() as stack:
+        fresh = tempfile.TemporaryDirectory(dir=policy.temporary, ignore_cleanup_errors=True)
+        temporary = Path(stack.enter_context(fresh))
+        write = tuple(temporary if path == policy.temporary else path for path in policy.write)
+        policy = replace(policy, temporary=temporary, write=write)
+        if policy.domains is None:
+            yield confined_offline(policy, argv, variables)
+            return
+        proxy = stack.enter_context(Proxy(policy.domains, variables))
+        descriptors: tuple[int, ...] = ()
+        if policy.program == seatbelt.PROGRAM:
+            listener = socket.create_server(("127.0.0.1", 0))
+            port = listener.getsockname()[1]
+            proxy.serve(lambda: [listener])
+        else:
+            outside, inside = socket.socketpair()
+            port, descriptors = _PROXY_PORT, (stack.enter_context(inside).fileno(),)
+            ports = [port, *(each for each in loopback_ports(policy.domains) if each >= 1024)]
+            argv = bubblewrap.entering(argv, inside.fileno(), ports)
+            proxy.serve(lambda: _received(outside, len(ports)))
+        command = confined_offline(policy, argv, {**variables, **proxy_variables(port)})
+        yield replace(command, descriptors=descriptors, refused_hosts=proxy.refused)
+
+
+def _received(channel: socket.socket, most: int) -> list[socket.socket]:
+    """Take the listening sockets that `enter.py` hands out. There are none if it never ran."""
+    with channel:
+        return [socket.socket(fileno=each) for each in socket.recv_fds(channel, 1, most)[1]]
+
+
+def _lay_out(policy: Policy) -> None:
+    if policy.repository:
+        policy.repository.lay_out()
