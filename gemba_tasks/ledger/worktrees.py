@@ -14,8 +14,20 @@ def provided_files(project: Project, worktree: Path) -> dict[str, str | None] | 
 
 
 def save_provided(project: Project, worktree: Path, provided: dict[str, str | None]) -> None:
-    sql = "REPLACE INTO worktrees (path, provided) VALUES (?, ?)"
+    sql = """INSERT INTO worktrees (path, provided) VALUES (?, ?)
+             ON CONFLICT (path) DO UPDATE SET provided = excluded.provided"""
     database.query(project, sql, str(worktree), json.dumps(provided))
+
+
+def setup_digest(project: Project, worktree: Path) -> str | None:
+    """Return the digest of the setup and its inputs, if its last run there succeeded."""
+    sql = "SELECT setup_digest FROM worktrees WHERE path = ?"
+    rows = database.query(project, sql, str(worktree))
+    return rows[0]["setup_digest"] if rows else None
+
+
+def save_setup_digest(project: Project, worktree: Path, digest: str | None) -> None:
+    database.update(project, "worktrees", {"path": str(worktree)}, setup_digest=digest)
 
 
 def forget_setup(project: Project, worktree: Path) -> None:

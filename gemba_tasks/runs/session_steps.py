@@ -29,7 +29,7 @@ from gemba_tasks.sessions.freeze import working_in
 from gemba_tasks.sessions.lifecycle import Action
 from gemba_tasks.work import acceptance, claim, ending, supervision
 from gemba_tasks.work.acceptance import Verdict
-from gemba_tasks.worktrees import preparation, spares
+from gemba_tasks.worktrees import preparation, setup, spares
 
 # Faults of the machine or the server, which the next run may not meet.
 _TRANSIENT = (OSError, sqlite3.OperationalError, httpx.HTTPError)
@@ -112,7 +112,7 @@ def prepare_worktree(session: Session) -> None:
     if not reload(session).outcome:
         with working_in(session):
             preparation.make_worktree(session)
-            preparation.set_up_worktree(session, session_settings(session))
+            setup.set_up(session, session_settings(session))
 
 
 @step("checkpoint before the start")

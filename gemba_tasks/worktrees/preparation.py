@@ -6,16 +6,15 @@ from pathlib import Path
 
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core import progress
-from gemba_tasks.core.errors import GembaError, Refused
+from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import Settings
 from gemba_tasks.core.text import count
 from gemba_tasks.ledger.sessions import Session
-from gemba_tasks.ledger.worktrees import forget_setup, provided_files
+from gemba_tasks.ledger.worktrees import forget_setup
 from gemba_tasks.scm import worktrees
 from gemba_tasks.scm.branches import bead_branch, branch_tip
 from gemba_tasks.scm.git import is_ancestor, try_git
-from gemba_tasks.scm.includes import copy_included
 from gemba_tasks.scm.status import linked_worktrees
 from gemba_tasks.worktrees import workspace
 from gemba_tasks.worktrees.spares import take_spare
@@ -82,28 +81,6 @@ def make_worktree(session: Session) -> None:
         progress.report(f"It was stale, with no work of its own; moving it up to {session.base}.")
         workspace.worktree_git(session, "merge", "--quiet", "--ff-only", session.base_commit)
         backend_of(session).sync_branch(session)
-
-
-def set_up_worktree(session: Session, settings: Settings) -> None:
-    """Copy the included files and run the setup command, once for each worktree."""
-    if provided_files(session.project, session.worktree) is not None:
-        return
-    included = copy_included(session.project.root, session.worktree)
-    if not (command := settings.worktrees.setup):
-        workspace.mark_provided(session, while_unchanged=[], always=included)
-        return
-    progress.report(f"Running the setup command: {command}")
-    before = workspace.uncommitted_work(session)
-    result = workspace.run_command(session, command, settings.worktrees.setup_minutes)
-    if result.status != 0:
-        how = "ran out of time" if result.status is None else f"exited with {result.status}"
-        raise GembaError(
-            "setup_failed",
-            f"the setup command `{command}` {how}:\n{result.output[-2000:].rstrip()}",
-            "Mend worktrees.setup in .gemba/config.toml, then dispatch again with --reuse.",
-        )
-    made = [path for path in workspace.uncommitted_work(session) if path not in before]
-    workspace.mark_provided(session, while_unchanged=made, always=included)
 
 
 def _path_for(project: Project, bead_id: str, branch: str, settings: Settings) -> Path:
