@@ -20,7 +20,7 @@ from gemba_tasks.service.calls import start_flow
 from gemba_tasks.service.endpoint import Endpoint
 from gemba_tasks.service.requests import prune_requests
 from gemba_tasks.work.lease_guard import ensure_guards
-from gemba_tasks.work.upkeep import bound_sizes, sweep_backends
+from gemba_tasks.work.upkeep import bound_sizes, renew_claims, sweep_backends
 from gemba_tasks.worktrees.spares import make_ordered_spares
 
 from .runner import Runner
@@ -33,6 +33,7 @@ def start_housekeeping(runner: Runner, endpoint: Endpoint) -> None:
         "adopt sessions": (10, partial(adopt_orphans, runner.client, endpoint)),
         "count slots": (30, partial(slots.reconcile, runner.client)),
         "sweep panes and containers": (60, sweep_backends),
+        "renew claims": (90, renew_claims),
         "bound sizes": (60, bound_sizes),
         "finish interrupted restores": (60, _finish_restores),
         "catch up the nightly checkpoint": (60, partial(_catch_up_nightly, endpoint)),

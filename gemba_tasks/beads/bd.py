@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import tempfile
 import time
@@ -13,7 +14,7 @@ from pathlib import Path
 from gemba_tasks.beads.contract import BeadStore, changed_since
 from gemba_tasks.beads.graph import Graph, claim_obstacle
 from gemba_tasks.beads.lines import read_lines
-from gemba_tasks.beads.model import Draft
+from gemba_tasks.beads.model import Bead, Draft
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.core.locks import Lock, locked
@@ -33,7 +34,7 @@ _PASSING = re.compile(
 class BdStore(BeadStore):
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.folder = project.root / ".beads"
+        self.folder = project.beads
 
     def load(self) -> Graph:
         with self._turn():
@@ -61,19 +62,25 @@ class BdStore(BeadStore):
             bead = self._load().get(bead_id)
             if obstacle := claim_obstacle(bead, actor):
                 raise obstacle
-            if bead.assignee:
-                self._set_state(bead_id, "in_progress", actor)
+            if bead.assignee or bead.status != "open":
+                self._set_state(bead, "in_progress", actor)
                 return
             try:
                 self._write("update", "--claim", f"--actor={actor}", "--", bead_id)
             except GembaError as error:
                 raise (claim_obstacle(self._load().get(bead_id), actor) or error) from None
 
+    def renew_claim(self, bead_id: str, actor: str) -> None:
+        """In bd 1.3 a claim is a lease of five minutes, which `bd reclaim` takes back."""
+        # It fails in a bd that has no leases, and once the bead is no longer the actor's.
+        with self._turn(), suppress(GembaError):
+            self._run("heartbeat", f"--actor={actor}", "--", bead_id)
+
     def release(self, bead_id: str, actor: str) -> None:
         with self._turn():
             bead = self._load().beads.get(bead_id)
             if bead and bead.assignee == actor:
-                self._set_state(bead_id, "open", "")
+                self._set_state(bead, "open", "")
 
     def close(self, bead_id: str, reason: str) -> None:
         with self._turn():
@@ -83,8 +90,9 @@ class BdStore(BeadStore):
 
     def reopen(self, bead_id: str, actor: str | None = None) -> None:
         with self._turn():
-            self._load().get(bead_id)  # bd would take an unknown id for the start of another.
-            self._set_state(bead_id, "in_progress" if actor else "open", actor or "")
+            self._set_state(
+                self._load().get(bead_id), "in_progress" if actor else "open", actor or ""
+            )
 
     def comment(self, bead_id: str, text: str) -> None:
         with self._turn(), self._file(text) as path:
@@ -102,7 +110,7 @@ class BdStore(BeadStore):
                     self._write("import", path)
             for now, then in changed:
                 if now:
-                    self._set_state(then.id, then.status, then.assignee)
+                    self._set_state(now, then.status, then.assignee)
 
     def health(self) -> tuple[bool, str, str]:
         try:
@@ -111,13 +119,26 @@ class BdStore(BeadStore):
             return False, error.message, error.fix
 
     def _load(self) -> Graph:
-        return read_lines(self._export(), "bd export").graph
+        graph = read_lines(self._export(), "bd export").graph
+        if not any(bead.only_bd_can_judge for bead in graph.beads.values()):
+            return graph
+        answer = json.loads(self._run("ready", "--json", "--limit=0"))
+        listed = answer["data"] if isinstance(answer, dict) else answer
+        ready = {each["id"] for each in listed or ()}
+        # A group that is in progress is not listed, but nothing under a blocked one is ready.
+        ready |= {above.id for bead_id in ready for above in graph.ancestors(bead_id)}
+        return Graph(
+            Bead(bead.fields, ready_in_bd=True) if bead.id in ready else bead
+            for bead in graph.beads.values()
+        )
 
     def _export(self) -> bytes:
         return self._run("export", "--all")  # A plain export omits gates, which can block.
 
-    def _set_state(self, bead_id: str, status: str, assignee: str) -> None:
-        self._write("update", f"--status={status}", f"--assignee={assignee}", "--", bead_id)
+    def _set_state(self, bead: Bead, status: str, assignee: str) -> None:
+        # Only its holder may reassign a bead that is in progress.
+        actor = f"--actor={bead.assignee or assignee or 'gemba'}"
+        self._write("update", f"--status={status}", f"--assignee={assignee}", actor, "--", bead.id)
 
     def _turn(self) -> AbstractContextManager[bool]:
         """bd's embedded database takes one process at a time."""
@@ -151,11 +172,11 @@ class BdStore(BeadStore):
         variables = caller.environment() | {"BEADS_DIR": os.fspath(self.folder), "NO_COLOR": "1"}
         for name in ("BEADS_DB", "BD_DB", "BD_JSON", "BD_JSON_ENVELOPE"):
             variables.pop(name, None)
-        fix = f"Check the database:  cd {self.project.root} && bd doctor"
+        fix = f"See what bd says:  cd {shlex.quote(str(self.folder.parent))} && bd list"
         try:
             done = subprocess.run(
                 [program, *(arg.replace("\0", "") for arg in args)],
-                cwd=self.project.root,
+                cwd=self.folder.parent,
                 env=variables,
                 input=stdin.encode(errors="replace"),
                 capture_output=True,

@@ -25,6 +25,9 @@ class BeadStore(Protocol):
     def claim(self, bead_id: str, actor: str) -> None:
         """Mark the bead in progress under `actor`, who may claim it twice."""
 
+    def renew_claim(self, bead_id: str, actor: str) -> None:
+        """Keep `actor`'s claim from expiring, in a store whose claims do."""
+
     def release(self, bead_id: str, actor: str) -> None:
         """Make the bead open and unassigned if `actor` holds it, even if it was closed."""
 

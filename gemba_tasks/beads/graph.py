@@ -1,5 +1,7 @@
 """How beads depend on each other, and which are ready. Nothing here recurses."""
 
+import math
+import shlex
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -12,7 +14,7 @@ from gemba_tasks.core.text import one_line
 
 
 class Graph:
-    """The beads at one moment. An edge to a bead that is not here blocks nothing, as in bd."""
+    """The beads at one moment. As in bd, an edge to a missing bead blocks nothing."""
 
     def __init__(self, beads: Iterable[Bead] = ()) -> None:
         self.beads = {bead.id: bead for bead in beads if bead.status != "tombstone"}
@@ -20,9 +22,15 @@ class Graph:
         self._children: dict[str, list[Bead]] = defaultdict(list)
         self._blockers: dict[str, list[Bead]] = defaultdict(list)
         self._gates: dict[str, list[tuple[str, bool]]] = defaultdict(list)
+        self.external: dict[str, Bead] = {}
+        """A stand-in for each thing that a bead awaits from another project."""
         for bead in self.beads.values():
-            for target, kind, metadata in bead.edges:
+            for edge in bead.edges:
+                target, kind, metadata = edge
                 other = self.beads.get(target) or self._in_any_case.get(target.lower())
+                if other is None and edge.is_external_blocker and not bead.ready_in_bd:
+                    gate = Bead({"id": target, "title": "in another project", "issue_type": "gate"})
+                    other = self.external.setdefault(target, gate)
                 if other is None:
                     continue
                 if kind == "parent-child":
@@ -85,14 +93,14 @@ class Graph:
 
     def deferred_until(self, bead: Bead) -> float:
         """When the bead's deferral, or its parent's, ends. 0 if it has none."""
-        until = bead.defer_until
+        until = bead.hidden_until
         for parent in self.parents(bead.id):
-            until = max(until, parent.defer_until)
+            until = max(until, parent.hidden_until)
         return until
 
     def is_ready(self, bead: Bead) -> bool:
         return (
-            bead.status == "open"
+            bead.is_open
             and bead.id not in self.blocked
             and bead.is_listed
             and self.deferred_until(bead) <= time.time()
@@ -101,7 +109,7 @@ class Graph:
     def is_free(self, bead: Bead) -> bool:
         """Whether an agent could take the bead, its blockers aside."""
         return (
-            bead.status == "open"
+            bead.is_open
             and bead.is_for_agents
             and not bead.assignee
             and self.deferred_until(bead) <= time.time()
@@ -134,21 +142,22 @@ class Graph:
     def delay(self, bead: Bead) -> Refused | None:
         """The deferral or the blockers that the bead waits for."""
         if (until := self.deferred_until(bead)) > time.time():
+            when = "with no date" if math.isinf(until) else f"until {iso(until)}"
             return Refused(
                 "bead_deferred",
-                f"{bead.id} is deferred until {iso(until)}.",
-                "Wait, or clear defer_until on it or on its parent.",
+                f"{bead.id} is deferred {when}.",
+                "End the deferral, on it or on its parent:  bd undefer ID"
+                "  (or edit .beads/issues.jsonl)",
             )
         if bead.id not in self.blocked:
             return None
         waiting = [blocker for blocker in self.blockers(bead.id) if blocker.is_active]
         names = ", ".join(f"{each.id} ({one_line(each.title, 40)})" for each in waiting[:5])
         more = f" and {len(waiting) - 5} more" if len(waiting) > 5 else ""
-        return Refused(
-            "bead_blocked",
-            f"{bead.id} is blocked by {names}{more}.",
-            f"Finish that first:  gemba dispatch {waiting[0].id}",
-        )
+        fix = f"Finish that first:  gemba dispatch {waiting[0].id}"
+        if waiting[0].id in self.external:
+            fix = "Ship it there with `bd ship`, or remove the dependency."
+        return Refused("bead_blocked", f"{bead.id} is blocked by {names}{more}.", fix)
 
     @cached_property
     def position(self) -> dict[str, int]:
@@ -170,7 +179,9 @@ class Graph:
 
 def claim_obstacle(bead: Bead, actor: str = "") -> Refused | None:
     """Why `actor` may not claim the bead."""
-    reopen = f"bd update {bead.id} --status open --assignee ''  (or edit .beads/issues.jsonl)"
+    holder = f" --actor {shlex.quote(one_line(bead.assignee))}" if bead.assignee else ""
+    reopen = f"bd update {bead.id} --status open --assignee ''{holder}"
+    reopen += "  (or edit .beads/issues.jsonl)"
     if bead.status == "closed":
         return Refused("bead_closed", f"{bead.id} is already closed.", f"Reopen it:  {reopen}")
     if bead.assignee and bead.assignee != actor:
@@ -179,7 +190,7 @@ def claim_obstacle(bead: Bead, actor: str = "") -> Refused | None:
             f"{bead.id} is claimed by {one_line(bead.assignee)}.",
             f"See whether an agent has it:  gemba status\nIf nobody works on it:  {reopen}",
         )
-    if bead.status == "open" or (bead.status == "in_progress" and bead.assignee):
+    if bead.is_open or (bead.status == "in_progress" and bead.assignee):
         return None
     code = {"deferred": "bead_deferred", "in_progress": "bead_claimed"}.get(bead.status)
     message = f"{bead.id} is {one_line(bead.status)}, not open."

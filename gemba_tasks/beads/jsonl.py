@@ -29,7 +29,7 @@ _STATE = ("status", "assignee", "closed_at", "close_reason")
 class JsonlStore(BeadStore):
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.path = project.root / ".beads" / "issues.jsonl"
+        self.path = project.beads / "issues.jsonl"
 
     def load(self) -> Graph:
         return self._lines().graph
@@ -71,6 +71,9 @@ class JsonlStore(BeadStore):
             if obstacle := claim_obstacle(bead, actor):
                 raise obstacle
             edit.update(bead, status="in_progress", assignee=actor)
+
+    def renew_claim(self, bead_id: str, actor: str) -> None:
+        """A claim in the file never expires."""
 
     def release(self, bead_id: str, actor: str) -> None:
         with self._editing() as edit:

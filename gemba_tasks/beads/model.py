@@ -1,5 +1,7 @@
 """A bead: one work item, under Beads' own field names."""
 
+import math
+import time
 import unicodedata
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,6 +11,9 @@ from typing import Any, NamedTuple
 CONTAINER_TYPES = frozenset({"epic", "milestone", "convoy"})
 # Beads' own machinery, which `bd ready` never lists.
 PLUMBING_TYPES = frozenset({"merge-request", "gate", "molecule", "message", "agent", "role", "rig"})
+BUILT_IN_STATUSES = frozenset(
+    {"open", "in_progress", "blocked", "deferred", "closed", "pinned", "hooked", "tombstone"}
+)
 DEFAULT_PRIORITY = 2
 
 
@@ -17,14 +22,29 @@ class Edge(NamedTuple):
     kind: str
     metadata: object = None
 
+    @property
+    def is_external_blocker(self) -> bool:
+        """Whether it waits for another project, as in `external:PROJECT:CAPABILITY`."""
+        return self.target.startswith("external:") and self.kind in ("blocks", "conditional-blocks")
+
 
 class Bead:
     """A record, read once and never changed. A field that makes no sense is a `ValueError`."""
 
-    __slots__ = ("defer_until", "edges", "fields", "id", "issue_type", "priority", "status")
+    __slots__ = (
+        "defer_until",
+        "edges",
+        "fields",
+        "id",
+        "issue_type",
+        "priority",
+        "ready_in_bd",
+        "status",
+    )
 
-    def __init__(self, fields: dict[str, Any]) -> None:
+    def __init__(self, fields: dict[str, Any], *, ready_in_bd: bool = False) -> None:
         self.fields = fields
+        self.ready_in_bd = ready_in_bd
         self.id = _id(fields.get("id"), "id")
         self.status = _word(str(fields.get("status") or "open"), "_")
         self.issue_type = _word(str(fields.get("issue_type") or "task"), "-")
@@ -80,9 +100,26 @@ class Bead:
     @property
     def is_listed(self) -> bool:
         """Whether `bd ready` would list it, were it open and unblocked."""
-        return not (
-            self.issue_type in PLUMBING_TYPES or self._flag("ephemeral") or self._flag("pinned")
-        )
+        hidden = self._flag("ephemeral") or self._flag("pinned") or self._flag("is_template")
+        return not (hidden or self.issue_type in PLUMBING_TYPES)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its status lets work begin. As in bd, a deferral ends with its date."""
+        if self.status == "deferred":
+            return 0 < self.defer_until <= time.time()
+        return self.status == "open" or (self.ready_in_bd and self.status not in BUILT_IN_STATUSES)
+
+    @property
+    def only_bd_can_judge(self) -> bool:
+        """Whether its readiness rests on bd's settings: a custom status, or another project."""
+        external = any(edge.is_external_blocker for edge in self.edges)
+        return self.is_active and (external or self.status not in BUILT_IN_STATUSES)
+
+    @property
+    def hidden_until(self) -> float:
+        """When its deferral ends: 0 if it has none, and never if it was deferred with no date."""
+        return self.defer_until or (math.inf if self.status == "deferred" else 0.0)
 
     @property
     def is_for_agents(self) -> bool:

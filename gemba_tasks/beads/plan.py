@@ -134,7 +134,7 @@ class Plan:
         while pending:
             if (step := pending.pop()) in self._needs:
                 continue
-            bead = graph.beads[step.removesuffix(START)]
+            bead = graph.external.get(step) or graph.beads[step.removesuffix(START)]
             children = graph.children(step)
             if children and (step in self._inside or bead.is_container):
                 needs = [step + START, *(child.id for child in children if child.is_active)]

@@ -20,7 +20,7 @@ def open_store(project: Project) -> BeadStore:
 
 def _owned_by_bd(project: Project) -> bool:
     """Where bd has a database, `issues.jsonl` is only its export."""
-    folder = project.root / ".beads"
+    folder = project.beads
     if any((folder / name).exists() for name in ("redirect", "beads.db")):
         return True
     path = folder / "metadata.json"

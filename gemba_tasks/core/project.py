@@ -25,6 +25,10 @@ class Project:
     def name(self) -> str:
         return self.root.name
 
+    @property
+    def beads(self) -> Path:
+        return self.root / ".beads"
+
     @cached_property
     def key(self) -> str:
         """Names the project within `GEMBA_HOME`."""

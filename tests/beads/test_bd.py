@@ -54,12 +54,26 @@ def test_ready_agrees_with_the_real_bd(bd_repo, tmp_path):
     ready = ids(bd_repo.gemba("beads", "ready"))
     assert len(ready) > 30
     assert ready == ids(plain.gemba("beads", "ready"))
-    assert ready <= expected
-    # This bd overlooks a blocked grandparent. Later ones do not, and nor does Gemba.
+    # Unlike later ones and Gemba, this bd leaves a bead deferred after its date,
     graph = open_store(plain.project).load()
+    for bead in map(graph.get, ready - expected):
+        assert (bead.status, bead.fields["defer_until"][:4]) == ("deferred", "2020")
+    # and overlooks a blocked grandparent, and a parent that is deferred with no date.
     blocked = ids(bd_repo.bd_json("blocked"))
     for bead_id in expected - ready:
-        assert blocked & {bead.id for bead in graph.ancestors(bead_id)}
+        shelved = [it for it in graph.parents(bead_id) if it.status == "deferred"]
+        assert shelved or blocked & {bead.id for bead in graph.ancestors(bead_id)}
+
+
+def test_a_bd_with_no_leases_and_no_other_projects_is_still_followed(bd_repo):
+    bead_id = bd_repo.create_bead("Needs the API")
+    bd_repo.bd("dep", "add", bead_id, "external:api:login")
+    store = open_store(bd_repo.project)
+    with caller.acting_for(os.environ | bd_repo.env):
+        assert {bead.id for bead in store.load().ready()} == ids(bd_repo.bd_json("ready"))
+        store.claim(bead_id, "ann")
+        store.renew_claim(bead_id, "ann")
+        assert store.load().get(bead_id).assignee == "ann"
 
 
 def test_bd_is_asked_and_its_export_is_left_alone(bd_repo):
