@@ -8,7 +8,7 @@ from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.beads.stores import open_store as open_beads
 from gemba_tasks.checkpoints.inotify import is_watched, stop_watching
 from gemba_tasks.checkpoints.objects import Objects, open_objects
-from gemba_tasks.checkpoints.repos import common_folder, find_repo, linked_worktrees
+from gemba_tasks.checkpoints.repos import find_repo
 from gemba_tasks.checkpoints.retention import tidy_soon
 from gemba_tasks.checkpoints.scan_cache import erase_memory, memory_path
 from gemba_tasks.checkpoints.scanner import holding, scan
@@ -19,6 +19,7 @@ from gemba_tasks.core.locks import Lock
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import printable
 from gemba_tasks.ledger.checkpoints import Checkpoint, Part, record
+from gemba_tasks.scm.layout import linked_worktrees
 from gemba_tasks.scm.worktrees import bead_worktrees
 
 # Only these trust change notifications. Every other checkpoint looks at every file.
@@ -99,7 +100,7 @@ def forget_worktree(project: Project, worktree: Path) -> None:
 
 
 def project_worktrees(project: Project) -> list[Path]:
-    others = bead_worktrees(project) if linked_worktrees(common_folder(project)) else []
+    others = bead_worktrees(project) if linked_worktrees(project) else []
     return [project.root, *(path.resolve() for path in others if path.is_dir())]
 
 

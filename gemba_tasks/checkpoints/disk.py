@@ -1,16 +1,15 @@
 """Reaching into a worktree without ever following a symlink or blocking on a pipe."""
 
-import errno
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from gemba_tasks.checkpoints.objects import Objects
 from gemba_tasks.checkpoints.trees import EXECUTABLE, FILE, SYMLINK, Entry
 from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.files import open_plain
 
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -19,24 +18,6 @@ def mode_of(permissions: int) -> str:
     if stat.S_ISLNK(permissions):
         return SYMLINK
     return EXECUTABLE if permissions & stat.S_IXUSR else FILE
-
-
-def open_plain(path: str | Path, folder: int | None = None) -> BinaryIO:
-    """Open a regular file. Anything else is an OSError."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        os.close(descriptor)
-        raise FileNotFoundError(errno.ENOENT, "Not a regular file", path)
-    return open(descriptor, "rb")
-
-
-def read_plain(path: Path, limit: int) -> bytes:
-    """The start of a regular file; empty if there is none."""
-    try:
-        with open_plain(path) as file:
-            return file.read(limit)
-    except OSError:
-        return b""
 
 
 def read_entry(objects: Objects, folder: int, name: str, mode: int, *, save: bool) -> Entry:

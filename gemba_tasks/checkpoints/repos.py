@@ -12,10 +12,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemba_tasks.checkpoints.disk import open_plain, read_plain
 from gemba_tasks.checkpoints.store import PrivateGit, Store
+from gemba_tasks.core.files import open_plain, read_plain
 from gemba_tasks.core.project import Project
-from gemba_tasks.scm.git import run_git, try_git
+from gemba_tasks.scm.git import run_git
+from gemba_tasks.scm.layout import find_common_folder, linked_worktrees
 from gemba_tasks.scm.user_config import users_file
 
 _RULES_BYTES = 1024 * 1024
@@ -89,28 +90,9 @@ class Repo:
         return None
 
 
-def common_folder(project: Project) -> Path | None:
-    dot_git = project.root / ".git"
-    if (dot_git / "HEAD").is_file():
-        return dot_git
-    if dot_git.is_file() or (project.root / "HEAD").is_file():
-        found = try_git(project.root, "rev-parse", "--path-format=absolute", "--git-common-dir")
-        return Path(found) if found else None
-    return None
-
-
-def linked_worktrees(common: Path | None) -> dict[Path, Path]:
-    """Each linked worktree's git folder, as the project itself records them."""
-    pointers = common.glob("worktrees/*/gitdir") if common else ()
-    return {
-        Path(os.path.normpath(pointer.parent / _line(pointer))).parent: pointer.parent
-        for pointer in pointers
-    }
-
-
 def find_repo(project: Project, worktree: Path) -> Repo:
-    common = common_folder(project)
-    own = common if worktree == project.root else linked_worktrees(common).get(worktree)
+    common = find_common_folder(project)
+    own = common if worktree == project.root else linked_worktrees(project).get(worktree)
     return Repo(worktree, own, common)
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from gemba_tasks.checkpoints import repos, trees
-from gemba_tasks.checkpoints.disk import read_plain
 from gemba_tasks.checkpoints.ignores import Ignores
 from gemba_tasks.checkpoints.inotify import mapped_files, watch_of
 from gemba_tasks.checkpoints.objects import Objects
@@ -38,12 +37,13 @@ from gemba_tasks.checkpoints.tree_builder import (
 )
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import Refused
-from gemba_tasks.core.files import MAX_CONFIG_BYTES, write_atomically
+from gemba_tasks.core.files import MAX_CONFIG_BYTES, read_plain, write_atomically
 from gemba_tasks.core.home import home
 from gemba_tasks.core.locks import Lock
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import Checkpoints, load_settings
 from gemba_tasks.scm.includes import INCLUDE_FILE
+from gemba_tasks.scm.layout import linked_worktrees
 
 _LARGE_INDEX_BYTES = 2_000_000
 
@@ -133,7 +133,7 @@ class _Scan:
         return Snapshot(files, any_case=self.any_case, **fields)
 
     def _foreign(self) -> dict[str, str]:
-        others = [self.project.root, *repos.linked_worktrees(self.repo.common)]
+        others = [self.project.root, *linked_worktrees(self.project)]
         places = dict.fromkeys(others, "another worktree") | {home().resolve(): "Gemba's own state"}
         root = self.repo.worktree
         return {str(p.relative_to(root)): why for p, why in places.items() if root in p.parents}

@@ -14,7 +14,8 @@ from gemba_tasks.core.files import sync_path, write_atomically
 from gemba_tasks.core.home import home
 from gemba_tasks.core.locks import Lock, file_lock
 from gemba_tasks.core.project import Project
-from gemba_tasks.scm.git import run_git, try_git
+from gemba_tasks.scm.git import git, run_git
+from gemba_tasks.scm.layout import find_common_folder
 
 FORMAT = "1"
 WORKTREE_SECONDS = 300
@@ -130,7 +131,8 @@ def open_store(project: Project) -> Store:
 
 
 def _create(project: Project, marker: Path) -> None:
-    algorithm = try_git(project.root, "rev-parse", "--show-object-format") or "sha1"
+    asked = ("rev-parse", "--show-object-format")
+    algorithm = git(project.root, *asked) if find_common_folder(project) else "sha1"
     folder = PrivateGit.create(marker.parent, algorithm).folder
     for path in (folder / "HEAD", folder / "config", folder / "objects", folder.parent):
         sync_path(path)

@@ -1,8 +1,10 @@
-"""Reading files that people edit, and writing files that must never be seen half-written."""
+"""Reading files that people edit or agents can replace, and writing files in one step."""
 
+import errno
 import os
+import stat
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from gemba_tasks.core.errors import Refused
 
@@ -64,3 +66,21 @@ def read_toml(path: Path) -> dict[str, Any]:
         fix = " ".join(pasted) or 'Text needs straight quotes, as in name = "value".'
         message = f"{path} is not valid TOML: {error}."
         raise Refused("bad_toml", message, f"Correct that line. {fix}") from error
+
+
+def open_plain(path: str | Path, folder: int | None = None) -> BinaryIO:
+    """Open a regular file, following no link and waiting on no pipe. All else is an OSError."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise FileNotFoundError(errno.ENOENT, "Not a regular file", path)
+    return open(descriptor, "rb")
+
+
+def read_plain(path: Path, limit: int) -> bytes:
+    """The start of a regular file; empty if there is none."""
+    try:
+        with open_plain(path) as file:
+            return file.read(limit)
+    except OSError:
+        return b""

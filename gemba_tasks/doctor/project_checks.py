@@ -18,9 +18,8 @@ from gemba_tasks.doctor.machine import START
 from gemba_tasks.ledger.escalations import open_escalations
 from gemba_tasks.ledger.sessions import Session, latest_in_worktree
 from gemba_tasks.scm.branches import default_branch
-from gemba_tasks.scm.git import commit_of
+from gemba_tasks.scm.git import commit_of, git_command
 from gemba_tasks.scm.local_health import local_health
-from gemba_tasks.scm.problems import git_command
 from gemba_tasks.scm.worktrees import Worktree, is_bead_worktree, list_worktrees
 from gemba_tasks.service.endpoint import is_serving
 from gemba_tasks.worktrees.preparation import plan_placement

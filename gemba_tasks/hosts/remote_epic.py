@@ -1,7 +1,7 @@
 """The git remote through which hosts share a project, and an epic's branch on it."""
 
-import re
 from contextlib import AbstractContextManager
+from pathlib import PurePosixPath
 
 from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.locks import Lock, locked
@@ -9,6 +9,7 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.hosts import tickets
 from gemba_tasks.hosts.tickets import Ticket
 from gemba_tasks.scm import remotes
+from gemba_tasks.scm.addresses import parse_address
 from gemba_tasks.scm.branches import branch_tip, epic_branch, safe_name
 from gemba_tasks.scm.epic_branches import checked_out_refusal, move_epic_branch, with_branch
 from gemba_tasks.scm.git import is_ancestor
@@ -27,8 +28,9 @@ def remote_of(project: Project) -> Remote:
 
 def repository_name(remote: Remote) -> str:
     """Such as `acme/app`: the same for each way of writing the address, and never a password."""
-    path = re.sub(r"^\w+://[^/]*|^[^/:]+:", "", remote.urls[0]).lower()
-    return "/".join(re.findall(r"[^/]+", re.sub(r"/?\.git/*$", "", path))[-2:])
+    address = parse_address(remote.urls[0])
+    path = PurePosixPath(address.path if address else remote.urls[0].removesuffix("/.git"))
+    return "/".join(path.parts[-2:]).lower().removesuffix(".git").strip("/")
 
 
 def share_epic(project: Project, remote: Remote, epic_id: str) -> str:

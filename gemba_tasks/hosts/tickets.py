@@ -16,7 +16,7 @@ from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm import remotes
 from gemba_tasks.scm.branches import safe_name
-from gemba_tasks.scm.git import run_git, try_git
+from gemba_tasks.scm.git import GitError, git, run_git
 from gemba_tasks.scm.merges import commit_tree
 from gemba_tasks.scm.remotes import Remote
 
@@ -79,11 +79,9 @@ def read(project: Project, remote: Remote, bead_id: str) -> Ticket | None:
     if not (commit := remotes.fetch_tip(project, remote, ref)):
         return None
     try:
-        fields = json.loads(
-            try_git(project.root, "cat-file", "blob", f"{commit}:ticket.json") or ""
-        )
+        fields = json.loads(git(project.root, "cat-file", "blob", f"{commit}:ticket.json"))
         return Ticket(**fields | {"commit": commit})
-    except (ValueError, TypeError) as error:
+    except (GitError, ValueError, TypeError) as error:
         raise Refused(
             "bad_ticket",
             f"{ref} on {remote.name} is not a ticket that this Gemba can read.",

@@ -10,7 +10,7 @@ from gemba_tasks.core.text import count, one_line, printable
 from gemba_tasks.ledger import database, turns
 from gemba_tasks.ledger.placements import evidence_elsewhere
 from gemba_tasks.ledger.sessions import Session, seconds_spent, sessions_of
-from gemba_tasks.scm.git import commit_of, is_ancestor, try_git
+from gemba_tasks.scm.git import commit_of, is_ancestor, merge_base
 from gemba_tasks.scm.history import commits_between, diff_summary
 
 _MAX_DETAIL = 20_000
@@ -52,7 +52,7 @@ def record_commits(session: Session) -> None:
 def fork_point(session: Session, head: str) -> str:
     """The newest commit of the base that the branch has, its own work aside."""
     root = session.project.root
-    fork = try_git(root, "merge-base", "--end-of-options", session.base, head)
+    fork = merge_base(root, session.base, head)
     if fork == head:
         # The merge that lands a bead has the epic's earlier tip as its first parent.
         fork = commit_of(root, f"{head}^") if session.epic else None

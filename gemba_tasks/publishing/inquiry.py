@@ -12,7 +12,7 @@ from gemba_tasks.publishing.deadline_pool import Together
 from gemba_tasks.publishing.forges.contract import Access, Forge, Review
 from gemba_tasks.publishing.forges.registry import find_forge
 from gemba_tasks.publishing.remote_health import RemoteHealth
-from gemba_tasks.scm.problems import git_command
+from gemba_tasks.scm.git import git_command
 from gemba_tasks.scm.remotes import Remote, Remotes, list_heads
 
 T = TypeVar("T")

@@ -19,8 +19,9 @@ from gemba_tasks.publishing.forges.contract import Access, Proposal, ReviewExist
 from gemba_tasks.publishing.inquiry import ask_remotes
 from gemba_tasks.publishing.remote_health import RemoteHealth
 from gemba_tasks.publishing.subjects import no_branch, subject_named
-from gemba_tasks.scm import divergence, remotes
+from gemba_tasks.scm import remotes
 from gemba_tasks.scm.branches import branch_tip
+from gemba_tasks.scm.divergence import messages_beyond
 from gemba_tasks.scm.problems import Problem
 
 
@@ -107,9 +108,7 @@ def _open_or_update(plan: Plan, draft: bool) -> str:
 def _closing_commits(plan: Plan, base: str) -> list[str]:
     """Gemba rewrites no commit, so it can only point these out."""
     assert plan.candidate.head
-    messages = divergence.messages_beyond(
-        plan.project, plan.candidate.head, base_commits(base, plan.health)
-    )
+    messages = messages_beyond(plan.project, plan.candidate.head, base_commits(base, plan.health))
     found = [
         f"{commit[:12]} {phrase}"
         for commit, message in messages.items()

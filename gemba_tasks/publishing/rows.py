@@ -9,8 +9,9 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, one_line
 from gemba_tasks.publishing.forges.contract import Review
 from gemba_tasks.publishing.remote_health import RemoteHealth
+from gemba_tasks.scm.git import git_command
 from gemba_tasks.scm.local_health import LocalHealth
-from gemba_tasks.scm.problems import Problem, git_command
+from gemba_tasks.scm.problems import Problem
 
 State = Literal["ok", "problem", "unknown", "none"]
 AUTH_STATES = {

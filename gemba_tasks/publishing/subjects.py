@@ -9,7 +9,8 @@ from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.ledger.sessions import Session, find_session, latest_on_branch
 from gemba_tasks.scm.branches import bead_branch, branch_tip, default_branch, epic_branch
-from gemba_tasks.scm.status import branch_in, linked_worktrees
+from gemba_tasks.scm.layout import linked_worktrees
+from gemba_tasks.scm.status import branch_in
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from gemba_tasks.checkpoints.disk import read_plain
 from gemba_tasks.checkpoints.repos import Repo, nested_repo
 from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.files import read_plain
 
 _OURS = b"Held by gemba rollback. If that has stopped, the next gemba command removes this.\n"
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from gemba_tasks.checkpoints.repos import common_folder, linked_worktrees
 from gemba_tasks.core.project import Project
+from gemba_tasks.scm.layout import linked_worktrees
 
 
 def session_worktree(project: Project, reference: str) -> Path:
@@ -14,7 +14,7 @@ def session_worktree(project: Project, reference: str) -> Path:
 
 def worktree_at(project: Project, folder: Path) -> Path:
     """The root of the project's worktree that holds `folder`."""
-    known = {project.root, *linked_worktrees(common_folder(project))}
+    known = {project.root, *linked_worktrees(project)}
     # After `rm -rf .git` only the place of a bead's worktree says what it is.
     beside = Path(f"{project.root}.worktrees")
     above = (folder.resolve(), *folder.resolve().parents)

@@ -5,10 +5,11 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 
-from gemba_tasks.core.errors import TransientError
+from gemba_tasks.core.errors import GembaError
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import git, run_git
-from gemba_tasks.scm.status import common_folder
+from gemba_tasks.scm.layout import common_folder
+from gemba_tasks.scm.merges import try_merge
 
 MERGE_SECONDS = 10
 
@@ -20,22 +21,11 @@ def merge_conflicts(project: Project, base: str, head: str) -> list[str] | None:
         os.mkdir(f"{scratch}/info")
         with open(f"{scratch}/info/alternates", "wb") as alternates:
             alternates.write(os.fsencode(common_folder(project) / "objects"))
+        env = {"GIT_OBJECT_DIRECTORY": scratch, "GIT_NO_LAZY_FETCH": "1"}
         try:
-            trial = run_git(
-                project.root,
-                *("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"),
-                *("--end-of-options", base, head),
-                env={"GIT_OBJECT_DIRECTORY": scratch, "GIT_NO_LAZY_FETCH": "1"},
-                ok=None,
-                timeout=MERGE_SECONDS,
-            )
-        except TransientError:
+            return try_merge(project.root, base, head, env, MERGE_SECONDS).conflicts or []
+        except GembaError:
             return None
-    tree, *paths = os.fsdecode(trial.stdout).split("\0")
-    if trial.returncode not in (0, 1) or not tree:
-        return None
-    # Some conflicts, such as a folder renamed two ways, name no file.
-    return [path for path in paths if path] or ["(folders)"] * trial.returncode
 
 
 def unpushed(project: Project, head: str) -> int:
@@ -81,7 +71,10 @@ def fetched_at(project: Project, upstream: str | None) -> float | None:
 
 
 def messages_beyond(project: Project, head: str, others: Iterable[str]) -> dict[str, str]:
-    """The message of each commit that none of `others` holds."""
+    """The message of each commit that none of `others` holds.
+
+    GitPython cannot read SHA-256 commits, so only a pull request may depend on this.
+    """
     from git import Repo
 
     with Repo(project.root) as repo:

@@ -1,6 +1,7 @@
 """The one function that runs git."""
 
 import os
+import shlex
 import signal
 import subprocess
 from collections.abc import Collection, Mapping
@@ -77,18 +78,40 @@ def git(cwd: Path, *args: str | Path) -> str:
 
 
 def try_git(cwd: Path, *args: str | Path) -> str | None:
-    """What git prints, or None if it fails."""
-    result = run_git(cwd, *args, ok=None)
+    """What git prints, or None if it answers "no", which is status 1. A failure still raises."""
+    result = run_git(cwd, *args, ok=(0, 1))
     return None if result.returncode else os.fsdecode(result.stdout).removesuffix("\n")
 
 
 def commit_of(cwd: Path, revision: str) -> str | None:
-    return try_git(cwd, "rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    """The commit that `revision` names. None if the repository lacks it, or was itself deleted."""
+    asked = ("rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    try:
+        return try_git(cwd, *asked)
+    except GitError as error:
+        if "not a git repository" in error.message or not cwd.exists():
+            return None
+        raise
+
+
+def merge_base(cwd: Path, one: str, other: str, *options: str) -> str | None:
+    """The newest commit that both hold. None if there is none, or if either does not exist."""
+    try:
+        return try_git(cwd, "merge-base", *options, "--end-of-options", one, other)
+    except GitError:
+        if commit_of(cwd, one) and commit_of(cwd, other):
+            raise
+        return None
 
 
 def is_ancestor(cwd: Path, older: str, newer: str) -> bool:
-    return try_git(cwd, "merge-base", "--is-ancestor", older, newer) is not None
+    return merge_base(cwd, older, newer, "--is-ancestor") is not None
 
 
 def _verb(args: tuple[str | Path, ...]) -> str:
     return next((str(arg) for arg in args if str(arg)[:1].isalpha() and "=" not in str(arg)), "")
+
+
+def git_command(folder: Path, *words: str) -> str:
+    """A command for the operator to paste."""
+    return shlex.join(["git", "-C", str(folder), *words])

@@ -13,7 +13,8 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, one_line
 from gemba_tasks.scm import divergence
 from gemba_tasks.scm.analysis import Analysis, analysis_status
-from gemba_tasks.scm.problems import Problem, git_command
+from gemba_tasks.scm.git import git_command
+from gemba_tasks.scm.problems import Problem
 from gemba_tasks.scm.status import Status, branch_status, read_status
 
 

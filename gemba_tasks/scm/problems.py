@@ -1,8 +1,6 @@
 """Something that is wrong or unknown, with the command that fixes it."""
 
-import shlex
 from dataclasses import dataclass
-from pathlib import Path
 
 from gemba_tasks.core.errors import GembaError
 
@@ -19,8 +17,3 @@ class Problem:
 
     def as_json(self) -> dict[str, str]:
         return {"code": self.code, "message": self.message, "fix": self.fix}
-
-
-def git_command(folder: Path, *words: str) -> str:
-    """A command for the operator to paste."""
-    return shlex.join(["git", "-C", str(folder), *words])

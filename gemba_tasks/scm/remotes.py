@@ -12,8 +12,7 @@ from urllib.parse import unquote
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
-from gemba_tasks.scm.git import commit_of, git, run_git
-from gemba_tasks.scm.problems import git_command
+from gemba_tasks.scm.git import commit_of, git, git_command, run_git
 from gemba_tasks.scm.redaction import redacted
 
 PUSH_SECONDS = 600

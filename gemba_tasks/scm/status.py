@@ -1,20 +1,16 @@
 """What is uncommitted in a checkout, found without trusting anything that is in it.
 
-A container may have written the checkout. So git is given the repository's own record of the
-worktree in place of its `.git` file, and is never started inside a nested repository, whose
-configuration can name programs to run.
+Git is never started inside a nested repository, whose configuration can name programs to run.
 """
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
-from gemba_tasks.scm.git import git, run_git, try_git
-from gemba_tasks.scm.problems import git_command
-from gemba_tasks.scm.sandboxed import without_filters
+from gemba_tasks.scm.git import GitError, git, git_command
+from gemba_tasks.scm.layout import own_folder, untrusted_git
 
 MAX_NESTING = 8
 _OPERATIONS = {
@@ -49,23 +45,6 @@ class Status:
         return {kind: getattr(self, kind) for kind in kinds}
 
 
-def common_folder(project: Project) -> Path:
-    usual = project.root / ".git"
-    if usual.is_dir():
-        return usual
-    return Path(git(project.root, "rev-parse", "--path-format=absolute", "--git-common-dir"))
-
-
-def linked_worktrees(project: Project) -> dict[Path, Path]:
-    """Each linked worktree, with the folder in which the repository keeps its HEAD and index."""
-    found = {}
-    for pointer in sorted(common_folder(project).glob("worktrees/*/gitdir")):
-        with suppress(FileNotFoundError):  # It is being removed.
-            marker = pointer.parent / os.fsdecode(pointer.read_bytes().removesuffix(b"\n"))
-            found[marker.parent.resolve()] = pointer.parent
-    return found
-
-
 def branch_in(git_folder: Path) -> str | None:
     """The branch that a worktree has checked out, or is rebasing."""
     for name in ("rebase-merge/head-name", "rebase-apply/head-name", "HEAD"):
@@ -82,15 +61,15 @@ def operation_in(git_folder: Path) -> str | None:
 
 
 def read_status(project: Project, worktree: Path) -> Status:
-    git_folder = _git_folder(project, worktree)
-    printed = run_git(
+    git_folder = own_folder(project, worktree)
+    printed = untrusted_git(
+        git_folder,
         worktree,
-        *_pinned(git_folder, worktree),
         *("status", "--porcelain=v2", "-z", "--branch", "--ahead-behind", "--no-renames"),
         *("--untracked-files=all", "--ignore-submodules=dirty"),
     )
     status = Status()
-    for line in filter(None, os.fsdecode(printed.stdout).split("\0")):
+    for line in filter(None, printed.split("\0")):
         (_read_header if line[0] == "#" else _read_change)(status, line)
     dirty = _dirty_submodules(git_folder, worktree, {}, MAX_NESTING)
     status.modified += [path for path in dirty if path not in status.modified]
@@ -100,7 +79,7 @@ def read_status(project: Project, worktree: Path) -> Status:
 
 
 def branch_status(project: Project, branch: str) -> Status:
-    """As much as can be said of a branch that is in no worktree."""
+    """The status of a branch that is in no worktree: its commit and its upstream."""
     fields = "--format=%(objectname)%00%(upstream:short)%00%(upstream:track,nobracket)"
     listed = git(project.root, "for-each-ref", "--count=1", fields, f"refs/heads/{branch}")
     if not listed:
@@ -111,28 +90,6 @@ def branch_status(project: Project, branch: str) -> Status:
         counts = dict(part.split(" ") for part in track.split(", ") if part)
         status.ahead, status.behind = int(counts.get("ahead", 0)), int(counts.get("behind", 0))
     return status
-
-
-def _git_folder(project: Project, worktree: Path) -> Path:
-    if worktree == project.root:
-        return common_folder(project)
-    if not worktree.is_dir():
-        raise Refused(
-            "worktree_gone",
-            f"the worktree {worktree} is gone.",
-            git_command(project.root, "worktree", "prune"),
-        )
-    if folder := linked_worktrees(project).get(worktree.resolve()):
-        return folder
-    raise Refused(
-        "not_a_worktree",
-        f"{worktree} is not one of the repository's worktrees.",
-        git_command(project.root, "worktree", "repair", str(worktree)),
-    )
-
-
-def _pinned(git_folder: Path, files: Path) -> list[str]:
-    return [*without_filters(git_folder), f"--git-dir={git_folder}", f"--work-tree={files}"]
 
 
 def _read_header(status: Status, line: str) -> None:
@@ -170,8 +127,8 @@ def _dirty_submodules(git_folder: Path, files: Path, env: dict[str, str], depth:
             f"submodules nest more than {MAX_NESTING} deep at {files}.",
             git_command(files, "submodule", "deinit", "--all"),
         )
-    listed = run_git(files, *_pinned(git_folder, files), "ls-files", "--stage", "-z", env=env)
-    entries = (os.fsdecode(e) for e in listed.stdout.split(b"\0") if e.startswith(b"160000"))
+    listed = untrusted_git(git_folder, files, "ls-files", "--stage", "-z", env=env)
+    entries = (entry for entry in listed.split("\0") if entry.startswith("160000"))
     links = {path: facts.split()[1] for facts, path in (e.split("\t", 1) for e in entries)}
     return [
         path
@@ -181,16 +138,19 @@ def _dirty_submodules(git_folder: Path, files: Path, env: dict[str, str], depth:
 
 
 def _differs(git_folder: Path, files: Path, commit: str, depth: int) -> bool:
-    nested = try_git(git_folder, "rev-parse", "--resolve-git-dir", files / ".git")
-    if nested is None or not Path(nested, "index").is_file():
-        return True
-    env = {"GIT_INDEX_FILE": f"{nested}/index", "GIT_OBJECT_DIRECTORY": f"{nested}/objects"}
-    excludes = [f"--exclude-from={p}" for p in [Path(nested, "info/exclude")] if p.is_file()]
-    for question in (
-        ("diff-index", "--cached", "--name-only", "--ignore-submodules=dirty", commit),
-        ("ls-files", "--modified", "--others", "--exclude-standard", *excludes),
-    ):
-        answer = run_git(files, *_pinned(git_folder, files), *question, env=env, ok=None)
-        if answer.stdout or answer.returncode:
+    """Whether a submodule holds anything but `commit`. One that git cannot read may."""
+    try:
+        nested = Path(git(git_folder, "rev-parse", "--resolve-git-dir", files / ".git"))
+        if not (nested / "index").is_file():
             return True
+        env = {"GIT_INDEX_FILE": f"{nested}/index", "GIT_OBJECT_DIRECTORY": f"{nested}/objects"}
+        excludes = [f"--exclude-from={p}" for p in [nested / "info/exclude"] if p.is_file()]
+        questions = (
+            ("diff-index", "--cached", "--name-only", "--ignore-submodules=dirty", commit),
+            ("ls-files", "--modified", "--others", "--exclude-standard", *excludes),
+        )
+        if any(untrusted_git(git_folder, files, *question, env=env) for question in questions):
+            return True
+    except GitError:
+        return True
     return bool(_dirty_submodules(git_folder, files, env, depth - 1))

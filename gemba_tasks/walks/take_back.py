@@ -25,9 +25,8 @@ from gemba_tasks.scm.epic_branches import (
     move_epic_branch,
     require_commit,
 )
-from gemba_tasks.scm.git import git, is_ancestor
+from gemba_tasks.scm.git import git, git_command, is_ancestor
 from gemba_tasks.scm.merges import commit_tree, tree_of, try_merge
-from gemba_tasks.scm.problems import git_command
 from gemba_tasks.walks.work import REVERT, landing_elsewhere, landings
 
 

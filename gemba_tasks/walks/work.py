@@ -9,8 +9,7 @@ from gemba_tasks.ledger.placements import Placement, of_session
 from gemba_tasks.ledger.sessions import Session, sessions_of
 from gemba_tasks.publishing.subjects import subject_named
 from gemba_tasks.scm.branches import bead_branch, branch_tip, epic_branch
-from gemba_tasks.scm.git import git, run_git, try_git
-from gemba_tasks.scm.problems import git_command
+from gemba_tasks.scm.git import git, git_command, merge_base, run_git
 
 MAX_DIFF_LINES = 20_000
 MAX_DIFF_CHARACTERS = 1_000_000
@@ -78,7 +77,7 @@ def _span(project: Project, bead_id: str) -> tuple[str, str] | None:
     except Refused:
         return None
     head = branch_tip(project, subject.branch or "")
-    fork = head and try_git(project.root, "merge-base", subject.base or "HEAD", head)
+    fork = head and merge_base(project.root, subject.base or "HEAD", head)
     return (fork, head) if fork and head else None
 
 

@@ -10,7 +10,7 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.ledger.sessions import claim_lock, latest_in_worktree, live_beads
 from gemba_tasks.ledger.worktrees import forget_setup, provided_files
 from gemba_tasks.scm.git import git
-from gemba_tasks.scm.status import linked_worktrees
+from gemba_tasks.scm.layout import linked_worktrees
 from gemba_tasks.scm.worktrees import Worktree, list_worktrees, remove_worktree
 from gemba_tasks.worktrees import workspace
 from gemba_tasks.worktrees.spares import remove_spare

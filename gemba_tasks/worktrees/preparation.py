@@ -14,8 +14,8 @@ from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.ledger.worktrees import forget_setup
 from gemba_tasks.scm import worktrees
 from gemba_tasks.scm.branches import bead_branch, branch_tip
-from gemba_tasks.scm.git import is_ancestor, try_git
-from gemba_tasks.scm.status import linked_worktrees
+from gemba_tasks.scm.git import is_ancestor, merge_base, try_git
+from gemba_tasks.scm.layout import linked_worktrees
 from gemba_tasks.worktrees import workspace
 from gemba_tasks.worktrees.spares import take_spare
 
@@ -54,7 +54,7 @@ def plan_placement(
         return Placement(path, branch, start)
     if is_ancestor(project.root, tip, start):
         return Placement(path, branch, tip if dirty else start)
-    shared = try_git(project.root, "merge-base", start, tip)
+    shared = merge_base(project.root, start, tip)
     if not reuse or not shared:
         raise Refused(
             "stale_worktree",

@@ -3,9 +3,11 @@
 import json
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from gemba_tasks.checkpoints.capture import forget_worktree, warm_worktree, worktree_moved
+from gemba_tasks.core.errors import GembaError
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.home import home
 from gemba_tasks.core.locks import Lock, locked
@@ -13,8 +15,9 @@ from gemba_tasks.core.project import Project, known_projects
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.scm import worktrees
 from gemba_tasks.scm.branches import branch_tip
-from gemba_tasks.scm.git import git, run_git
-from gemba_tasks.scm.status import common_folder
+from gemba_tasks.scm.git import git
+from gemba_tasks.scm.layout import common_folder
+from gemba_tasks.worktrees.workspace import host_git
 
 # About 10,000 files.
 LARGE_INDEX_BYTES = 1024 * 1024
@@ -49,7 +52,7 @@ def take_spare(session: Session) -> bool:
         spare = session.worktree.with_name(_NAME)
         if not (free and ready.exists() and spare.is_dir()) or session.worktree.exists():
             return False
-        if branch_tip(project, session.branch) or not _is_pristine(spare):
+        if branch_tip(project, session.branch) or not _is_pristine(project, spare):
             return False
         ready.unlink()
         with locked(project.state / Lock.WORKTREE_LIST):
@@ -63,7 +66,7 @@ def remove_spare(project: Project) -> Path | None:
     with locked(project.state / Lock.SPARE):
         for worktree in worktrees.list_worktrees(project):
             if worktree.path.name == _NAME and (
-                not worktree.path.is_dir() or _is_pristine(worktree.path)
+                not worktree.path.is_dir() or _is_pristine(project, worktree.path)
             ):
                 (project.state / "spare.ready").unlink(missing_ok=True)
                 worktrees.remove_worktree(project, worktree.path)
@@ -97,6 +100,7 @@ def _switch(session: Session) -> None:
     git(path, "symbolic-ref", "HEAD", f"refs/heads/{session.branch}")
 
 
-def _is_pristine(spare: Path) -> bool:
-    status = run_git(spare, "status", "--porcelain", "--ignored", "-unormal", ok=None)
-    return status.returncode == 0 and not status.stdout
+def _is_pristine(project: Project, spare: Path) -> bool:
+    with suppress(GembaError):  # What git cannot read is neither used nor removed.
+        return not host_git(project, spare, "status", "--porcelain", "--ignored", "-unormal")
+    return False

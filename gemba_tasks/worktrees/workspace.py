@@ -8,9 +8,8 @@ from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core.project import Project
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.ledger.worktrees import provided_files, save_provided
-from gemba_tasks.scm.git import GitError, git
-from gemba_tasks.scm.sandboxed import without_filters
-from gemba_tasks.scm.status import linked_worktrees
+from gemba_tasks.scm.git import GitError
+from gemba_tasks.scm.layout import own_folder, untrusted_git
 
 # Without the last option git would run inside nested repositories, under their configuration.
 _STATUS = ("status", "--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty")
@@ -37,10 +36,8 @@ def run_command(session: Session, command: str, minutes: float) -> Finished:
 
 
 def host_git(project: Project, worktree: Path, *args: str) -> str:
-    """Read a worktree that has no session, trusting nothing in it to say where its git is."""
-    own_folder = linked_worktrees(project)[worktree]
-    pinned = (f"--git-dir={own_folder}", f"--work-tree={worktree}")
-    return git(worktree, *without_filters(own_folder), *pinned, *args)
+    """Run git on the host in a worktree that has no session, and return what it prints."""
+    return untrusted_git(own_folder(project, worktree), worktree, *args)
 
 
 def uncommitted_work(session: Session) -> list[str]:

@@ -10,10 +10,9 @@ import pytest
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.settings import load_settings
-from gemba_tasks.publishing.forges.addresses import parse_address
-from gemba_tasks.publishing.forges.contract import Address
 from gemba_tasks.publishing.forges.github_hosts import find_host
 from gemba_tasks.publishing.readiness import readiness
+from gemba_tasks.scm.addresses import Address, parse_address
 from gemba_tasks.scm.redaction import redacted
 from gemba_tasks.scm.remotes import Credential, Remotes, list_heads
 from tests.support import tools

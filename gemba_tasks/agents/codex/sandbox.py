@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from gemba_tasks.agents.codex.options import Options
-from gemba_tasks.scm.git import git, try_git
+from gemba_tasks.scm.git import try_git
+from gemba_tasks.scm.layout import git_folders
 
 _PROFILE = "gemba-session"
 _TEMPORARY = {"exclude_slash_tmp": ":slash_tmp", "exclude_tmpdir_env_var": ":tmpdir"}
@@ -21,10 +22,7 @@ class GitPaths:
 
     @classmethod
     def of(cls, worktree: Path) -> "GitPaths":
-        shared, own = (
-            (worktree / git(worktree, "rev-parse", option)).resolve()
-            for option in ("--git-common-dir", "--git-dir")
-        )
+        own, shared = git_folders(worktree)
         return cls(shared, own, try_git(worktree, "symbolic-ref", "-q", "HEAD"))
 
     def access(self) -> dict[str, str]:

@@ -13,7 +13,7 @@ from gemba_tasks.backends.docker.quarantine import take_objects
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError
 from gemba_tasks.core.files import write_atomically
-from gemba_tasks.scm.git import commit_of, git, is_ancestor, run_git, try_git
+from gemba_tasks.scm.git import commit_of, git, is_ancestor, run_git
 
 KEPT_REFS = "refs/gemba/kept"
 MAX_STRAY_TIPS = 100
@@ -95,7 +95,7 @@ def _keep(private: PrivateGit, stray: str, tip: str) -> None:
     take_objects(private, [stray], tip)
     commit = commit_of(private.repository, stray)
     held = ("--not", "--branches", "--tags", "--remotes", f"--glob={KEPT_REFS}")
-    if commit and try_git(private.repository, "rev-list", "-1", commit, *held):
+    if commit and git(private.repository, "rev-list", "-1", commit, *held):
         name = f"{KEPT_REFS}/{private.branch}/{commit[:12]}"
         _drop_kept_within(private, commit, create=name)
         progress.report(f"Kept a commit that is not on {private.branch} as {name}")

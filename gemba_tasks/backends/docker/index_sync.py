@@ -10,8 +10,9 @@ from gemba_tasks.backends.docker.private_git import PrivateGit
 from gemba_tasks.backends.docker.quarantine import take_objects
 from gemba_tasks.core.errors import TransientError
 from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import commit_of, run_git, try_git
-from gemba_tasks.scm.sandboxed import without_filters
+from gemba_tasks.scm.layout import linked_worktrees, untrusted_git
 
 # For each path, `MODE ID STAGE` once, or up to three times in a conflict.
 Entries = dict[bytes, list[bytes]]
@@ -22,11 +23,11 @@ _OPERATIONS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
 def sync_index(private: PrivateGit, tip: str, *, host_wins: bool) -> None:
     """Give each side the other's changes. Where both changed a path, the host's holds."""
-    asked = ("rev-parse", "--symbolic-full-name", "HEAD", "--absolute-git-dir")
-    head, _, git_folder = (try_git(private.worktree, *asked) or "").partition("\n")
-    if head != private.ref:
-        return  # The worktree is gone, or the user has it on another branch.
-    own = Path(git_folder)
+    own = linked_worktrees(Project(private.repository)).get(private.worktree.resolve())
+    if not (own and private.worktree.is_dir()):
+        return
+    if try_git(own, f"--git-dir={own}", "symbolic-ref", "-q", "HEAD") != private.ref:
+        return  # The user has the worktree on another branch, or is rebasing it.
     _sync_operations(private, own, tip, host_wins)
 
     record = private.folder / "synced-index"
@@ -99,9 +100,7 @@ def _stage(private: PrivateGit, own: Path, changes: Entries, tip: str) -> None:
             f"{own / 'index.lock'} exists, so what the container staged cannot be shown.",
             "Wait for the git command that holds it. If none is running, delete that file.",
         )
-    # Writing an index can read files through filters.
-    update = (*without_filters(own), "update-index", "-z", "--index-info")
-    run_git(private.worktree, *update, stdin=lines)
+    untrusted_git(own, private.worktree, "update-index", "-z", "--index-info", stdin=lines)
 
 
 def _hand_over(private: PrivateGit, own: Path, over: bytes) -> None:

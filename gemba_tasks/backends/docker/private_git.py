@@ -13,9 +13,11 @@ from pathlib import Path
 
 from gemba_tasks.backends.docker.untrusted import UntrustedFolder
 from gemba_tasks.core.locks import Lock, locked
-from gemba_tasks.scm.git import git, try_git
+from gemba_tasks.core.project import Project
+from gemba_tasks.scm.git import git
+from gemba_tasks.scm.layout import common_folder, own_folder
 from gemba_tasks.scm.sandboxed import filters_in, mark_sandboxed
-from gemba_tasks.scm.user_config import STAND_IN_EMAIL, STAND_IN_NAME, users_file
+from gemba_tasks.scm.user_config import STAND_IN_EMAIL, STAND_IN_NAME, identity_of, users_file
 
 GIT_FOLDER = "/run/gemba/git"
 BORROWED_OBJECTS = "/run/gemba/objects"
@@ -64,7 +66,12 @@ class PrivateGit:
     @cached_property
     def shared(self) -> Path:
         """The repository's git folder."""
-        return Path(git(self.repository, "rev-parse", "--path-format=absolute", "--git-common-dir"))
+        return common_folder(Project(self.repository))
+
+    @property
+    def own(self) -> Path:
+        """Where the repository keeps the worktree's HEAD and index."""
+        return own_folder(Project(self.repository), self.worktree)
 
     def create(self, hidden: Iterable[str] = ()) -> None:
         """Lay the folder out, unless it is there. Refs and the index come with the first sync."""
@@ -73,8 +80,7 @@ class PrivateGit:
             return
         (self.folder / "gitfile").write_text(f"gitdir: {GIT_FOLDER}\n")
         settings = _settings_of(self.worktree)
-        own = Path(git(self.worktree, "rev-parse", "--absolute-git-dir"))
-        mark_sandboxed(own)
+        mark_sandboxed(self.own)
         excludes = [users_file(settings, "excludesfile", "ignore"), self.shared / "info/exclude"]
         attributes = [users_file(settings, "attributesfile", "attributes")]
         files = {
@@ -82,7 +88,7 @@ class PrivateGit:
             "objects/info/alternates": f"{BORROWED_OBJECTS}\n".encode(),
             "info/exclude": _joined(excludes) + os.fsencode("".join(f"\n/{p}" for p in hidden)),
             "info/attributes": _joined([*attributes, self.shared / "info/attributes"]),
-            "info/sparse-checkout": _joined([own / "info/sparse-checkout"]),
+            "info/sparse-checkout": _joined([self.own / "info/sparse-checkout"]),
             "shallow": _joined([self.shared / "shallow"]),
         }
         for name, content in files.items():
@@ -125,9 +131,8 @@ class PrivateGit:
     def _settings_inside(self, host: Mapping[str, str]) -> dict[str, str]:
         settings = _FIXED_SETTINGS | {key: host[key] for key in _COPIED_SETTINGS if key in host}
         for role in ("author", "committer"):
-            known = try_git(self.worktree, "var", f"GIT_{role.upper()}_IDENT")
-            name, _, rest = (known or f"{STAND_IN_NAME} <{STAND_IN_EMAIL}>").partition(" <")
-            settings |= {f"{role}.name": name, f"{role}.email": rest.partition(">")[0]}
+            name, email = identity_of(self.worktree, role) or (STAND_IN_NAME, STAND_IN_EMAIL)
+            settings |= {f"{role}.name": name, f"{role}.email": email}
         settings |= {f"user.{key}": settings[f"author.{key}"] for key in ("name", "email")}
         for name in filters_in(host):
             if host.get(f"{name}.required", "false").lower() not in ("false", "no", "off", "0"):

@@ -14,14 +14,6 @@ from gemba_tasks.scm.remotes import Credential
 
 
 @dataclass(frozen=True)
-class Address:
-    """A repository on a host."""
-
-    host: str
-    path: str
-
-
-@dataclass(frozen=True)
 class Access:
     """What the login may do. `may_push` is None where the forge does not say."""
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.settings import Settings, user_config_path
-from gemba_tasks.publishing.forges.contract import Address
+from gemba_tasks.scm.addresses import Address
 
 PUBLIC = "github.com"
 _ALIASES = {"www.github.com": PUBLIC, "ssh.github.com": PUBLIC}

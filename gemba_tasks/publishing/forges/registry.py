@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.settings import Settings, user_config_path
-from gemba_tasks.publishing.forges.addresses import behind_alias, parse_address
-from gemba_tasks.publishing.forges.contract import Address, Forge
+from gemba_tasks.publishing.forges.contract import Forge
 from gemba_tasks.publishing.forges.github_hosts import find_repository
+from gemba_tasks.scm.addresses import Address, behind_alias, parse_address
 from gemba_tasks.scm.remotes import Remote
 
 

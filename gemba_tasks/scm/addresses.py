@@ -2,9 +2,18 @@
 
 import re
 import subprocess
+from dataclasses import dataclass
 
 from gemba_tasks.core import caller
-from gemba_tasks.publishing.forges.contract import Address
+
+
+@dataclass(frozen=True)
+class Address:
+    """A repository on a host."""
+
+    host: str
+    path: str
+
 
 _HOST = r"(?P<host>[a-z0-9][\w.-]*|\[[0-9a-f:]+\])"
 _URL = re.compile(rf"(?P<scheme>[a-z+]+)://(?:[^/]*@)?{_HOST}(?::\d*)?/(?P<path>.+)", re.I)
