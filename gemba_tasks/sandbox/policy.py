@@ -12,11 +12,11 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.ledger.profile import Grants, Profile
 from gemba_tasks.sandbox.registries import registry_hosts
 from gemba_tasks.sandbox.repository import Repository
-from gemba_tasks.scm.status import common_folder
 from gemba_tasks.scm.worktrees import worktree_root
 
 if TYPE_CHECKING:
     from gemba_tasks.core.settings import Sandbox, Settings
+from gemba_tasks.scm.layout import common_folder
 
 # Below the user's home. The settings of pip and npm stay readable, since installs need them.
 CREDENTIALS = (

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import run_git
+from gemba_tasks.scm.layout import common_folder, linked_worktrees
 from gemba_tasks.scm.sandboxed import MARK
-from gemba_tasks.scm.status import common_folder, linked_worktrees
 
 
 @dataclass(frozen=True)
