@@ -36,6 +36,7 @@ def cascade(
     limit: int | None = None,
     base: str | None = None,
     publish: bool = False,
+    retry_failed: bool = True,
 ) -> dict[str, Any]:
     """Dispatch each bead of an epic as it becomes ready, and gather the work on one branch.
 
@@ -46,11 +47,14 @@ def cascade(
         limit: How many beads run at once. Default: `dispatch.limit` in the settings.
         base: What the epic's branch starts from. Default: the default branch.
         publish: Push the epic's branch and open its pull request once it is done.
+        retry_failed: Give the beads that failed in its last run another try.
     """
     if publish and is_first_try():
         check_publishing(find_project(project))
-    with running_epic(project, EpicOrder(epic_id, agent, limit, base, publish)) as run:
-        if open_epic(run):
+    with running_epic(
+        project, EpicOrder(epic_id, agent, limit, base, publish, retry_failed)
+    ) as run:
+        if open_epic(run) and retry_failed:
             take_project_checkpoint(run.project, "before-epic")
         for patience in watch(run):
             with patience.tolerate():

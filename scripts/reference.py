@@ -52,6 +52,7 @@ LIMITS = {
         "",
         "Skipped, and listed",
     ),
+    "An epic's beads that wait for you": ("epics.cascade.MAX_WAITING", "", "No more are started"),
     "One `git push`": ("scm.remotes.PUSH_SECONDS", "s", "An error"),
     "A wait that a server asks for": ("runs.steps.LONGEST_RETRY_AFTER", "s", "No retry"),
 }

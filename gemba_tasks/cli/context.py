@@ -12,10 +12,14 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.scm.layout import find_project
 
 if TYPE_CHECKING:
+    from gemba_tasks.ledger.epics import EpicRecord
     from gemba_tasks.ledger.sessions import Session
 
 Text = Annotated[str, Parameter(allow_leading_hyphen=True)]
 SessionId = Annotated[str, Parameter(help="A session id, or a bead id for its latest session.")]
+SessionOrEpic = Annotated[
+    str, Parameter(help="A session, a bead for its latest session, or an epic.")
+]
 
 
 @dataclass
@@ -47,6 +51,13 @@ def session(reference: str) -> "Session":
     from gemba_tasks.ledger.sessions import find_session
 
     return refresh(find_session(project(), reference))
+
+
+def epic(reference: str) -> "EpicRecord | None":
+    """Find the epic of this name, if it has been run."""
+    from gemba_tasks.ledger import epics
+
+    return epics.find(project(), reference)
 
 
 def text_or_stdin(text: str) -> str:

@@ -1,4 +1,4 @@
-"""`gemba dispatch`, for an epic."""
+"""Dispatching and showing an epic."""
 
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,11 @@ from gemba_tasks.scm.branches import epic_branch
 
 if TYPE_CHECKING:
     from gemba_tasks.service.calls import Call
+from gemba_tasks.cli import context
+from gemba_tasks.cli.escalations import describe_all
+from gemba_tasks.epics.progress import current_status, progress_line, progress_of, status_from_beads
+from gemba_tasks.ledger import placements
+from gemba_tasks.ledger.escalations import open_escalations
 from gemba_tasks.ledger.sessions import live_beads
 
 
@@ -42,6 +47,38 @@ def dispatch_epic(
         options = {"agent": agent, "limit": limit, "base": base, "publish": publish}
         call = start_flow("cascade", {"project": project.root, "epic_id": epic_id, **options})
     return _follow(project, epic_id, call, wait)
+
+
+def show_epic(epic_id: str) -> None:
+    """Show where each of the epic's beads stands, and what of it waits for the operator."""
+    project = context.project()
+    epic = epics.find(project, epic_id)
+    status = (epic and current_status(project, epic)) or status_from_beads(project, epic_id)
+    shown = progress_of(project, epic, status) if epic else {"state": "not started"}
+    members = status.states()
+    waiting = [each for each in open_escalations(project) if each.bead in members]
+    away = placements.unsettled(project, epic_id)
+
+    def text() -> str:
+        asking = {each.bead for each in waiting if each.blocking}
+        why = status.reasons | {each.bead: f"on {each.host}" for each in away}
+        rows = [
+            (bead, "waiting" if bead in asking else state, why.get(bead, ""))
+            for bead, state in members.items()
+        ]
+        heading = progress_line(shown) if epic else f"Epic {epic_id} has not been run."
+        facts = {"Branch": epic_branch(epic_id), "Run": epic.flow_run_url} if epic else {}
+        parts = [
+            heading,
+            output.facts(facts) if facts else "",
+            output.table(("bead", "state", "why"), rows, 100),
+        ]
+        if away and shown["state"] == "paused":
+            parts.append("Agents on other hosts work on. Pause each there.")
+        return "\n\n".join(filter(None, [*parts, describe_all(waiting)]))
+
+    listed = {"escalations": [each.as_json() for each in waiting]}
+    output.show(shown | status.as_json() | listed, text)
 
 
 def _preview(project: Project, plan: Plan, agent: str | None, limit: int | None) -> None:
@@ -89,8 +126,6 @@ def _run_under_way(project: Project, epic_id: str) -> "Call | None":
 
 
 def _follow(project: Project, epic_id: str, call: "Call", wait: bool) -> int:
-    from gemba_tasks.ledger.escalations import open_escalations
-
     def record() -> epics.EpicRecord | None:
         found = epics.epic_of_run(project, call.flow_run_id)
         return found if found and found.status else None

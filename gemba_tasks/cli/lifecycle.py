@@ -1,27 +1,37 @@
 from gemba_tasks.agents import controls
 from gemba_tasks.cli import context, output
+from gemba_tasks.cli.epics import show_epic
 from gemba_tasks.core import caller
+from gemba_tasks.epics.controls import end_epic, pause_epic, resume_epic
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.sessions import views
+from gemba_tasks.work.ending import end_session
 
 
-def pause(session: context.SessionId, /) -> None:
-    _show(controls.pause(context.session(session)))
+def pause(session: context.SessionOrEpic, /) -> None:
+    if epic := context.epic(session):
+        pause_epic(context.project(), epic)
+        return show_epic(epic.id)
+    return _show(controls.pause(context.session(session)))
 
 
-def resume(session: context.SessionId, /) -> None:
-    _show(controls.resume(context.session(session)))
+def resume(session: context.SessionOrEpic, /) -> None:
+    if epic := context.epic(session):
+        resume_epic(context.project(), epic)
+        return show_epic(epic.id)
+    return _show(controls.resume(context.session(session)))
 
 
 def recycle(session: context.SessionId, /) -> None:
     _show(controls.recycle(context.session(session)))
 
 
-def end(session: context.SessionId, /) -> None:
-    from gemba_tasks.work.ending import end_session
-
+def end(session: context.SessionOrEpic, /) -> None:
+    if epic := context.epic(session):
+        end_epic(context.project(), epic, f"its epic was ended by {caller.name()}")
+        return show_epic(epic.id)
     ended = end_session(context.session(session), f"ended by {caller.name()}")
-    _show(ended, f" Its worktree is kept: {ended.worktree}")
+    return _show(ended, f" Its worktree is kept: {ended.worktree}")
 
 
 def clean(*, dry_run: bool = False, discard_ignored: bool = False) -> None:

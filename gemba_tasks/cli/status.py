@@ -1,15 +1,21 @@
+from contextlib import suppress
+
 from gemba_tasks.agents.providers import refreshed_sessions
 from gemba_tasks.cli import context, output
+from gemba_tasks.cli.epics import show_epic
 from gemba_tasks.cli.escalations import describe_all
 from gemba_tasks.core.clock import duration
+from gemba_tasks.core.errors import GembaError, Refused
+from gemba_tasks.epics.progress import epic_progress, progress_line
 from gemba_tasks.ledger import placements
 from gemba_tasks.ledger.escalations import Escalation, open_escalations
-from gemba_tasks.ledger.sessions import Session, all_sessions, seconds_spent
+from gemba_tasks.ledger.sessions import Session, all_sessions, find_session, seconds_spent
+from gemba_tasks.ledger.trusted_beads import trusted_graph
 from gemba_tasks.sessions import views
 
 
 def status(*, all: bool = False) -> None:
-    """List live sessions and open escalations.
+    """List epics, live sessions and open escalations.
 
     Args:
         all: Add the sessions that have ended.
@@ -25,21 +31,30 @@ def status(*, all: bool = False) -> None:
         for each in placements.unsettled(project)
         if each.ticket not in here
     ]
+    under_way = epic_progress(project)
     if context.options.json:
         listed = [views.session_json(session, waiting) for session in sessions]
-        shown = {"sessions": listed, "escalations": [each.as_json() for each in waiting]}
+        shown = {
+            "sessions": listed,
+            "escalations": [each.as_json() for each in waiting],
+            "epics": under_way,
+        }
         output.show(shown | ({"elsewhere": away} if away else {}), "")
     else:
         hosts = [f"{each['bead']} is on {each['host']}." for each in away]
-        output.show(None, "\n".join([_overview(sessions, waiting), *hosts]))
+        output.show(
+            None, "\n".join([*map(progress_line, under_way), _overview(sessions, waiting), *hosts])
+        )
 
 
-def show(session: context.SessionId, /) -> None:
-    """Show one session."""
+def show(session: context.SessionOrEpic, /) -> None:
+    """Show one session or epic."""
     from gemba_tasks.ledger.turns import count_turns
     from gemba_tasks.scm.local_health import local_health
     from gemba_tasks.sessions.transcript import recent_output
 
+    if epic_id := _epic_named(session):
+        return show_epic(epic_id)
     found = context.session(session)
     health = (
         local_health(found.project, found.worktree, found.base) if found.worktree.is_dir() else None
@@ -58,7 +73,20 @@ def show(session: context.SessionId, /) -> None:
         waiting = describe_all(open_escalations(found.project, found))
         return f"{output.facts(facts)}\n\n{waiting}".strip()
 
-    output.show(view, text)
+    return output.show(view, text)
+
+
+def _epic_named(reference: str) -> str | None:
+    """Return the id of the epic that this names. The beads are read only if no session has it."""
+    if epic := context.epic(reference):
+        return epic.id
+    try:
+        find_session(project := context.project(), reference)
+    except Refused:
+        with suppress(GembaError):
+            bead = trusted_graph(project).get(reference)
+            return bead.id if bead.is_container else None
+    return None
 
 
 def _overview(sessions: list[Session], waiting: list[Escalation]) -> str:

@@ -18,8 +18,8 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "auto": ("auto:app", "Dispatch beads as they become ready."),
     },
     "Watch": {
-        "status": ("status:status", "List live sessions and open escalations."),
-        "show": ("status:show", "Show one session."),
+        "status": ("status:status", "List epics, live sessions and open escalations."),
+        "show": ("status:show", "Show one session or epic."),
         "peek": ("terminal:peek", "Print a session's recent output."),
         "attach": ("terminal:attach", "Enter a session's terminal."),
         "open": ("terminal:open_worktree", "Open a session's worktree."),
@@ -34,10 +34,10 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "respond": ("escalations:respond", "Answer an escalation."),
     },
     "Lifecycle": {
-        "pause": ("lifecycle:pause", "Freeze an agent."),
-        "resume": ("lifecycle:resume", "Let a paused agent go on."),
+        "pause": ("lifecycle:pause", "Freeze an agent, or hold a whole epic."),
+        "resume": ("lifecycle:resume", "Let a paused agent or epic go on."),
         "recycle": ("lifecycle:recycle", "Start a fresh agent in the same worktree."),
-        "end": ("lifecycle:end", "End a session and give its bead back."),
+        "end": ("lifecycle:end", "End a session or an epic, and give the beads back."),
         "clean": ("lifecycle:clean", "Remove finished worktrees whose work is safe elsewhere."),
     },
     "Take back": {

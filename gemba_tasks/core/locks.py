@@ -17,7 +17,7 @@ class Lock(StrEnum):
     """
 
     SERVICE = "service.lock"
-    SESSION_GUARD = "guard.lock"
+    SESSION_GUARD = "lease-guard.lock"
     EPIC_RUN = "epics/{}.run.lock"
     SESSION_RUN = "run.lock"
     WALK = "walk.lock"

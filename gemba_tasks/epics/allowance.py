@@ -1,7 +1,5 @@
 """An epic that ran out of budget between beads, with no agent to stop, still asks for more."""
 
-from dataclasses import asdict
-
 from gemba_tasks.core.project import Project
 from gemba_tasks.epics.cascade import EpicOrder
 from gemba_tasks.ledger import budgets, escalations
@@ -11,7 +9,7 @@ _ANSWERS = {"approve": "run the epic again with a new allowance", "deny": "leave
 
 
 def ask_for_more(project: Project, order: EpicOrder, meter: budgets.Meter) -> None:
-    """An escalation belongs to a session, so this goes to the epic's latest."""
+    """Ask for a new allowance. An escalation needs a session, so it takes the epic's latest."""
     for latest in sessions_of_epic(project, order.epic)[-1:]:
         prompt = f"No more beads were started: {meter} ({meter.setting})."
         escalations.escalate(
@@ -20,7 +18,7 @@ def ask_for_more(project: Project, order: EpicOrder, meter: budgets.Meter) -> No
             prompt,
             urgency="advisory",
             answers=_ANSWERS,
-            data=asdict(order),
+            data={"epic": order.epic, **order.options()},
         )
 
 

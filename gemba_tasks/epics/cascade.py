@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.beads.plan import Plan
@@ -10,13 +11,22 @@ from gemba_tasks.core import progress
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import load_settings
+from gemba_tasks.epics.controls import pause_agents
 from gemba_tasks.epics.limits import limits_for
 from gemba_tasks.hosts.pool import is_shared
-from gemba_tasks.ledger import budgets, epics, placements
+from gemba_tasks.ledger import budgets, database, epics, placements
 from gemba_tasks.ledger.epic_status import EpicStatus, epic_status_of
-from gemba_tasks.ledger.sessions import accepted_outside, beads_with_a_turn, live_beads
+from gemba_tasks.ledger.sessions import (
+    accepted_outside,
+    beads_with_a_turn,
+    live_beads,
+    waiting_beads,
+)
 from gemba_tasks.ledger.trusted_beads import as_in_progress, trusted_graph
 from gemba_tasks.scm.epic_branches import take_into_epic
+
+# Beads that wait for a person hold no slot, but each keeps its agent alive.
+MAX_WAITING = 25
 
 
 @dataclass(frozen=True)
@@ -26,10 +36,15 @@ class EpicOrder:
     limit: int | None = None
     base: str | None = None
     publish: bool = False
+    retry_failed: bool = True
+
+    def options(self) -> dict[str, Any]:
+        """Return what a later run needs to carry on as this one did."""
+        return {name: getattr(self, name) for name in ("agent", "limit", "base", "publish")}
 
 
 class Cascade:
-    """All that must outlast the process is in the ledger; this holds the latest look at it."""
+    """An epic's run, as of its latest look. All that must outlast the process is in the ledger."""
 
     def __init__(self, project: Project, order: EpicOrder, base: str, plan: Plan) -> None:
         self.project = project
@@ -45,6 +60,7 @@ class Cascade:
         self.waits_for_others = False
         self.spent: budgets.Meter | None = None
         self.shown: EpicStatus | None = None
+        self._frozen: set[tuple[str, int]] = set()
         self._gathered: set[str] = set()
         self._unmerged: dict[str, str] = {}
 
@@ -72,15 +88,14 @@ class Cascade:
         return self.plan.finished_groups(keep_open=self.running | self.failures.keys())
 
     def choose_next(self) -> list[Bead]:
-        """The ready beads to start now: in order, within the limits and the epic's budget."""
-        taken = {*self.running, *self.failures, *epics.children(self.project, self.epic_id)}
-        candidates = [bead for bead in self.plan.ready() if bead.id not in taken]
-        if not candidates:
+        """Choose the ready beads to start now: in order, within the limits and the budget."""
+        candidates, waiting = self._candidates(), waiting_beads(self.project) & self.running
+        if self._follow_pause() or not candidates or len(waiting) >= MAX_WAITING:
             return []
         self.spent = spent_budget(self.project, self.epic_id)
         if self.spent:
             return []
-        running = [self.plan.graph.beads[each] for each in self.running]
+        running = [self.plan.graph.beads[each] for each in self.running - waiting]
         return self.limits.fitting(candidates, running)[: self._turns_left()]
 
     def status(self) -> EpicStatus:
@@ -93,21 +108,48 @@ class Cascade:
 
     def has_work_in_hand(self) -> bool:
         outstanding = epics.children(self.project, self.epic_id)
-        return bool(outstanding or self.running or self.waits_for_others)
+        held = epics.is_paused(self.project, self.epic_id) and self._candidates()
+        return bool(outstanding or self.running or self.waits_for_others or held)
+
+    def close_unless(self, news: object) -> bool:
+        """Decide to end, unless something has happened since `news`.
+
+        In one transaction, so that whoever starts a bead either is seen or sees the decision.
+        """
+        with database.transaction(self.project):
+            if unchanged := self.news() == news:
+                epics.mark_closing(self.project, self.epic_id)
+        return unchanged
 
     def news(self) -> object:
-        """A value that is nearly free, and differs whenever another look is worth its cost."""
+        """Return a value that is nearly free, and differs whenever another look is worthwhile."""
+        paused = epics.is_paused(self.project, self.epic_id)
         return (
             open_store(self.project).stamp(),
             live_beads(self.project),
+            waiting_beads(self.project),
+            paused,
             epics.children(self.project, self.epic_id),
             epics.is_canceled(self.project, self.epic_id),
             # Deferrals end, and other epics move on, with no sign here.
-            time.monotonic() // (1 if self.waits_for_others else 30),
+            time.monotonic() // (1 if self.waits_for_others or paused else 30),
         )
 
+    def _candidates(self) -> list[Bead]:
+        taken = {*self.running, *self.failures, *epics.children(self.project, self.epic_id)}
+        return [bead for bead in self.plan.ready() if bead.id not in taken]
+
+    def _follow_pause(self) -> bool:
+        """Tell whether the epic is paused, and if so freeze the agents that have started since."""
+        with epics.start_lock(self.project, self.epic_id):
+            if paused := epics.is_paused(self.project, self.epic_id):
+                pause_agents(self.project, self.epic_id, self._frozen)
+            else:
+                self._frozen.clear()
+        return paused
+
     def _turns_left(self) -> int | None:
-        """Each start takes a turn, and one start too many would stop every running agent."""
+        """Count the starts that the budget allows. One too many would stop every agent."""
         starting = self.running - beads_with_a_turn(self.project)
         left = budgets.turns_left(self.project, self.epic_id, load_settings(self.project))
         return None if left is None else max(left - len(starting), 0)
@@ -126,12 +168,12 @@ class Cascade:
 
 
 def busy_beads(project: Project, epic_id: str) -> set[str]:
-    """Those with a session, and those that this epic is about to give one."""
+    """Return the beads with a session, and those that this epic is about to give one."""
     return {*live_beads(project), *epics.children(project, epic_id)}
 
 
 def next_for_other_epics(project: Project, plan: Plan) -> set[str]:
-    """The beads that other running epics are about to start or close."""
+    """Return the beads that other running epics are about to start or close."""
     found = set()
     for other in epics.running_epics(project):
         if other.id != plan.epic.id and other.id in plan.graph.beads:

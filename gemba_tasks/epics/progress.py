@@ -1,31 +1,73 @@
-"""The progress of epics, from the ledger alone."""
+"""How far each epic has come, for `status`, `show` and the cockpit."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
+from gemba_tasks.beads.plan import Plan
+from gemba_tasks.core.errors import GembaError
 from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import one_line
 from gemba_tasks.ledger import epics
+from gemba_tasks.ledger.epic_status import EpicStatus, epic_status_of
+from gemba_tasks.ledger.epics import EpicRecord
+from gemba_tasks.ledger.sessions import live_beads, waiting_beads
+from gemba_tasks.ledger.trusted_beads import trusted_graph
 from gemba_tasks.scm.branches import epic_branch
 
 SHOWN_SECONDS = 86400
+_LISTS = ("done", "failed", "running", "queued", "blocked")
 
 
 def epic_progress(project: Project) -> list[dict[str, Any]]:
-    """Counts of beads for each epic that runs, or has ended within a day. Newest first."""
+    """Return the progress of each epic that runs, or has ended within a day, newest first."""
+    recent = epics.recent_epics(project, time.time() - SHOWN_SECONDS)
     return [
-        {
-            "id": epic.id,
-            "title": epic.title,
-            "branch": epic_branch(epic.id),
-            "flow_run_url": epic.flow_run_url,
-            "ended": epic.ended_at is not None,
-            "done": len(status.done),
-            "failed": len(status.failed),
-            "running": len(status.running),
-            "queued": len(status.queued),
-            "blocked": len(status.blocked),
-            "total": status.total,
-        }
-        for epic in epics.recent_epics(project, time.time() - SHOWN_SECONDS)
-        if (status := epic.status)
+        progress_of(project, epic, status)
+        for epic in recent
+        if (status := current_status(project, epic))
     ]
+
+
+def current_status(project: Project, epic: EpicRecord) -> EpicStatus | None:
+    """Return where the epic's beads stand. Its run keeps that; after it, the beads are read."""
+    if epic.ended_at:
+        with suppress(GembaError):  # The beads cannot be read, or the epic is no longer one.
+            return status_from_beads(project, epic.id)
+    return epic.status
+
+
+def status_from_beads(project: Project, epic_id: str) -> EpicStatus:
+    plan = Plan(trusted_graph(project), epic_id)
+    return epic_status_of(plan, live_beads(project), epics.failures(project, epic_id))
+
+
+def progress_of(project: Project, epic: EpicRecord, status: EpicStatus) -> dict[str, Any]:
+    waiting = len(waiting_beads(project).intersection(status.running))
+    return {
+        "id": epic.id,
+        "title": epic.title,
+        "branch": epic_branch(epic.id),
+        "flow_run_url": epic.flow_run_url,
+        "state": _state(epic, status),
+        "ended": epic.ended_at is not None,
+        **{name: len(getattr(status, name)) for name in _LISTS},
+        "waiting": waiting,
+        "total": status.total,
+        "summary": status.summary() + (f"; {waiting} waiting for you" if waiting else ""),
+    }
+
+
+def progress_line(progress: dict[str, Any]) -> str:
+    title = one_line(progress["title"], 40)
+    return f"Epic {progress['id']} ({title}) is {progress['state']}: {progress['summary']}."
+
+
+def _state(epic: EpicRecord, status: EpicStatus) -> str:
+    if status.closed and len(status.done) == status.total:
+        return "done"
+    if epic.canceled:
+        return "canceled"
+    if epic.ended_at:
+        return "stopped"
+    return "paused" if epic.paused else "running"

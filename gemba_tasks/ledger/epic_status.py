@@ -13,7 +13,7 @@ MAX_EXPLAINED = 50
 
 @dataclass(frozen=True)
 class EpicStatus:
-    """Each of the epic's leaves is in one list."""
+    """Where an epic's beads stand. Each leaf is in one list."""
 
     bead: str
     closed: bool = False
@@ -29,6 +29,11 @@ class EpicStatus:
     def total(self) -> int:
         return sum(map(len, (self.done, self.running, self.failed, self.queued, self.blocked)))
 
+    def states(self) -> dict[str, str]:
+        """Return the state of each bead, the most pressing first."""
+        order = ("failed", "running", "queued", "blocked", "done")
+        return {bead: state for state in order for bead in getattr(self, state)}
+
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {"branch": epic_branch(self.bead)}
 
@@ -38,7 +43,7 @@ class EpicStatus:
         return ", ".join([f"{len(self.done)} of {self.total} done", *parts])
 
     def explanation(self) -> str:
-        """A line for each reason."""
+        """Return a line for each reason."""
         return "\n".join(f"{bead_id}: {reason}" for bead_id, reason in self.reasons.items())
 
 

@@ -2,13 +2,16 @@
 
 import json
 import time
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 from gemba_tasks.beads.model import Bead
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.ledger import database
 from gemba_tasks.ledger.epic_status import EpicStatus
+from gemba_tasks.scm.branches import safe_name
 
 
 @dataclass(frozen=True)
@@ -18,13 +21,13 @@ class EpicRecord:
     flow_run_id: str
     flow_run_url: str
     status: EpicStatus | None
-    status_stamp: str | None
-    """What the beads and the claims were like when an ended epic's status was worked out."""
     options: dict[str, Any]
     """Those that its run was started with."""
     paused: bool
     started_at: float
     canceled: bool
+    closing: bool
+    """Its run has found nothing more to do, and is about to end."""
     ended_at: float | None
 
 
@@ -38,18 +41,46 @@ def _select(project: Project, where: str, *values: object) -> list[EpicRecord]:
 
 
 def find(project: Project, epic_id: str) -> EpicRecord | None:
-    return next(iter(_select(project, "id = ?", epic_id)), None)
+    return next(iter(_select(project, "id = ?1 COLLATE NOCASE ORDER BY id != ?1", epic_id)), None)
 
 
-def begin(project: Project, epic: Bead, flow_run_id: str, flow_run_url: str) -> None:
-    """Give the epic's failed beads another try. Children that still run are kept."""
+def begin(
+    project: Project,
+    epic: Bead,
+    flow_run_id: str,
+    flow_run_url: str,
+    options: dict[str, Any],
+    *,
+    retry_failed: bool,
+) -> None:
+    """Record a new run of the epic. Children that still run are kept."""
+    run = {"flow_run_id": flow_run_id, "flow_run_url": flow_run_url, "options": json.dumps(options)}
     with database.transaction(project):
+        earlier = find(project, epic.id)
+        # Failures count from this time.
+        since = earlier.started_at if earlier and not retry_failed else time.time()
         database.query(project, "DELETE FROM epics WHERE id = ?", epic.id)
-        database.query(
-            project, "DELETE FROM epic_children WHERE epic = ? AND failure NOTNULL", epic.id
-        )
-        run = {"flow_run_id": flow_run_id, "flow_run_url": flow_run_url, "started_at": time.time()}
-        database.insert(project, "epics", id=epic.id, title=epic.title, **run)
+        database.insert(project, "epics", id=epic.id, title=epic.title, started_at=since, **run)
+        if retry_failed:
+            sql = "DELETE FROM epic_children WHERE epic = ? AND failure NOTNULL"
+            database.query(project, sql, epic.id)
+
+
+def start_lock(project: Project, epic_id: str) -> AbstractContextManager[bool]:
+    """Be the only one to start the epic's beads, or to stop them from starting."""
+    return locked(project.state / Lock.EPIC_START.of(safe_name(epic_id)))
+
+
+def set_paused(project: Project, epic_id: str, paused: bool) -> None:
+    database.update(project, "epics", {"id": epic_id}, paused=paused)
+
+
+def is_paused(project: Project, epic_id: str) -> bool:
+    return bool(database.query(project, "SELECT 1 FROM epics WHERE id = ? AND paused", epic_id))
+
+
+def mark_closing(project: Project, epic_id: str) -> None:
+    database.update(project, "epics", {"id": epic_id}, closing=True)
 
 
 def save_status(project: Project, status: EpicStatus) -> None:
@@ -76,7 +107,7 @@ def add_child(project: Project, epic_id: str, bead_id: str, flow_run_id: str) ->
 
 
 def fail_child(project: Project, epic_id: str, bead_id: str, failure: str) -> None:
-    """For a bead that could not even be given a run."""
+    """Record the failure of a bead that could not even be given a run."""
     sql = "REPLACE INTO epic_children VALUES (?, ?, '', ?)"
     database.query(project, sql, epic_id, bead_id, failure)
 
@@ -90,24 +121,25 @@ def end_child(project: Project, flow_run_id: str, failure: str | None) -> None:
 
 
 def children(project: Project, epic_id: str) -> dict[str, str]:
-    """The id of each child run that has not ended, by its bead."""
+    """Return the id of each child run that has not ended, by its bead."""
     sql = "SELECT bead, flow_run_id FROM epic_children WHERE epic = ? AND failure IS NULL"
     return dict(map(tuple, database.query(project, sql, epic_id)))
 
 
 def failures(project: Project, epic_id: str) -> dict[str, str]:
-    """Why each bead has failed since the run began, whoever dispatched it."""
+    """Return why each bead has failed since the run began, unless it was accepted after."""
     of_runs = "SELECT bead, failure FROM epic_children WHERE epic = ? AND failure NOTNULL"
     of_sessions = (
-        "SELECT bead, detail FROM sessions WHERE NOT accepted AND ticket IS NULL"
-        " AND role = 'author' AND ended_at >= (SELECT started_at FROM epics WHERE id = ?)"
-        " ORDER BY number"
+        "SELECT bead, detail, accepted FROM sessions WHERE ticket IS NULL AND role = 'author'"
+        " AND ended_at >= (SELECT started_at FROM epics WHERE id = ?) ORDER BY number"
     )
-    rows = [
-        *database.query(project, of_runs, epic_id),
-        *database.query(project, of_sessions, epic_id),
-    ]
-    return dict(map(tuple, rows))
+    found = dict(map(tuple, database.query(project, of_runs, epic_id)))
+    for bead, detail, accepted in database.query(project, of_sessions, epic_id):
+        if accepted:
+            found.pop(bead, None)
+        else:
+            found[bead] = detail
+    return found
 
 
 def running_epics(project: Project) -> list[EpicRecord]:

@@ -1,7 +1,7 @@
 """An epic's child runs: starting them, hearing how they end, and cancelling them."""
 
 from collections.abc import Collection
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
@@ -10,7 +10,6 @@ from prefect.states import Cancelling
 
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.core import progress
-from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
 from gemba_tasks.epics.cascade import Cascade
@@ -19,14 +18,13 @@ from gemba_tasks.ledger.sessions import live_beads, live_sessions, sessions_of
 from gemba_tasks.runs import current
 from gemba_tasks.runs.children import read_runs, start_run
 from gemba_tasks.runs.hosts import lead_assign, lead_collect
-from gemba_tasks.scm.branches import safe_name
 from gemba_tasks.sessions.lifecycle import set_outcome
 from gemba_tasks.work.ending import finalize
 
 
 def start_child(run: Cascade, bead: Bead) -> None:
     agent = run.limits.agent_of(bead)
-    with _starting(run.project, run.epic_id):
+    with epics.start_lock(run.project, run.epic_id):
         if epics.is_canceled(run.project, run.epic_id):
             return
         taker = (_start_on_a_host if run.spread else _start_here)(run, bead, agent)
@@ -86,7 +84,7 @@ def endings(client: SyncPrefectClient, run_ids: list[str]) -> dict[str, str | No
 
 def cancel_children(client: SyncPrefectClient, project: Project, epic_id: str) -> None:
     """Start no more, and end those that run. Beads dispatched alone are left alone."""
-    with _starting(project, epic_id):
+    with epics.start_lock(project, epic_id):
         epics.cancel(project, epic_id)
     sessions = [each for each in live_sessions(project) if each.epic == epic_id]
     run_ids = {*epics.children(project, epic_id).values()}
@@ -109,7 +107,3 @@ def cancel_runs(
             client.set_flow_run_state(UUID(run_id), Cancelling(message=reason))
     for session in sessions:
         finalize(session)
-
-
-def _starting(project: Project, epic_id: str) -> AbstractContextManager[bool]:
-    return locked(project.state / Lock.EPIC_START.of(safe_name(epic_id)))

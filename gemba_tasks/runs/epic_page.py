@@ -9,7 +9,6 @@ from gemba_tasks.runs import artifacts
 from gemba_tasks.scm.branches import epic_branch
 
 MAX_ROWS = 300
-_STATES = ("failed", "running", "queued", "blocked", "done")
 
 
 def show_progress(run: Cascade, status: EpicStatus | None = None) -> None:
@@ -28,7 +27,7 @@ def show_progress(run: Cascade, status: EpicStatus | None = None) -> None:
 
 def _markdown(run: Cascade, status: EpicStatus) -> str:
     beads = run.plan.graph.beads
-    listed = [(bead_id, state) for state in _STATES for bead_id in getattr(status, state)]
+    listed = list(status.states().items())
     runs = run_ids_of_epic(run.project, run.epic_id)
     runs |= epics.children(run.project, run.epic_id)
     rows = (

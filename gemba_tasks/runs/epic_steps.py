@@ -42,7 +42,8 @@ def running_epic(path: Path, order: EpicOrder) -> Iterator[Cascade]:
     """Be the epic's one run."""
     project = find_project(path)
     lock = project.state / Lock.EPIC_RUN.of(safe_name(order.epic))
-    with locked(lock, wait=False) as alone:
+    # A run that carries on after an answer may be asked for while the last one is closing.
+    with locked(lock, wait=not order.retry_failed) as alone:
         if not alone:
             raise Refused(
                 "epic_running",
@@ -58,7 +59,7 @@ def running_epic(path: Path, order: EpicOrder) -> Iterator[Cascade]:
 
 @step("open the epic")
 def open_epic(run: Cascade) -> bool:
-    """False if this run is only being taken up again, after a restart of the service."""
+    """Record the run and make its branch. False if it is only taken up again, after a restart."""
     earlier = epics.find(run.project, run.epic_id)
     again = earlier is not None and earlier.flow_run_id == current.run_id()
     if again and earlier and earlier.status and not earlier.ended_at:
@@ -69,7 +70,14 @@ def open_epic(run: Cascade) -> bool:
     open_epic_branch(run.project, run.epic_id, run.base)
     if run.spread:
         gather_epic(run.project, run.epic_id)
-    epics.begin(run.project, run.plan.epic, current.run_id(), current.url())
+    epics.begin(
+        run.project,
+        run.plan.epic,
+        current.run_id(),
+        current.url(),
+        run.order.options(),
+        retry_failed=run.order.retry_failed,
+    )
     allowance.stop_asking(run.project, run.epic_id)
     current.add_title(run.plan.epic.title)
     current.tag(project=run.project.name, epic=run.epic_id)
@@ -100,7 +108,7 @@ def watch(run: Cascade) -> Iterator[Patience]:
             time.sleep(1)
         else:
             with patience.tolerate():
-                if not run.has_work_in_hand() and run.news() == news:
+                if not run.has_work_in_hand() and run.close_unless(news):
                     return
                 _await_news(run, news)
 
@@ -134,7 +142,7 @@ def _close_group(run: Cascade, bead_id: str) -> None:
 
 
 def outcome_of(run: Cascade) -> dict[str, Any]:
-    """The epic's status, if it is done. Anything else is no Completed run."""
+    """Return the epic's status as JSON if it is done, and otherwise raise why it is not."""
     status = run.status()
     if run.spent and status.queued:
         allowance.ask_for_more(run.project, run.order, run.spent)
@@ -158,7 +166,7 @@ def outcome_of(run: Cascade) -> dict[str, Any]:
 
 
 def cancel_epic_of_run(path: Path, flow_run_id: str) -> None:
-    """It must work with the run's own thread gone, as after a restart."""
+    """Cancel the run's epic, even with the run's own thread gone, as after a restart."""
     project = find_project(path)
     if epic := epics.epic_of_run(project, flow_run_id):
         with get_client(sync_client=True) as client:

@@ -10,10 +10,9 @@ from gemba_tasks.core.errors import GembaError, Refused, UsageError
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.core.text import one_line, printable
-from gemba_tasks.ledger import audit, budgets, database, escalations
-from gemba_tasks.ledger.budgets import grant
+from gemba_tasks.ledger import audit, budgets, database, epics, escalations
 from gemba_tasks.ledger.escalations import Escalation
-from gemba_tasks.ledger.sessions import Session, control_lock, find_session, reload
+from gemba_tasks.ledger.sessions import Session, control_lock, find_session, live_beads, reload
 from gemba_tasks.service.calls import parameters_of, start_flow
 from gemba_tasks.sessions import lifecycle
 from gemba_tasks.sessions.lifecycle import set_outcome
@@ -133,7 +132,7 @@ def _after_the_end(session: Session, escalation: Escalation, decision: Decision,
         return f"the epic runs again: {grant_and_run(project, escalation)}"
     if here:
         open_store(project).load().require_dispatchable(session.bead)
-    grant(project, session.bead, session.epic, load_settings(project))
+    budgets.grant(project, session.bead, session.epic, load_settings(project))
     lifecycle.leave_follow_up(session, text or _GO_ON)
     if not here:  # Only the lead can give out the bead.
         return f"allowed. Now, on the host that leads the epic:  gemba dispatch {session.epic}"
@@ -147,11 +146,26 @@ def _after_the_end(session: Session, escalation: Escalation, decision: Decision,
     }
     within = {"epic": session.epic} if session.epic else {"base": session.base}
     call = start_flow("dispatch", again | within, name=f"dispatch {one_line(session.bead)}")
+    if session.epic:
+        call.wait(lambda: session.bead in live_beads(project))
+        if url := _carry_on(project, session.epic):
+            return f"dispatched again, and its epic carries on: {url}"
     return f"dispatched again: {call.url}"
 
 
+def _carry_on(project: Project, epic_id: str) -> str | None:
+    """Run an epic again that had stopped, leaving its other failed beads alone. The run's URL."""
+    epic = epics.find(project, epic_id)
+    if not epic or epic.canceled or not (epic.closing or epic.ended_at):
+        return None
+    again = {"project": project.root, "epic_id": epic_id, "retry_failed": False}
+    call = start_flow("cascade", epic.options | again)
+    call.wait(lambda: epics.epic_of_run(project, call.flow_run_id))
+    return call.url
+
+
 def grant_and_run(project: Project, asked: Escalation) -> str:
-    """The URL of the new run, which has the options of the one that asked."""
+    """Grant the allowance, and run the epic with its last options. Returns the run's URL."""
     options = dict(asked.data)
     epic_id = options.pop("epic")
     budgets.grant(project, epic_id, epic_id, load_settings(project))

@@ -107,7 +107,7 @@ def _new_session(project: Project, order: Order, flow_run_id: str, flow_run_url:
     backend_named(profile.backend).check(profile, provider.program(profile))
     budgets.require_countable(profile, traits, order.epic, settings)
     budgets.require_room(project, bead.id, order.epic, settings)
-    task = compose_prompt(project, profile, bead, graph.ancestors(bead.id), settings.verify.command)
+    task = compose_prompt(project, profile, bead, graph, settings.verify.command)
     if order.ticket:
         start = order.ticket.start
     else:

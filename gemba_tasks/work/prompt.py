@@ -2,15 +2,19 @@
 
 import re
 
+from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import read_text
 from gemba_tasks.core.project import Project
-from gemba_tasks.core.text import printable
+from gemba_tasks.core.text import one_line, printable
+from gemba_tasks.ledger import evidence, turns
 from gemba_tasks.ledger.profile import Profile
+from gemba_tasks.ledger.sessions import sessions_of
 from gemba_tasks.ledger.walks import notes_for
 
 MAX_PROMPT_BYTES = 4 * 1024 * 1024
+_MOST_BLOCKERS = 20
 _GUIDANCE = ("goals", "values", "guardrails", "workspace")
 _ASK = "`gemba-ask --kind question|blocker --text TEXT`. The answer comes as your next turn."
 _MODES = {
@@ -21,7 +25,7 @@ _MODES = {
 
 
 def compose_prompt(
-    project: Project, profile: Profile, bead: Bead, ancestors: list[Bead], check: str | None
+    project: Project, profile: Profile, bead: Bead, graph: Graph, check: str | None
 ) -> str:
     sections = [
         ("Description", bead.description),
@@ -31,9 +35,10 @@ def compose_prompt(
         ("What the operator said of earlier work", "\n\n".join(notes_for(project, bead.id))),
         *(
             (f"Part of {each.issue_type} {each.id}: {each.title}", each.description or each.title)
-            for each in ancestors
+            for each in graph.ancestors(bead.id)
             if each.is_container
         ),
+        ("What its blockers did", _blockers(project, graph, bead)),
         *(
             (f"Project {name}", read_text(project.root / ".gemba" / f"{name}.md"))
             for name in _GUIDANCE
@@ -50,6 +55,29 @@ def compose_prompt(
             "Move the long text into a file in the repository, and name it in the bead.",
         )
     return prompt
+
+
+def _blockers(project: Project, graph: Graph, bead: Bead) -> str:
+    """Sum up each closed blocker: its agent's last word, its commits and its files."""
+    closed = [each for each in graph.blockers(bead.id) if each.status == "closed"]
+    parts = []
+    for blocker in closed[:_MOST_BLOCKERS]:
+        lines = [f"### {blocker.id}: {one_line(blocker.title, 200)}"]
+        accepted = [each for each in sessions_of(project, blocker.id) if each.accepted]
+        for session in accepted[-1:]:
+            items = evidence.evidence_of(session)
+            replies = [turn.reply for turn in turns.list_turns(session) if turn.reply]
+            notes = [item["summary"] for item in items if item["ref"].startswith("done-")]
+            said = " ".join(dict.fromkeys([*replies[-1:], *notes[-1:]]))
+            lines += [f"Its agent said: {one_line(said, 1000)}"] if said else []
+            lines += [f"- {item['summary']}" for item in items if item["kind"] == "commit"][-10:]
+            lines += [item["detail"][-2000:] for item in items if item["ref"] == "diff"]
+        if not accepted and (reason := blocker.fields.get("close_reason")):
+            lines.append(f"Closed because: {one_line(str(reason), 1000)}")
+        parts.append("\n".join(lines))
+    if len(closed) > _MOST_BLOCKERS:
+        parts.append(f"And {len(closed) - _MOST_BLOCKERS} more.")
+    return "\n\n".join(parts)
 
 
 def _finishing(check: str | None) -> str:

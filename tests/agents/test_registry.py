@@ -1,6 +1,7 @@
 import pytest
 
 from gemba_tasks.agents.registry import choose_profile, load_profiles
+from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.work.prompt import compose_prompt
@@ -83,10 +84,19 @@ def test_the_provider_follows_the_binary_and_hooks_never_the_name(repo, keys, pr
 def test_the_prompt_joins_the_guidance_the_mode_the_epic_and_the_bead(repo):
     modes = "\ufeff## Balanced\r\nBe brief.\r\n## Cautious\r\nAsk first.\r\n## dangerous\r\nGo.\r\n"
     repo.write({".gemba/guardrails.md": "Never push.", ".gemba/interaction_profile.md": modes})
-    bead = Bead({"id": "a-1.1", "title": "Add it", "acceptance_criteria": "It adds."})
+    bead = Bead(
+        {
+            "id": "a-1.1",
+            "title": "Add it",
+            "acceptance_criteria": "It adds.",
+            "dependencies": [{"depends_on_id": "a-1", "type": "parent-child"}],
+        }
+    )
     epic = Bead({"id": "a-1", "title": "Sums", "issue_type": "epic", "description": "All sums."})
 
-    prompt = compose_prompt(repo.project, load(repo, CLEAN)[0], bead, [epic], "pytest -q")
+    prompt = compose_prompt(
+        repo.project, load(repo, CLEAN)[0], bead, Graph([bead, epic]), "pytest -q"
+    )
 
     for part in ("Add it", "It adds.", "All sums.", "Never push.", "Ask first.", "pytest -q"):
         assert part in prompt
