@@ -83,8 +83,9 @@ def _blockers(project: Project, graph: Graph, bead: Bead) -> str:
 def _finishing(check: str | None) -> str:
     return (
         "You are in a git worktree of your own. Stay on its branch, commit your work there and do"
-        " not push. Then run `gemba-state bead-done`. Do not close the bead yourself: Gemba does"
-        + (f" that once this check passes:\n\n    {check}" if check else " that.")
+        " not push. Then run `gemba-state bead-done`. Gemba has claimed this bead and tracks it, so"
+        " whatever AGENTS.md says, do not claim, update, close or sync beads. Gemba closes it"
+        + (f" once this check passes:\n\n    {check}" if check else ".")
     )
 
 
