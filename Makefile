@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint bench faults reference venv tools
+.PHONY: demo test quick newest lint bench faults reference venv tools
 
 demo: venv
 	scripts/setup.sh demo
@@ -11,8 +11,14 @@ test: tools
 	$(BIN)/pytest -n 2 --dist loadfile
 
 # The tests that need no service, agent CLI, bd, Docker or browser.
-quick: tools
+quick: venv
+	scripts/setup.sh quick
 	$(BIN)/pytest -n 2 -m "not slow"
+
+# The quick tests and the demo on conda-forge's newest Python, git and tmux, and not as root.
+newest:
+	scripts/setup.sh quick
+	scripts/newest.sh
 
 lint: venv
 	$(BIN)/ruff check .

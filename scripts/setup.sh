@@ -1,5 +1,5 @@
 #!/bin/sh
-# setup.sh python|demo|test|bench   Install what that needs and this machine lacks, saying so first.
+# setup.sh python|demo|quick|test|bench   Install what that needs and this machine lacks, saying so first.
 set -eu
 cd "$(dirname "$0")/.."
 PATH=$PATH:/usr/sbin:/sbin
@@ -69,14 +69,20 @@ demo | bench)
     install_needed
     [ "$1" = demo ] || from_conda jj jujutsu jj
     ;;
-test)
+quick)
     "$0" demo
     need npm "nodejs npm" node
     need git-lfs git-lfs git-lfs
-    need rg ripgrep ripgrep
-    need zsh zsh
+    need git-crypt git-crypt git-crypt
     need gh gh gh
     need ssh openssh-client
+    install_needed || or_skip
+    from_npm openapi tests/support/openapi-package.json || or_skip
+    ;;
+test)
+    "$0" quick
+    need rg ripgrep ripgrep
+    need zsh zsh
     need mariadbd "mariadb-server-core mariadb-client-core"
     need busybox busybox-static
     # On Ubuntu the package only points at a snap.
@@ -86,7 +92,6 @@ test)
     [ "$(uname)" != Darwin ] || need bd '' beads
     install_needed || or_skip
     from_npm npm tests/support/package.json || or_skip
-    from_npm openapi tests/support/openapi-package.json || or_skip
     from_conda conda beads=0.62.0 bd || or_skip
     ;;
 esac

@@ -18,8 +18,13 @@ _GRACE_SECONDS = 3
 _MAX_OUTPUT_BYTES = 1024 * 1024
 
 
-def marked_processes(mark: str, leader: int | None) -> list[psutil.Process]:
-    """Those whose mark starts with `mark`, those in `leader`'s terminal session, and children."""
+def marked_processes(
+    mark: str, leader: int | None, folder: Path | None = None
+) -> list[psutil.Process]:
+    """Find those whose mark starts with `mark`, those in `leader`'s terminal session, and children.
+
+    macOS hides the variables of Apple's own programs, so there an orphan in `folder` counts too.
+    """
     found: dict[int, psutil.Process] = {}
     children: dict[int, list[psutil.Process]] = {}
     for pid in psutil.pids():
@@ -28,7 +33,11 @@ def marked_processes(mark: str, leader: int | None) -> list[psutil.Process]:
             if pid == os.getpid() or process.status() == psutil.STATUS_ZOMBIE:
                 continue
             children.setdefault(process.ppid(), []).append(process)
-            if os.getsid(pid) == leader or process.environ().get(PROCESS_MARK, "").startswith(mark):
+            if (
+                os.getsid(pid) == leader
+                or process.environ().get(PROCESS_MARK, "").startswith(mark)
+                or (psutil.MACOS and folder and _is_unmarked_orphan(process, folder))
+            ):
                 found[pid] = process
     waiting = list(found)
     while waiting:
@@ -36,6 +45,11 @@ def marked_processes(mark: str, leader: int | None) -> list[psutil.Process]:
             found[child.pid] = child
             waiting.append(child.pid)
     return list(found.values())
+
+
+def _is_unmarked_orphan(process: psutil.Process, folder: Path) -> bool:
+    detached = process.ppid() == 1 and not process.terminal()
+    return detached and not process.environ() and Path(process.cwd()).is_relative_to(folder)
 
 
 def send_signal(processes: Iterable[psutil.Process], number: int) -> None:

@@ -11,6 +11,7 @@ from gemba_tasks.checkpoints import disk, trees
 from gemba_tasks.checkpoints.objects import Objects
 from gemba_tasks.checkpoints.pace import Pace
 from gemba_tasks.checkpoints.trees import Difference, Entry
+from gemba_tasks.core.files import sync_descriptor
 
 _SYNCED_ONE_BY_ONE = 500
 
@@ -168,7 +169,7 @@ class _Writer:
 
     def _sync(self, descriptor: int) -> None:
         if self.sync:
-            os.fsync(descriptor)
+            sync_descriptor(descriptor)
 
 
 def _writes_file(step: Difference) -> bool:

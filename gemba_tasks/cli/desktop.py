@@ -11,6 +11,7 @@ from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.sessions.capabilities import require
 
+_SNAP_PROGRAMS = Path("/snap/bin")
 # The command arrives as an argument, so it is never read as AppleScript.
 _NEW_WINDOW = {
     "iterm": 'tell application "iTerm" to create window with default profile'
@@ -70,6 +71,17 @@ def opener() -> str | None:
         return caller.which("open")
     has_screen = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     return caller.which("xdg-open") if has_screen else None
+
+
+def browser_is_snap() -> bool:
+    """Say whether the default browser is a snap, as Firefox and Chromium are on Ubuntu."""
+    if chosen := os.environ.get("BROWSER"):
+        return (_SNAP_PROGRAMS / Path(chosen.partition(" ")[0]).name).exists()
+    if not (_SNAP_PROGRAMS.is_dir() and (program := caller.which("xdg-settings"))):
+        return False
+    asked = subprocess.run([program, "get", "default-web-browser"], capture_output=True, text=True)
+    snap, is_one, _ = asked.stdout.partition("_")  # Its entry is named SNAP_APP.desktop.
+    return bool(is_one) and (_SNAP_PROGRAMS / snap).exists()
 
 
 def open_on_desktop(path: Path) -> bool:

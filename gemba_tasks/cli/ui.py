@@ -22,6 +22,8 @@ def ui(session: str | None = None, /, *, no_browser: bool = False) -> None:
     has_browser = os.environ.get("BROWSER") or desktop.opener()
     if context.options.json or no_browser or not has_browser or not _open(endpoint, url):
         output.show(address, output.facts({"Open": url, "Password": endpoint.auth}))
+    elif desktop.browser_is_snap():
+        output.show(address, output.facts({"Opened": url, "Password": endpoint.auth}))
     else:
         output.show(address, f"Opened {url}\nFor the password:  gemba ui --no-browser")
 
@@ -29,5 +31,6 @@ def ui(session: str | None = None, /, *, no_browser: bool = False) -> None:
 def _open(endpoint: Endpoint, url: str) -> bool:
     from gemba_tasks.core.settings import load_settings
 
-    own_server = not load_settings().prefect.api_url
-    return webbrowser.open(login_file(endpoint, url).as_uri() if own_server else url)
+    # A snap cannot read hidden folders, and agents could read the page anywhere that it can.
+    logs_in = not load_settings().prefect.api_url and not desktop.browser_is_snap()
+    return webbrowser.open(login_file(endpoint, url).as_uri() if logs_in else url)

@@ -1,8 +1,10 @@
 """Reading files that people edit or agents can replace, and writing files in one step."""
 
 import errno
+import fcntl
 import os
 import stat
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,7 +27,7 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, sync: bool =
             file.write(data)
             if sync:
                 file.flush()
-                os.fsync(file.fileno())
+                sync_descriptor(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -33,10 +35,19 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, sync: bool =
         sync_path(path.parent)
 
 
+def sync_descriptor(descriptor: int) -> None:
+    """Wait until an open file is on the disk. On macOS, `fsync` leaves it in the drive's cache."""
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        with suppress(OSError):  # Network volumes refuse it.
+            fcntl.fcntl(descriptor, full_sync)
+            return
+    os.fsync(descriptor)
+
+
 def sync_path(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync_descriptor(descriptor)
     finally:
         os.close(descriptor)
 

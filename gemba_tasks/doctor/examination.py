@@ -16,7 +16,7 @@ from gemba_tasks.agents.registry import (
 from gemba_tasks.core.errors import Refused, explain
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import load_settings
-from gemba_tasks.doctor import agents, machine, project_checks
+from gemba_tasks.doctor import agents, machine, project_checks, versions
 from gemba_tasks.doctor.findings import Finding, failed
 from gemba_tasks.scm.layout import find_project
 
@@ -43,6 +43,7 @@ def examine(folder: Path) -> list[Finding]:
     checks: list[Check] = [
         ("git", machine.check_git),
         ("tmux", machine.check_tmux),
+        *(("version", partial(versions.check_version, program)) for program in versions.TESTED),
         ("settings", partial(_check_settings, project)),
         *_agent_checks(project),
         ("mcp", agents.check_mcp),

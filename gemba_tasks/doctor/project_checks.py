@@ -19,7 +19,7 @@ from gemba_tasks.ledger.escalations import open_escalations
 from gemba_tasks.ledger.sessions import Session, latest_in_worktree
 from gemba_tasks.scm.branches import default_branch
 from gemba_tasks.scm.git import commit_of, git_command
-from gemba_tasks.scm.local_health import local_health
+from gemba_tasks.scm.local_health import main_checkout_health
 from gemba_tasks.scm.worktrees import Worktree, is_bead_worktree, list_worktrees
 from gemba_tasks.service.endpoint import is_serving
 from gemba_tasks.worktrees.preparation import plan_placement
@@ -31,13 +31,13 @@ _NIGHTLY_GRACE = 600
 
 def check_beads(project: Project) -> Iterator[Finding]:
     healthy, found, fix = open_store(project).health()
-    is_new = not (project.root / ".beads").exists()
+    is_new = not project.beads.exists()
     yield Finding("beads", "ok" if healthy else "warning" if is_new else "problem", found, fix)
 
 
 def check_checkout(project: Project) -> Iterator[Finding]:
     default_branch(project)
-    health = local_health(project, project.root)
+    health = main_checkout_health(project)
     if health.fault:
         yield Finding("checkout", "problem", health.fault.message, health.fault.fix)
         return

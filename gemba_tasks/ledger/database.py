@@ -96,6 +96,7 @@ def _connect(project: Project) -> sqlite3.Connection:
         try:
             connection.row_factory = sqlite3.Row
             connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA fullfsync = ON")  # macOS needs it for that to hold.
             if _format(connection, path) < len(MIGRATIONS):
                 _migrate(connection, path)
         except BaseException:

@@ -23,7 +23,7 @@ from gemba_tasks.runs.paused_run import Pause
 from gemba_tasks.runs.replies import Canceled
 from gemba_tasks.runs.steps import step, verdict_step
 from gemba_tasks.scm.layout import find_project
-from gemba_tasks.scm.local_health import local_health
+from gemba_tasks.scm.local_health import main_checkout_health
 from gemba_tasks.sessions import agent_process, checkpoints, lifecycle, views
 from gemba_tasks.sessions.freeze import working_in
 from gemba_tasks.sessions.lifecycle import Action
@@ -86,7 +86,7 @@ def actions(session: Session) -> Iterator[tuple[Session, Action]]:
 @step("check readiness")
 def report_readiness(session: Session) -> None:
     """Say how the main checkout stands, since the agent will not see what is uncommitted."""
-    health = local_health(session.project, session.project.root)
+    health = main_checkout_health(session.project)
     progress.report(f"Main checkout: {health.summary()}")
     if health.clean is False:
         progress.report("Its uncommitted changes stay there; the agent will not see them.")

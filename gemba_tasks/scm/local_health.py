@@ -161,6 +161,14 @@ def local_health(project: Project, worktree: Path, base: str | None = None) -> L
         return LocalHealth(worktree, Status(), fault=Problem.of(error))
 
 
+def main_checkout_health(project: Project) -> LocalHealth:
+    """Check the main checkout, but for the tracker's files, which every claim changes."""
+    health = local_health(project, project.root)
+    for paths in health.status.changes.values():
+        paths[:] = [it for it in paths if not (project.root / it).is_relative_to(project.beads)]
+    return health
+
+
 def branch_health(project: Project, branch: str, base: str | None) -> LocalHealth:
     """The same for a branch that has no worktree."""
     try:

@@ -167,3 +167,11 @@ def test_each_real_cli_is_asked_about_its_login(tmp_path, monkeypatch, name, bin
             config.write_text(config.read_text() + "requires_openai_auth = true\n")
             assert "codex login" in login().fix
         assert not model.requests
+
+
+def test_a_claim_in_a_tracked_file_does_not_make_the_checkout_dirty(repo):
+    repo.commit({".beads/issues.jsonl": '{"id": "app-1"}\n'})
+    repo.add_bead("app-2")
+    assert [each.state for each in project_checks.check_checkout(repo.project)] == ["ok"]
+    repo.write({"README.md": "Changed"})
+    assert "1 modified" in next(project_checks.check_checkout(repo.project)).detail
