@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from gemba_tasks.backends.docker.layout import sandbox_folder
+from gemba_tasks.backends.docker.layout import container_folder
 from gemba_tasks.core.errors import GembaError
 from gemba_tasks.core.locks import locked
 from tests.support.repo import Repo
@@ -33,7 +33,7 @@ def test_the_host_sees_what_is_staged_committed_amended_and_repacked(sandbox, re
     inside = agent.sh(f"{staging}; git status --porcelain")
     assert agent.host.git("status", "--porcelain") == inside
 
-    shutil.rmtree(sandbox_folder(agent.session) / "git")
+    shutil.rmtree(container_folder(agent.session) / "git")
     assert agent.host.git("show", ":é x") == "staged"
     repo.git("fsck", "--full", "--strict")
 
@@ -74,10 +74,10 @@ def test_when_both_sides_commit_the_hosts_holds_and_nothing_is_lost(sandbox, rep
     agent.launch(COMMIT + "echo up; read _; commit inside")
     agent.shows("up")
     # Held, so that no sync comes between the two commits.
-    with locked(sandbox_folder(agent.session) / "sync.lock"):
+    with locked(container_folder(agent.session) / "sync.lock"):
         agent.host.commit({"outside": "outside\n"}, "outside")
         agent.press("Enter")
-        wait_for((sandbox_folder(agent.session) / "ending.json").exists)
+        wait_for((container_folder(agent.session) / "ending.json").exists)
     agent.ending()
     assert (subjects(repo), kept(repo)) == (["outside", "Start"], ["inside"])
     assert agent.sh("git log -1 --format=%s; git status --porcelain") == "outside\n?? inside"

@@ -12,7 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from gemba_tasks.backends.backend import Exit, Finished, Handle, Launch
-from gemba_tasks.backends.docker.layout import Sandbox, container_home, ending_file, sandbox_folder
+from gemba_tasks.backends.docker.layout import (
+    ContainerSetup,
+    container_folder,
+    container_home,
+    ending_file,
+)
 from gemba_tasks.backends.script import agent_command
 from gemba_tasks.backends.tmux import TmuxBackend
 from gemba_tasks.backends.tmux_server import tmux_binary
@@ -38,23 +43,23 @@ class DockerBackend(TmuxBackend):
         preflight.check(profile, _box(profile), program)
 
     def prepare(self, session: Session) -> None:
-        _sandbox(session)
+        _setup(session)
         self.sync_branch(session)
 
     def start(self, session: Session, launch: Launch) -> Handle:
-        from gemba_tasks.backends.docker import agent
+        from gemba_tasks.backends.docker import containers
 
-        sandbox = _sandbox(session)
-        record = sandbox.folder / "container-id"
+        setup = _setup(session)
+        record = setup.folder / "container-id"
         if not record.exists() or not (session.folder / "pid").exists():
-            ending_file(sandbox.folder).unlink(missing_ok=True)
+            ending_file(setup.folder).unlink(missing_ok=True)
             box, command = _box(session.profile), agent_command(launch)
-            record.write_text(agent.start(session, box, sandbox, command, launch.env))
+            record.write_text(containers.start_agent(session, box, setup, command, launch.env))
         container = record.read_text()
-        relay = [sys.executable, "-I", "-m", f"{__package__}.relay", str(sandbox.folder), container]
+        relay = [sys.executable, "-I", "-m", f"{__package__}.relay", str(setup.folder), container]
         # The relay runs on the host, so it must not start among files that a container wrote.
         pane = super().start(replace(session, worktree=Path("/")), Launch(relay))
-        attached = sandbox.agent_launch / "attached"
+        attached = setup.agent_launch / "attached"
         if not wait_until(
             lambda: attached.exists() or self.poll(session), _ATTACH_SECONDS, every=0.005
         ):
@@ -66,14 +71,14 @@ class DockerBackend(TmuxBackend):
         if not (relay := super().poll(session)):
             return None
         try:
-            return Exit(*json.loads(ending_file(sandbox_folder(session)).read_text()))
+            return Exit(*json.loads(ending_file(container_folder(session)).read_text()))
         except FileNotFoundError:
             return Exit(None, f"lost the terminal of its container, whose relay {relay.cause}")
 
     def reads_keys(self, session: Session) -> bool:
-        from gemba_tasks.backends.docker import agent
+        from gemba_tasks.backends.docker import containers
 
-        return agent.reads_keys(session, _sandbox(session))
+        return containers.reads_keys(session, _setup(session))
 
     def freeze(self, session: Session) -> None:
         _set_frozen(session, True)
@@ -82,17 +87,17 @@ class DockerBackend(TmuxBackend):
         _set_frozen(session, False)
 
     def stop(self, session: Session) -> None:
-        from gemba_tasks.backends.docker import agent
+        from gemba_tasks.backends.docker import containers
 
-        if sandbox := Sandbox.load(sandbox_folder(session)):
-            agent.stop(session, sandbox)
+        if setup := ContainerSetup.load(container_folder(session)):
+            containers.stop_agent(session, setup)
             # The relay ends by itself, once it has shown the last output and carried any commit.
             wait_until(lambda: self.poll(session), 10, every=0.005)
         super().stop(session)
-        if sandbox:
-            for launch in [sandbox.agent_launch, *sandbox.folder.glob("command-*")]:
+        if setup:
+            for launch in [setup.agent_launch, *setup.folder.glob("command-*")]:
                 shutil.rmtree(launch, ignore_errors=True)
-            sandbox.git.forget_locks()
+            setup.git.forget_locks()
 
     def run(
         self,
@@ -111,13 +116,13 @@ class DockerBackend(TmuxBackend):
         return self._run(session, command, _GIT_VARIABLES, for_the_user=False, **limits)
 
     def sync_branch(self, session: Session) -> None:
-        from gemba_tasks.backends.docker.branch_sync import sync
+        from gemba_tasks.backends.docker.git_sync import sync_git
 
-        if sandbox := Sandbox.load(sandbox_folder(session)):
-            sync(sandbox.git)
+        if setup := ContainerSetup.load(container_folder(session)):
+            sync_git(setup.git)
 
     def release(self, session: Session) -> None:
-        """The private git folder stays: it is small, and its reflog may be wanted."""
+        """Take the last commits, and delete the agent's home. The git folder keeps its reflog."""
         try:
             self.sync_branch(session)
         except GembaError as error:
@@ -139,14 +144,14 @@ class DockerBackend(TmuxBackend):
         keep_bytes: int,
         for_the_user: bool,
     ) -> Finished:
-        from gemba_tasks.backends.docker.commands import run_in_container
+        from gemba_tasks.backends.docker.containers import run_in_container
 
-        box, sandbox = _box(session.profile), _sandbox(session)
+        box, setup = _box(session.profile), _setup(session)
         if self.poll(session):
-            sandbox.git.forget_locks()
+            setup.git.forget_locks()
         self.sync_branch(session)
         printed = run_in_container(
-            *(session, box, sandbox, argv, env),
+            *(session, box, setup, argv, env),
             seconds=seconds,
             keep_bytes=keep_bytes,
             for_the_user=for_the_user,
@@ -165,9 +170,9 @@ def _box(profile: Profile) -> Container:
     return profile.container
 
 
-def _sandbox(session: Session) -> Sandbox:
-    if sandbox := Sandbox.load(sandbox_folder(session)):
-        return sandbox
+def _setup(session: Session) -> ContainerSetup:
+    if setup := ContainerSetup.load(container_folder(session)):
+        return setup
     from gemba_tasks.backends.docker import preflight
 
     with caller.acting_for(session.caller_environment() or caller.environment()):
@@ -178,9 +183,9 @@ def _set_frozen(session: Session, frozen: bool) -> None:
     from gemba_tasks.backends.docker import containers
     from gemba_tasks.backends.docker.engine import connected
 
-    sandbox = _sandbox(session)
+    setup = _setup(session)
     try:
-        with connected(sandbox.engine) as api:
+        with connected(setup.engine) as api:
             containers.set_frozen(api, session.id, frozen)
     except TransientError:
         # With the agent gone, a rollback must not need the engine.

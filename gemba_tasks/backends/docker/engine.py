@@ -1,22 +1,29 @@
-"""Reaching the Docker engine, and saying in plain words why it failed."""
+"""Reaching the Docker engine, and saying in plain words why it or a container failed."""
 
 import re
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from datetime import datetime
+from typing import Any
 from urllib.parse import urlsplit
 
 from docker import APIClient
 from docker.context import ContextAPI
-from docker.errors import APIError, DockerException, ImageNotFound
+from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 from requests import RequestException
 from urllib3.exceptions import HTTPError
 
+from gemba_tasks.backends.backend import Exit
 from gemba_tasks.core import caller, progress
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.core.text import count, one_line
 
 _NO_SUCH_IMAGE = re.compile("not found|manifest unknown|denied|unauthorized|no matching", re.I)
+ENGINE_LOST = Exit(None, "lost its container: the Docker engine stopped or restarted")
+REMOVED = Exit(None, "lost its container: it was removed")
+_KILLED = 128 + signal.SIGKILL
 
 
 def engine_address() -> str:
@@ -107,3 +114,44 @@ def _pull(api: APIClient, image: str) -> str | None:
                 progress.report(f"Pulling {image}: {amount} of {count(len(received), 'layer')}")
     progress.report(f"Pulled {image}")
     return None
+
+
+def ending_of(address: str, container: str) -> Exit | None:
+    """Say why a container ended, or None if it still runs. Ask once its output has ended."""
+    # An engine that is shutting down ends containers with a signal that they may answer with
+    # status 0. It takes no new connections by then, and after a restart it has no events.
+    try:
+        with connected(address) as api:
+            return _ending(api, container)
+    except TransientError:
+        return ENGINE_LOST
+    except GembaError as error:
+        return Exit(None, f"lost its container: {error.message}")
+
+
+def _ending(api: APIClient, container: str) -> Exit | None:
+    try:
+        found = api.inspect_container(container)
+    except NotFound:
+        return REMOVED
+    if found["State"]["Running"]:
+        return None
+    status = found["State"]["ExitCode"]
+    happened = _events(api, container)
+    if not happened or (status == _KILLED and "oom" not in happened):
+        time.sleep(0.3)  # An event can come just after the exit.
+        happened = _events(api, container)
+    if not happened:
+        return ENGINE_LOST
+    if status and (found["State"]["OOMKilled"] or "oom" in happened):
+        limit = f"{found['HostConfig']['Memory'] >> 20:,} MiB"
+        advice = "raise memory in [agent.container]"
+        return Exit(status, f"ran out of memory, and was killed at its limit of {limit} ({advice})")
+    return Exit.of(status)
+
+
+def _events(api: APIClient, container: str) -> list[str]:
+    # By the engine's clock, which in a virtual machine is not the host's.
+    now: Any = f"{datetime.fromisoformat(api.info()['SystemTime']).timestamp():.6f}"
+    past = api.events(since=1, until=now, filters={"container": container}, decode=True)
+    return [event["Action"] for event in past]

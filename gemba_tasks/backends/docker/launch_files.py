@@ -51,7 +51,7 @@ def values_to_mask(session: Session, box: Container) -> bytes:
 def write_launch(
     folder: Path, session: Session, command: str, env: Mapping[str, str], box: Container | None
 ) -> None:
-    """With a `box`, the variables and secrets that it names go in too."""
+    """Write what a container runs. With a `box`, its variables and secrets go in too."""
     dispatcher = session.caller_environment()
     with caller.acting_for(dispatcher):
         secrets = find_secrets(box) if box and box.secrets else {}
@@ -70,7 +70,7 @@ def write_launch(
 
 
 def _secret(name: str) -> str:
-    """From the caller's variable of that name, or else from the user's file."""
+    """A secret's value, from the caller's variable of that name or else from the user's file."""
     variables = caller.environment()
     given = variables.get(name) or variables.get(_variable_of(name))
     return given or read_text(_file_of(name)).rstrip("\n")

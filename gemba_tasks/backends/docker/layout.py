@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 from gemba_tasks.core.files import write_atomically
 
 if TYPE_CHECKING:
-    from gemba_tasks.backends.docker.private_git import PrivateGit
+    from gemba_tasks.backends.docker.container_git import ContainerGit
     from gemba_tasks.ledger.sessions import Session
 
 _RECORD = "sandbox.json"
 
 
-def sandbox_folder(session: "Session") -> Path:
+def container_folder(session: "Session") -> Path:
     return session.folder / "container"
 
 
 def container_home(session: "Session") -> Path:
     """The agent's `HOME`, at the same path inside. The container writes it, so distrust it."""
-    return sandbox_folder(session) / "home"
+    return container_folder(session) / "home"
 
 
 def ending_file(folder: Path) -> Path:
@@ -28,7 +28,7 @@ def ending_file(folder: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class Sandbox:
+class ContainerSetup:
     """What `prepare` found, so that any later process uses the same engine."""
 
     folder: Path
@@ -43,10 +43,10 @@ class Sandbox:
     version: int = 1
 
     @property
-    def git(self) -> "PrivateGit":
-        from gemba_tasks.backends.docker.private_git import PrivateGit
+    def git(self) -> "ContainerGit":
+        from gemba_tasks.backends.docker.container_git import ContainerGit
 
-        return PrivateGit(self.folder, self.repository, self.worktree, self.branch)
+        return ContainerGit(self.folder, self.repository, self.worktree, self.branch)
 
     @property
     def agent_launch(self) -> Path:
@@ -56,7 +56,7 @@ class Sandbox:
         write_atomically(self.folder / _RECORD, json.dumps(asdict(self), default=str).encode())
 
     @classmethod
-    def load(cls, folder: Path) -> "Sandbox | None":
+    def load(cls, folder: Path) -> "ContainerSetup | None":
         if not (folder / _RECORD).exists():
             return None
         fields = json.loads((folder / _RECORD).read_text())

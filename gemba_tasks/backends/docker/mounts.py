@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from docker.types import Mount as DockerMount
 from docker.utils import parse_bytes
 
+from gemba_tasks.backends.docker.container_git import BORROWED_OBJECTS, GIT_FOLDER
 from gemba_tasks.backends.docker.launch_files import SCRIPT
-from gemba_tasks.backends.docker.layout import Sandbox, container_home
-from gemba_tasks.backends.docker.private_git import BORROWED_OBJECTS, GIT_FOLDER
+from gemba_tasks.backends.docker.layout import ContainerSetup, container_home
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.home import home
 from gemba_tasks.ledger.profile import Container, Mount
@@ -35,7 +35,7 @@ def extra_mounts(box: Container) -> list[Mount]:
 
 
 def temporary_folders(box: Container) -> dict[str, str]:
-    """They live in memory, and count against the container's limit."""
+    """Docker's options for each tmpfs. They count against the container's memory limit."""
     sizes: dict[str, str | None] = {"/tmp": None}
     for mount in extra_mounts(box):
         sizes.pop(str(PurePosixPath(mount.dst)), None)
@@ -50,7 +50,7 @@ def size_in_bytes(size: str) -> int:
 
 
 def check_sources(box: Container) -> None:
-    """What can be told of the mounts before there is a session."""
+    """Refuse the mounts that can be seen to be wrong before there is a session."""
     for mount in extra_mounts(box):
         if str(PurePosixPath(mount.dst)) == worktree_inside(box):
             raise _bad(mount, "hides the worktree, which is at cwd", "Give it another dst.")
@@ -62,11 +62,11 @@ def check_sources(box: Container) -> None:
             raise _bad(mount, "has a src that does not exist", "Create it, or remove the mount.")
 
 
-def binds(session: Session, box: Container, sandbox: Sandbox, launch: Path) -> list[Any]:
-    git, root = sandbox.git, worktree_inside(box)
+def binds(session: Session, box: Container, setup: ContainerSetup, launch: Path) -> list[Any]:
+    git, root = setup.git, worktree_inside(box)
     places = {root: "rw"}
     places |= {str(PurePosixPath(mount.dst)): mount.mode for mount in _worktree_mounts(box)}
-    extra = list(_extra_sources(session, box, sandbox))
+    extra = list(_extra_sources(session, box, setup))
     table: dict[str, tuple[str | Path, str]] = {}
     for _, source in extra:
         if source.is_relative_to(session.worktree):
@@ -99,7 +99,7 @@ def _worktree_mounts(box: Container) -> list[Mount]:
 
 
 def _extra_sources(
-    session: Session, box: Container, sandbox: Sandbox
+    session: Session, box: Container, setup: ContainerSetup
 ) -> Iterator[tuple[Mount, Path]]:
     values = {"workspace": session.worktree, "session_id": session.id, "agent_name": session.agent}
     written = {
@@ -117,7 +117,7 @@ def _extra_sources(
         elif any(parent.resolve() in writable for parent in path.parents):
             raise _bad(mount, "lies in a writable mount", "Remove it, or make the outer one ro.")
         elif not box.unsafe:
-            _refuse_if_guarded(mount, source, session, sandbox)
+            _refuse_if_guarded(mount, source, session, setup)
         if not source.exists():
             if "{{" not in (mount.src or ""):
                 raise _bad(mount, f"has no {source} to mount", "Create it, or remove the mount.")
@@ -125,13 +125,13 @@ def _extra_sources(
         yield mount, source
 
 
-def _refuse_if_guarded(mount: Mount, source: Path, session: Session, sandbox: Sandbox) -> None:
+def _refuse_if_guarded(mount: Mount, source: Path, session: Session, setup: ContainerSetup) -> None:
     guarded = {home(): "Gemba's own state"}
-    if socket := urlsplit(sandbox.engine).path:
+    if socket := urlsplit(setup.engine).path:
         guarded[Path(socket)] = "the Docker engine"
     if mount.mode == "rw":
         checkouts = [checkout.path for checkout in all_checkouts(session.project)]
-        guarded |= dict.fromkeys([*checkouts, sandbox.git.shared], "the repository")
+        guarded |= dict.fromkeys([*checkouts, setup.git.shared], "the repository")
     for path, what in guarded.items():
         if source.is_relative_to(path.resolve()) or path.resolve().is_relative_to(source):
             fix = "Mount a folder that is apart from it, or set unsafe = true."

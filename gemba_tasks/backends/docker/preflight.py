@@ -10,7 +10,7 @@ from docker.errors import NotFound
 from gemba_tasks.backends.docker import containers, mounts
 from gemba_tasks.backends.docker.engine import connected, engine_address, ensure_image
 from gemba_tasks.backends.docker.launch_files import find_secrets
-from gemba_tasks.backends.docker.layout import Sandbox, container_home, sandbox_folder
+from gemba_tasks.backends.docker.layout import ContainerSetup, container_folder, container_home
 from gemba_tasks.backends.docker.untrusted import UntrustedFolder
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.home import state_folder
@@ -48,15 +48,15 @@ def check(profile: Profile, box: Container, program: str) -> None:
             passed.touch()
 
 
-def set_up(session: Session, box: Container) -> Sandbox:
+def set_up(session: Session, box: Container) -> ContainerSetup:
     """Settle on an engine, and lay out the session's folders."""
     address = engine_address()
     with connected(address) as api:
         containers.remember_engine(address)
         ensure_image(api, box.image)
         facts = api.info()
-    sandbox = Sandbox(
-        sandbox_folder(session),
+    setup = ContainerSetup(
+        container_folder(session),
         session.project.root,
         session.worktree,
         session.branch,
@@ -68,14 +68,14 @@ def set_up(session: Session, box: Container) -> Sandbox:
     container_home(session).mkdir(parents=True, exist_ok=True)
     # Docker Desktop shows mounted files as root's, which git would refuse.
     UntrustedFolder(container_home(session)).write(".gitconfig", b"[safe]\n\tdirectory = *\n")
-    sandbox.git.create(_mount_points_in_worktree(session, box))
-    mounts.binds(session, box, sandbox, sandbox.agent_launch)  # Refuses a bad mount now.
-    sandbox.save()
-    return sandbox
+    setup.git.create(_mount_points_in_worktree(session, box))
+    mounts.binds(session, box, setup, setup.agent_launch)  # Refuses a bad mount now.
+    setup.save()
+    return setup
 
 
 def _mount_points_in_worktree(session: Session, box: Container) -> list[str]:
-    """Where GEMBA_HOME is under `cwd`, the session's folders show up among its files."""
+    """Make and list the mount points that fall in the worktree, when GEMBA_HOME is under `cwd`."""
     root = mounts.worktree_inside(box)
     folders = (session.kit, session.spool, container_home(session))
     points = [str(each.relative_to(root)) for each in folders if each.is_relative_to(root)]
@@ -131,11 +131,11 @@ def _try_image(api: APIClient, box: Container, facts: dict[str, Any], program: s
 
 
 def _user(facts: dict[str, Any]) -> str:
-    """Under a rootless engine, the container's root is the user."""
+    """The user to run as. Under a rootless engine, the container's root is the host's user."""
     rootless = "name=rootless" in (facts.get("SecurityOptions") or ())
     return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
 
 
 def _cpus(box: Container, facts: dict[str, Any]) -> float | None:
-    """Docker refuses a limit above what the machine has."""
+    """The CPU limit, cut to what the machine has, since Docker refuses more."""
     return min(box.cpus, float(facts["NCPU"])) if box.cpus else None

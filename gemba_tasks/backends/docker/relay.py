@@ -18,9 +18,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from gemba_tasks.backends.backend import Exit
-from gemba_tasks.backends.docker.endings import ENGINE_LOST, ending_of
-from gemba_tasks.backends.docker.engine import connected
-from gemba_tasks.backends.docker.layout import Sandbox, ending_file
+from gemba_tasks.backends.docker.engine import ENGINE_LOST, connected, ending_of
+from gemba_tasks.backends.docker.layout import ContainerSetup, ending_file
 from gemba_tasks.backends.docker.masking import Mask
 from gemba_tasks.core.errors import GembaError, TransientError
 from gemba_tasks.core.files import write_atomically
@@ -32,14 +31,14 @@ _ATTACH = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1, "detachKeys": "ctr
 
 
 class Relay:
-    def __init__(self, sandbox: Sandbox, container: str) -> None:
-        self._sandbox = sandbox
+    def __init__(self, setup: ContainerSetup, container: str) -> None:
+        self._setup = setup
         self._container = container
-        self._mask = Mask((sandbox.agent_launch / "masked").read_bytes())
+        self._mask = Mask((setup.agent_launch / "masked").read_bytes())
         self._terminal: socket.socket | None = None
         self._over = threading.Event()
-        names = ("logs/HEAD", "index", sandbox.git.ref)
-        self._watched = [sandbox.git.inside.path / name for name in names]
+        names = ("logs/HEAD", "index", setup.git.ref)
+        self._watched = [setup.git.inside.path / name for name in names]
         self._seen = _times(self._watched)
 
     def run(self) -> Exit:
@@ -60,7 +59,7 @@ class Relay:
             self._over.set()
 
     def _forward_output(self) -> None:
-        with connected(self._sandbox.engine) as api:
+        with connected(self._setup.engine) as api:
             if not api.inspect_container(self._container)["State"]["Running"]:
                 return
             # The SDK wraps the socket in a file that can only read.
@@ -71,7 +70,7 @@ class Relay:
                 if not self._terminal:
                     terminal.sendall(b"\n")  # The launch script waits for this line.
                 self._terminal = terminal
-                (self._sandbox.agent_launch / "attached").touch()
+                (self._setup.agent_launch / "attached").touch()
                 while True:
                     if self._mask.held and not select.select([terminal], [], [], _HOLD_SECONDS)[0]:
                         _show(self._mask.release())
@@ -92,25 +91,26 @@ class Relay:
         over = False
         while not over:
             over = self._over.wait(1)
-            if (now := _times(self._watched)) != self._seen and _synced(self._sandbox):
+            if (now := _times(self._watched)) != self._seen and _synced(self._setup):
                 self._seen = now
 
     def _ending(self) -> Exit | None:
-        deadline = time.monotonic() + _RESTART_SECONDS * self._sandbox.survives_restart
-        while (ending := ending_of(self._sandbox.engine, self._container)) == ENGINE_LOST:
+        """Why the container ended; None if it runs. It may outlive a restart of the engine."""
+        deadline = time.monotonic() + (_RESTART_SECONDS if self._setup.survives_restart else 0)
+        while (ending := ending_of(self._setup.engine, self._container)) == ENGINE_LOST:
             if time.monotonic() > deadline:
                 break
             time.sleep(1)
         return ending
 
     def _resize(self) -> None:
-        with suppress(GembaError, OSError), connected(self._sandbox.engine) as api:
+        with suppress(GembaError, OSError), connected(self._setup.engine) as api:
             columns, rows = os.get_terminal_size(0)
             api.resize(self._container, height=rows, width=columns)
 
     def _hang_up(self) -> None:
-        """Nobody could see or steer the agent any more."""
-        with suppress(GembaError), connected(self._sandbox.engine) as api:
+        """Kill the container, since nobody can see or steer its agent any more."""
+        with suppress(GembaError), connected(self._setup.engine) as api:
             api.kill(self._container)
 
 
@@ -128,23 +128,23 @@ def _times(paths: list[Path]) -> list[int]:
     return found
 
 
-def _synced(sandbox: Sandbox) -> bool:
-    """False if it is worth trying again. Other faults come up in Gemba's own next sync."""
-    from gemba_tasks.backends.docker.branch_sync import sync
+def _synced(setup: ContainerSetup) -> bool:
+    """Sync, and say False if it is worth trying again. Gemba's own next sync reports the rest."""
+    from gemba_tasks.backends.docker.git_sync import sync_git
 
     try:
-        sync(sandbox.git)
+        sync_git(setup.git)
     except (GembaError, OSError) as error:
         return not isinstance(error, TransientError)
     return True
 
 
 def main(folder: str, container: str) -> None:
-    sandbox = Sandbox.load(Path(folder))
-    assert sandbox
-    ending = Relay(sandbox, container).run()
-    write_atomically(ending_file(sandbox.folder), json.dumps(ending).encode())
-    shutil.rmtree(sandbox.agent_launch, ignore_errors=True)
+    setup = ContainerSetup.load(Path(folder))
+    assert setup
+    ending = Relay(setup, container).run()
+    write_atomically(ending_file(setup.folder), json.dumps(ending).encode())
+    shutil.rmtree(setup.agent_launch, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from gemba_tasks.core.errors import GembaError, TransientError
+from gemba_tasks.core.files import open_plain
 
 _NOT_A_PLAIN_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -28,20 +28,16 @@ class UntrustedFolder:
     @contextmanager
     def open(self, name: str) -> Iterator[BinaryIO | None]:
         """The file, or None if there is no regular file of that name."""
-        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         try:
             with self._parent(name) as parent:
-                descriptor = os.open(os.path.basename(name), flags, dir_fd=parent)
+                file = open_plain(os.path.basename(name), parent)
         except OSError as error:
             if error.errno not in _NOT_A_PLAIN_FILE:
                 raise
             yield None
-            return
-        try:
-            regular = stat.S_ISREG(os.fstat(descriptor).st_mode)
-            yield os.fdopen(descriptor, "rb", closefd=False) if regular else None
-        finally:
-            os.close(descriptor)
+        else:
+            with file:
+                yield file
 
     def read(self, name: str, limit: int = 256 << 20) -> bytes:
         """The file's content; empty if there is none."""

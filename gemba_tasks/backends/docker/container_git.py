@@ -5,6 +5,7 @@ It borrows the repository's objects, read-only. Git on the host never runs in it
 
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ _UNCHANGED_ONLY = (
 
 
 @dataclass(frozen=True)
-class PrivateGit:
+class ContainerGit:
     folder: Path
     """The host's own folder for this worktree's containers. They cannot write to it."""
     repository: Path
@@ -151,13 +152,7 @@ def _joined(paths: Iterable[Path]) -> bytes:
 
 
 def _config_text(settings: Mapping[str, str]) -> bytes:
-    def quoted(text: str) -> str:
-        return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
-
-    lines = []
-    for key, value in settings.items():
-        heading, _, name = key.rpartition(".")
-        section, _, subsection = heading.partition(".")
-        heading = f"{section} {quoted(subsection)}" if subsection else section
-        lines.append(f"[{heading}]\n\t{name} = {quoted(value)}\n")
-    return os.fsencode("".join(lines))
+    with tempfile.TemporaryDirectory(prefix="gemba-config-") as folder:
+        for key, value in settings.items():
+            git(Path(folder), "config", "--file", "config", "--", key, value)
+        return Path(folder, "config").read_bytes()
