@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gemba_tasks.cli.context import options
 from gemba_tasks.core.errors import GembaError
-from gemba_tasks.core.text import one_line, printable
+from gemba_tasks.core.text import columns, one_line, printable
 
 
 def show(data: object, text: str | Callable[[], str]) -> None:
@@ -36,9 +36,7 @@ def interactive() -> bool:
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], width: int = 70) -> str:
     """Aligned columns. Each cell becomes one line of at most `width` characters."""
     cells = [[one_line("-" if cell is None else str(cell), width) for cell in row] for row in rows]
-    lines = [[header.upper() for header in headers], *cells]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return columns([[header.upper() for header in headers], *cells])
 
 
 def facts(pairs: Mapping[str, object]) -> str:

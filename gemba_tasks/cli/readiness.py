@@ -20,9 +20,9 @@ def readiness(session: str | None = None, /, *, local: bool = False) -> None:
 
         report = call_flow("readiness", {"project": str(project.root), "session": session})
     else:
-        from gemba_tasks.publishing import readiness as checks
+        from gemba_tasks.publishing.readiness import readiness_report
 
-        report = checks.readiness(project, session, local)
+        report = readiness_report(project, session, local)
     output.show(report, lambda: readiness_text(report))
 
 

@@ -5,7 +5,10 @@ from typing import Any
 
 
 class GembaError(Exception):
-    """Something failed. `fix` says what to do about it, a line for each way."""
+    """Something is wrong. `fix` says what to do about it, a line for each way.
+
+    It is raised, or held as a value where a report lists what it found.
+    """
 
     exit_status = 1
 

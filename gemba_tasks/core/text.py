@@ -1,11 +1,14 @@
-"""Keeping other people's text inert in terminals and in Markdown."""
+"""Laying text out, and keeping other people's inert in terminals and in Markdown."""
 
 import re
+from collections.abc import Sequence
 
 _ESCAPES = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]"
 )
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_JOINER = "\u2060"
+_LIVE = re.compile(r"(?i)(?<!\w)@(?=\w)|#(?=\d)|\bgh-(?=\d)|/(?:issues|pull)/(?=\d)|<!(?=--)")
 
 
 def printable(text: str) -> str:
@@ -14,7 +17,7 @@ def printable(text: str) -> str:
 
 
 def spelled_out(text: str) -> str:
-    """For what must be seen whole: control and invisible characters become their escapes."""
+    """Show control and invisible characters as their escapes, for text that must be seen whole."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
@@ -34,12 +37,6 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-_JOINER = "\u2060"
-
-
-_LIVE = re.compile(r"(?i)(?<!\w)@(?=\w)|#(?=\d)|\bgh-(?=\d)|/(?:issues|pull)/(?=\d)|<!(?=--)")
-
-
 def defused(text: str) -> str:
     """Break mentions and issue references with an invisible character.
 
@@ -47,3 +44,15 @@ def defused(text: str) -> str:
     body into a commit message, where Markdown means nothing.
     """
     return _LIVE.sub(lambda found: found[0] + _JOINER, printable(text))
+
+
+def first_few(items: Sequence[str], most: int) -> list[str]:
+    """At most `most` of the items, and then "and N more" if any are left out."""
+    left_out = len(items) - most
+    return [*items[:most], f"and {left_out:,} more"] if left_out > 0 else list(items)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    """Align the cells of the rows, two spaces apart."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

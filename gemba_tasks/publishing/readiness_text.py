@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gemba_tasks.core.text import one_line
+from gemba_tasks.core.text import columns, one_line
 
 Report = Mapping[str, Any]
 
 
 def readiness_text(report: Report) -> str:
     parts = [f"Readiness of {report_subject(report)}"]
-    parts += ["\n".join(_columns(table)) for table in report_tables(report)]
+    for table in report_tables(report):
+        rows = [(one_line(name, 60), state, one_line(said, 300)) for name, state, said in table]
+        parts.append(columns(rows))
     return "\n\n".join([*parts, *report_problems(report)])
 
 
@@ -27,7 +29,7 @@ def report_tables(report: Report) -> Iterator[list[tuple[str, str, str]]]:
 
 
 def report_problems(report: Report) -> list[str]:
-    """Each once, since worktrees share a remote and a login."""
+    """Each problem with its fix, listed once, since worktrees share a remote and a login."""
     found: dict[tuple[str, str], str] = {}
     for each in (report, *report["worktrees"]):
         where = "" if each is report else f"{each['bead']}: "
@@ -56,14 +58,5 @@ def _verdict(report: Report) -> str:
 
 
 def _digest(report: Report) -> str:
-    review = next(check["detail"] for check in report["checks"] if check["name"] == "review")
-    return f"{report['summary']}; {review}" if "url" in report["review"] else str(report["summary"])
-
-
-def _columns(rows: list[tuple[str, str, str]]) -> list[str]:
-    names = [one_line(name, 60) for name, _, _ in rows]
-    width = max(map(len, names))
-    return [
-        f"{name:{width}}  {state:11}  {one_line(detail, 300)}"
-        for name, (_, state, detail) in zip(names, rows, strict=True)
-    ]
+    pull = next(check["detail"] for check in report["checks"] if check["name"] == "review")
+    return f"{report['summary']}; {pull}" if "url" in report["review"] else str(report["summary"])

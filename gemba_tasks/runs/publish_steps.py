@@ -12,9 +12,9 @@ from gemba_tasks.core.settings import load_settings
 from gemba_tasks.core.text import fenced
 from gemba_tasks.ledger import audit
 from gemba_tasks.publishing import publish
-from gemba_tasks.publishing.inquiry import ask_remotes
 from gemba_tasks.publishing.readiness import Survey, compile_report, survey
 from gemba_tasks.publishing.readiness_text import report_problems, report_subject, report_tables
+from gemba_tasks.publishing.remote_health import ask_remotes
 from gemba_tasks.runs import artifacts, events
 from gemba_tasks.runs.steps import RETRY_DELAYS, step
 
@@ -29,9 +29,9 @@ def check_locally(project: Project, session: str | None) -> Survey:
 
 @step("ask the remotes and GitHub", retries=1)
 def check_remotes(project: Project, found: Survey, started: float) -> dict[str, Any]:
-    """The report. A forge's passing fault is retried if there is time, and otherwise reported."""
+    """Finish the report. A forge's transient error is retried if there is time, else reported."""
     answers = ask_remotes(project, found.branches, spent=time.monotonic() - started)
-    fault = next((each for health in answers.values() for each in health.passing_faults), None)
+    fault = next((each for health in answers.values() for each in health.transient_errors), None)
     if fault and task_run.run_count == 1:
         needed = fault.retry_after + RETRY_DELAYS[0] + _SECONDS_FOR_A_TRY
         if time.monotonic() - started + needed < load_settings(project).readiness.seconds:
@@ -46,23 +46,23 @@ def show_readiness(project: Project, report: Mapping[str, Any]) -> None:
 
 @step("check that publishing is set up")
 def check_publishing(project: Project) -> None:
-    """For `--publish`: refuse now, and not after a night's work."""
+    """Refuse `--publish` now if it cannot work, and not after a night's work."""
     publish.require_setup(project)
 
 
 @step("check that it can be published")
-def plan_publishing(project: Project, bead_id: str, push_only: bool) -> publish.Plan:
+def plan_publishing(project: Project, bead_id: str, push_only: bool) -> publish.Publication:
     return publish.plan(project, bead_id, push_only)
 
 
 @step("push the branch")
-def push_branch(plan: publish.Plan) -> None:
-    publish.push(plan)
+def push_branch(publication: publish.Publication) -> None:
+    publish.push(publication)
 
 
 @step("open or update the pull request")
-def open_review(plan: publish.Plan, draft: bool) -> str:
-    return publish.open_or_update(plan, draft)
+def open_pull_request(publication: publish.Publication, draft: bool) -> str:
+    return publish.open_or_update(publication, draft)
 
 
 def publish_branch(
@@ -70,16 +70,18 @@ def publish_branch(
 ) -> str:
     """Push a bead's or an epic's branch. The URL of its pull request; empty with `push_only`."""
     try:
-        plan = plan_publishing(project, bead_id, push_only)
-        push_branch(plan)
-        url = "" if push_only else open_review(plan, draft)
+        publication = plan_publishing(project, bead_id, push_only)
+        push_branch(publication)
+        url = "" if push_only else open_pull_request(publication, draft)
     except GembaError as error:
         audit.record(project, "publish", asked=bead_id, outcome=f"failed: {error.message}")
         raise
-    resolved = f"{plan.branch} at {plan.candidate.head}"
+    resolved = f"{publication.branch} at {publication.candidate.head}"
     audit.record(project, "publish", asked=bead_id, resolved=resolved, outcome=url or "pushed")
-    artifacts.publish("published", _published(resolved, url), of=plan.bead_id)
-    events.emit("bead.published", project, plan.bead_id, bead=plan.bead_id, url=url or None)
+    artifacts.publish("published", _published(resolved, url), of=publication.bead_id)
+    events.emit(
+        "bead.published", project, publication.bead_id, bead=publication.bead_id, url=url or None
+    )
     return url
 
 

@@ -14,7 +14,6 @@ from gemba_tasks.core.text import count, one_line
 from gemba_tasks.scm import divergence
 from gemba_tasks.scm.analysis import Analysis, analysis_status
 from gemba_tasks.scm.git import git_command
-from gemba_tasks.scm.problems import Problem
 from gemba_tasks.scm.status import Status, branch_status, read_status
 
 
@@ -29,7 +28,7 @@ class LocalHealth:
     fetched_at: float | None = None
     conflicts: list[str] | None = None
     analysis: Analysis = "unavailable"
-    fault: Problem | None = None
+    fault: GembaError | None = None
     confirmed: bool = False
     """The remote has just been seen to match the last fetch."""
 
@@ -38,7 +37,7 @@ class LocalHealth:
         return None if self.fault or not self.worktree else not any(self.status.changes.values())
 
     @property
-    def problems(self) -> list[Problem]:
+    def problems(self) -> list[GembaError]:
         return [self.fault] if self.fault else list(self._problems())
 
     def as_json(self) -> dict[str, Any]:
@@ -112,40 +111,40 @@ class LocalHealth:
         switch = ["git", "switch", self.status.branch or ""]
         return f"{shlex.join(switch)} && {shlex.join(['git', *words])}"
 
-    def _problems(self) -> Iterator[Problem]:
+    def _problems(self) -> Iterator[GembaError]:
         status = self.status
         if operation := status.operation:
             ways = ["reset"] if operation == "bisect" else ["--continue", "--abort"]
             fix = "\n".join(self.command(operation, way) for way in ways)
-            yield Problem("operation_in_progress", f"a {operation} is in progress.", fix)
+            yield GembaError("operation_in_progress", f"a {operation} is in progress.", fix)
         elif not status.branch:
             fix = self.command("switch", "-c", "NAME")
-            yield Problem("detached", "HEAD is on no branch.", fix)
+            yield GembaError("detached", "HEAD is on no branch.", fix)
         if self.clean is False:
             fix = f"{self.command('add', '-A')} && {self.command('commit')}"
-            yield Problem("dirty", f"the worktree is {self.describe_changes()}.", fix)
+            yield GembaError("dirty", f"the worktree is {self.describe_changes()}.", fix)
         if not status.head:
             fix = self.command("commit", "--allow-empty", "-m", "Start")
-            yield Problem("no_commits", "the branch has no commit yet.", fix)
+            yield GembaError("no_commits", "the branch has no commit yet.", fix)
         elif status.upstream and status.ahead is None:
             fix = self.command("branch", "--unset-upstream")
-            yield Problem("upstream_gone", f"{self.describe_upstream()}.", fix)
+            yield GembaError("upstream_gone", f"{self.describe_upstream()}.", fix)
         if status.behind:
             fix = self.command("pull", "--no-rebase" if status.ahead else "--ff-only")
-            yield Problem("behind", f"the branch is {self.describe_upstream()}.", fix)
+            yield GembaError("behind", f"the branch is {self.describe_upstream()}.", fix)
         if self.base and self.conflicts:
             message = f"it {self.describe_merge()}: {one_line(', '.join(self.conflicts), 200)}."
-            yield Problem("conflicts", message, self.command("merge", self.base))
+            yield GembaError("conflicts", message, self.command("merge", self.base))
         elif self.base and self.conflicts is None:
             message = (
                 f"it is {self.describe_merge()}. "
                 "The base must exist and share history with it, and git must be 2.38 or later."
             )
             fix = self.command("merge-base", self.base, "HEAD")
-            yield Problem("merge_unknown", message, fix)
+            yield GembaError("merge_unknown", message, fix)
         if self.analysis in ("stale", "unavailable"):
             fix = f"cd {shlex.quote(str(self.worktree))} && gitnexus analyze"
-            yield Problem("analysis", f"the source analysis is {self.analysis}.", fix)
+            yield GembaError("analysis", f"the source analysis is {self.analysis}.", fix)
 
 
 def local_health(project: Project, worktree: Path, base: str | None = None) -> LocalHealth:
@@ -158,7 +157,7 @@ def local_health(project: Project, worktree: Path, base: str | None = None) -> L
         health.analysis = analysis_status(worktree, health.status)
         return _with_standing(project, health, base)
     except GembaError as error:
-        return LocalHealth(worktree, Status(), fault=Problem.of(error))
+        return LocalHealth(worktree, Status(), fault=error)
 
 
 def main_checkout_health(project: Project) -> LocalHealth:
@@ -175,7 +174,7 @@ def branch_health(project: Project, branch: str, base: str | None) -> LocalHealt
         health = LocalHealth(None, branch_status(project, branch), analysis="missing")
         return _with_standing(project, health, base)
     except GembaError as error:
-        return LocalHealth(None, Status(), fault=Problem.of(error))
+        return LocalHealth(None, Status(), fault=error)
 
 
 def _with_standing(project: Project, health: LocalHealth, base: str | None) -> LocalHealth:

@@ -11,7 +11,7 @@ from gemba_tasks.core import caller
 from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.publishing.forges.github_hosts import find_host
-from gemba_tasks.publishing.readiness import readiness
+from gemba_tasks.publishing.readiness import readiness_report
 from gemba_tasks.scm.addresses import Address, parse_address
 from gemba_tasks.scm.redaction import redacted
 from gemba_tasks.scm.remotes import Credential, Remotes, list_heads
@@ -48,7 +48,7 @@ def test_an_ssh_alias_is_resolved(repo, github, as_user, tmp_path):
     wrapper.chmod(0o755)
     github.host(repo, url="git@work:acme/app.git")
     repo.env["PATH"] = f"{wrapper.parent}:{caller.environment()['PATH']}"
-    assert as_user(readiness)["auth"]["repository"] == "acme/app"
+    assert as_user(readiness_report)["auth"]["repository"] == "acme/app"
 
 
 @pytest.mark.parametrize(
@@ -89,22 +89,22 @@ def test_the_token_comes_from_gh_and_never_from_another_hosts_variable(hosted, g
     del hosted.env["GH_ENTERPRISE_TOKEN"]
     path = f"{Path(tools.require('gh')).parent}:{caller.environment()['PATH']}"
     hosted.env |= {"GH_TOKEN": "ghp_forGithubCom", "GH_CONFIG_DIR": str(folder), "PATH": path}
-    report = as_user(readiness)
+    report = as_user(readiness_report)
     assert report["auth"]["state"] == "missing"
     assert f"gh auth login --hostname {HOST}" in report["problems"][0]["fix"]
 
     folder.mkdir(exist_ok=True)
     (folder / "config.yml").write_text('version: "1"\n')
     (folder / "hosts.yml").write_text(f"{HOST}:\n  oauth_token: {TOKEN}\n  user: me\n")
-    assert as_user(readiness)["auth"]["source"] == "gh auth token"
+    assert as_user(readiness_report)["auth"]["source"] == "gh auth token"
     assert github.tokens_seen == {TOKEN}
 
 
 def test_a_token_pasted_with_a_line_break_is_named_and_not_shown(hosted, as_user):
     hosted.env["GH_ENTERPRISE_TOKEN"] = f"{TOKEN}\r\n"
-    assert as_user(readiness)["auth"]["state"] == "ok"
+    assert as_user(readiness_report)["auth"]["state"] == "ok"
     hosted.env["GH_ENTERPRISE_TOKEN"] = "ghp_first\nsecond"
-    report = as_user(readiness)
+    report = as_user(readiness_report)
     assert report["auth"]["state"] == "invalid"
     assert "ghp_first" not in json.dumps(report)
 
@@ -112,14 +112,14 @@ def test_a_token_pasted_with_a_line_break_is_named_and_not_shown(hosted, as_user
 def test_a_redirect_to_another_host_is_not_followed(hosted, github, as_user):
     elsewhere = github.api.replace("127.0.0.1", "localhost") + "/repos/acme/app"
     github.fail("GET", 301, "Moved Permanently", {"Location": elsewhere})
-    assert as_user(readiness)["auth"]["state"] == "unknown"
+    assert as_user(readiness_report)["auth"]["state"] == "unknown"
     assert len(github.requests) == 1
 
 
 def test_a_renamed_repository_is_followed(repo, github, as_user):
     github.host(repo, url=f"https://{HOST}/acme/old.git")
     github.fail("acme/old", 301, "Moved Permanently", {"Location": f"{github.api}/repos/acme/app"})
-    assert as_user(readiness)["auth"]["repository"] == "acme/app"
+    assert as_user(readiness_report)["auth"]["repository"] == "acme/app"
 
 
 @pytest.mark.parametrize(
@@ -167,13 +167,13 @@ def test_nothing_asks_for_a_password(repo, guarded, as_user, tmp_path):
     asker.chmod(0o755)
     repo.git("config", "core.askPass", str(asker))
     repo.env |= {"GIT_ASKPASS": str(asker), "SSH_ASKPASS": str(asker)}
-    assert as_user(readiness)["remote"]["reachable"] is False
+    assert as_user(readiness_report)["remote"]["reachable"] is False
     assert not (tmp_path / "asked").exists()
 
 
 def test_a_password_in_a_remote_is_in_no_report(repo, guarded, as_user):
     repo.git("remote", "set-url", "origin", guarded.replace("//", "//me:s3cret@") + "/.git")
-    report = as_user(readiness)
+    report = as_user(readiness_report)
     assert report["remote"]["url"] == f"{guarded}/.git"
     assert "s3cret" not in json.dumps(report)
 

@@ -4,7 +4,7 @@ import pytest
 
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.publishing import publish as publishing
-from gemba_tasks.publishing.readiness import readiness
+from gemba_tasks.publishing.readiness import readiness_report
 from tests.support.github import HOST, TOKEN
 
 URL = f"https://{HOST}/acme/app/pull/1"
@@ -102,7 +102,7 @@ def test_what_readiness_calls_unavailable_is_refused_before_any_push(
     with pytest.raises(Refused) as raised:
         publish()
     assert not github.commit_at("acme/app", "bead/app-1")
-    for report in as_user(readiness)["worktrees"]:
+    for report in as_user(readiness_report)["worktrees"]:
         assert report["actions"]["create_review"] == {
             "available": False,
             "reason": str(raised.value),
@@ -127,7 +127,7 @@ def test_a_fork_publishes_to_its_upstream(repo, github, branch_off, publish, as_
     assert publish() == publish() == URL
     assert github.commit_at("me/app", "bead/app-1")
     assert not github.commit_at("acme/app", "bead/app-1")
-    assert as_user(readiness, "app-1")["review"]["url"] == URL
+    assert as_user(readiness_report, "app-1")["review"]["url"] == URL
 
 
 def test_a_fork_with_no_upstream_remote_keeps_its_pull_requests(hosted, work, github, publish):

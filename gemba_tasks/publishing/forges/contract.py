@@ -1,4 +1,4 @@
-"""What Gemba needs from a forge. A review is a pull request, or a merge request.
+"""What Gemba needs from a forge. GitLab's merge request would be a pull request here.
 
 Every method raises `TransientError` for what is worth another try, and `GembaError` otherwise.
 Methods are called from several threads at once.
@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from gemba_tasks.core.errors import GembaError
-from gemba_tasks.scm.problems import Problem
+from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.scm.remotes import Credential
 
 
@@ -20,15 +19,15 @@ class Access:
     source: str
     repository: str
     target: str
-    """The repository that takes this one's reviews: itself, or the one that it is a fork of."""
+    """The repository that takes the pull requests: this one, or the one that it is a fork of."""
     default_branch: str
     may_push: bool | None
     note: str = ""
-    obstacle: Problem | None = None
+    obstacle: Refused | None = None
 
 
 @dataclass(frozen=True)
-class Review:
+class PullRequest:
     number: int
     url: str
     state: Literal["open", "closed", "merged"]
@@ -54,8 +53,8 @@ class Proposal:
     draft: bool
 
 
-class ReviewExists(GembaError):
-    """The forge refused a new review, because the branch has an open one."""
+class PullRequestExists(GembaError):
+    """The forge refused a new pull request, because the branch has an open one."""
 
 
 class Forge(Protocol):
@@ -67,15 +66,17 @@ class Forge(Protocol):
 
     def access(self) -> Access: ...
 
-    def recent_reviews(self, access: Access, branches: Sequence[str]) -> dict[str, Review | None]:
+    def recent_pull_requests(
+        self, access: Access, branches: Sequence[str]
+    ) -> dict[str, PullRequest | None]:
         """What one request can settle about many branches. The others are left out."""
 
-    def find_review(self, access: Access, branch: str) -> Review | None:
-        """The branch's open review, or else its latest."""
+    def find_pull_request(self, access: Access, branch: str) -> PullRequest | None:
+        """The branch's open pull request, or else its latest."""
 
-    def inspect_review(self, access: Access, review: Review) -> Review:
-        """The review with its checks, decision and merge state."""
+    def inspect_pull_request(self, access: Access, pull: PullRequest) -> PullRequest:
+        """The pull request with its checks, decision and merge state."""
 
-    def open_review(self, access: Access, proposal: Proposal) -> Review: ...
+    def open_pull_request(self, access: Access, proposal: Proposal) -> PullRequest: ...
 
-    def describe_review(self, access: Access, review: Review, body: str) -> None: ...
+    def describe_pull_request(self, access: Access, pull: PullRequest, body: str) -> None: ...

@@ -1,9 +1,11 @@
-"""GitHub and GitHub Enterprise, through PyGithub."""
+"""GitHub and GitHub Enterprise, through PyGithub, and what each of their refusals means."""
 
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from email.utils import parsedate_to_datetime
 from functools import cached_property
 from typing import Any
 
@@ -12,15 +14,14 @@ from github.CheckRun import CheckRun
 from github.Commit import Commit
 from github.GithubObject import NotSet
 from github.PaginatedList import PaginatedList
-from github.PullRequest import PullRequest
+from github.PullRequest import PullRequest as Pull
 from github.Repository import Repository
 
+from gemba_tasks.core.clock import duration
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.core.text import one_line
-from gemba_tasks.publishing.forges.contract import Access, Proposal, Review
-from gemba_tasks.publishing.forges.github_faults import explain_refusal
+from gemba_tasks.publishing.forges.contract import Access, Proposal, PullRequest, PullRequestExists
 from gemba_tasks.publishing.forges.github_hosts import Host, Token
-from gemba_tasks.scm.problems import Problem
 from gemba_tasks.scm.redaction import redacted
 from gemba_tasks.scm.remotes import Credential
 
@@ -36,6 +37,8 @@ _MERGE_STATES = {
     "blocked": "blocked",
     "draft": "blocked",
 }
+# GitHub asks for at least a minute when a secondary limit names no time.
+UNSTATED_WAIT = 60
 
 
 class GitHub:
@@ -65,7 +68,9 @@ class GitHub:
         scopes = headers.get("x-oauth-scopes")
         return self._limited(access, facts, None if scopes is None else str(scopes))
 
-    def recent_reviews(self, access: Access, branches: Sequence[str]) -> dict[str, Review | None]:
+    def recent_pull_requests(
+        self, access: Access, branches: Sequence[str]
+    ) -> dict[str, PullRequest | None]:
         with self._open(access.target) as repo:
             pulls = repo.get_pulls(state="all", sort="updated", direction="desc").get_page(0)
             found = {branch: _current(pulls, access, branch) for branch in branches}
@@ -73,14 +78,14 @@ class GitHub:
             return found
         return {name: each for name, each in found.items() if each and each.state == "open"}
 
-    def find_review(self, access: Access, branch: str) -> Review | None:
+    def find_pull_request(self, access: Access, branch: str) -> PullRequest | None:
         with self._open(access.target) as repo:
             pulls = list(repo.get_pulls(state="all", head=_label(access, branch)))
             return _current(pulls, access, branch)
 
-    def inspect_review(self, access: Access, review: Review) -> Review:
+    def inspect_pull_request(self, access: Access, listed: PullRequest) -> PullRequest:
         with self._open(access.target) as repo:
-            pull = repo.get_pull(review.number).complete()
+            pull = repo.get_pull(listed.number).complete()
             found: dict[str, Any] = {"decision": _decision(pull)}
         # A fine-grained token may read pull requests and not checks, which then stay unknown.
         with suppress(Refused), self._open(access.target) as repo:
@@ -88,13 +93,13 @@ class GitHub:
         if pull.mergeable is None:
             # The first request started GitHub's trial merge, which may be done by now.
             with self._open(access.target) as repo:
-                pull = repo.get_pull(review.number).complete()
+                pull = repo.get_pull(listed.number).complete()
         if pull.mergeable is not None:
             state = _MERGE_STATES.get(pull.mergeable_state, "unknown")
             found["merge"] = state if pull.mergeable else "conflicts"
-        return replace(review, **found)
+        return replace(listed, **found)
 
-    def open_review(self, access: Access, proposal: Proposal) -> Review:
+    def open_pull_request(self, access: Access, proposal: Proposal) -> PullRequest:
         forked = access.repository != access.target
         with self._open(access.target) as repo:
             pull = repo.create_pull(
@@ -107,11 +112,11 @@ class GitHub:
                 # GitHub refuses the default, true, for a fork that an organisation owns.
                 maintainer_can_modify=False if forked else NotSet,
             )
-            return _review(pull)
+            return _from_github(pull)
 
-    def describe_review(self, access: Access, review: Review, body: str) -> None:
+    def describe_pull_request(self, access: Access, pull: PullRequest, body: str) -> None:
         with self._open(access.target) as repo:
-            repo.get_pull(review.number).edit(body=body)
+            repo.get_pull(pull.number).edit(body=body)
 
     @cached_property
     def _found(self) -> Token | None:
@@ -129,7 +134,7 @@ class GitHub:
 
     @contextmanager
     def _open(self, repository: str) -> Iterator[Repository]:
-        """A client for each use, as threads cannot share one. It neither retries nor waits."""
+        """Open the repository with a new client, as threads cannot share one. It never retries."""
         token = self._token
         client = Github(
             auth=Auth.Token(token.value),
@@ -146,7 +151,7 @@ class GitHub:
             with client:
                 yield client.get_repo(repository)
         except GithubException as error:
-            raise explain_refusal(error, self._host, token, repository) from None
+            raise _explain_refusal(error, self._host, token, repository) from None
         except (OSError, ValueError) as error:  # The connection failed, or the reply was cut off.
             cause = one_line(redacted(str(error), token.value), 300)
             message = f"no usable answer from {self._host.api}: {cause}"
@@ -157,7 +162,7 @@ class GitHub:
 
     def _limited(self, access: Access, facts: dict[str, Any], scopes: str | None) -> Access:
         def barred(code: str, message: str, fix: str) -> Access:
-            return replace(access, may_push=False, obstacle=Problem(code, message, fix))
+            return replace(access, may_push=False, obstacle=Refused(code, message, fix))
 
         repo, kind = access.repository, self._token.value[:4]
         if facts["archived"]:
@@ -183,20 +188,23 @@ def _label(access: Access, branch: str) -> str:
     return f"{access.repository.partition('/')[0]}:{branch}"
 
 
-def _current(pulls: Sequence[PullRequest], access: Access, branch: str) -> Review | None:
-    """Other people's forks have branches of the same name, and GitHub ignores a bad filter."""
+def _current(pulls: Sequence[Pull], access: Access, branch: str) -> PullRequest | None:
+    """Pick the branch's open pull request, or else its latest.
+
+    Other people's forks have branches of the same name, and GitHub ignores a bad filter.
+    """
     own = [
-        _review(pull)
+        _from_github(pull)
         for pull in pulls
         if pull.head.ref == branch
         and pull.head.repo is not None
         and pull.head.repo.full_name.lower() == access.repository.lower()
     ]
-    return max(own, key=lambda review: (review.state == "open", review.number), default=None)
+    return max(own, key=lambda each: (each.state == "open", each.number), default=None)
 
 
-def _review(pull: PullRequest) -> Review:
-    return Review(
+def _from_github(pull: Pull) -> PullRequest:
+    return PullRequest(
         number=pull.number,
         url=pull.html_url,
         state="open" if pull.state == "open" else "merged" if pull.merged_at else "closed",
@@ -207,8 +215,8 @@ def _review(pull: PullRequest) -> Review:
     )
 
 
-def _decision(pull: PullRequest) -> str:
-    """Each reviewer's last verdict counts. A comment is no verdict."""
+def _decision(pull: Pull) -> str:
+    """Sum up the reviews. Each reviewer's last verdict counts, and a comment is no verdict."""
     verdicts = {
         review.user.login if review.user else review.id: review.state
         for review in pull.get_reviews()
@@ -221,7 +229,7 @@ def _decision(pull: PullRequest) -> str:
 
 
 def _checks(commit: Commit) -> dict[str, Any]:
-    """Check runs and commit statuses are separate lists, and either can fail a commit."""
+    """Sum up the check runs and the commit statuses. Either list can fail a commit."""
     # Not `get_check_runs`, which fails on a run whose suite is null, as GitHub's may be.
     pages = PaginatedList(
         CheckRun,
@@ -243,3 +251,70 @@ def _checks(commit: Commit) -> dict[str, Any]:
     if len(done) < len(runs) or statuses == "pending":
         return {"checks": "pending"}
     return {"checks": "passing" if runs or statuses else "none"}
+
+
+def _explain_refusal(error: GithubException, host: Host, token: Token, repo: str) -> GembaError:
+    headers = {name.lower(): value for name, value in (error.headers or {}).items()}
+    said = one_line(redacted(_words(error.data), token.value), 300)
+    login = f"the token from {token.source}"
+    if error.status == 429 or (error.status == 403 and _is_rate_limit(headers, said)):
+        wait = _wait(headers)
+        message = f"{host.name} is limiting requests for the next {duration(wait)}."
+        return TransientError("rate_limited", message, "Wait that long, then try again.", wait)
+    if error.status >= 500:
+        wait = _wait(headers) if "retry-after" in headers else 0
+        message = f"{host.name} answered {error.status}."
+        return TransientError("forge_unavailable", message, "Try again later.", wait)
+    if error.status == 401:
+        stale = f"Renew it, or:  unset {token.source}\n" if token.source in host.variables else ""
+        message = f"{host.name} rejected {login}: it is wrong, expired or revoked."
+        return Refused("bad_token", message, stale + host.login_fix())
+    if error.status == 403 and "x-github-sso" in headers:
+        page = (
+            headers["x-github-sso"].partition("url=")[2] or f"https://{host.name}/settings/tokens"
+        )
+        message = f"{login} is not authorised for the single sign-on that guards {repo}."
+        return Refused("sso_required", message, f"Authorise it at:  {page}")
+    if error.status == 403:
+        needs = headers.get("x-accepted-github-permissions", "access to the repository")
+        message = f"{host.name} forbids this to {login}: {said}"
+        return Refused("forbidden", message, f"Give the token {needs}.\n{host.login_fix()}")
+    if error.status == 404:
+        message = f"{repo} is not on {host.name}, or it is private and {login} may not see it."
+        fix = f"Check the address:  git remote -v\n{host.login_fix()}"
+        return Refused("repository_not_found", message, fix)
+    if error.status == 422 and "already exists" in said:
+        return PullRequestExists("review_exists", said, "Try again.")
+    fix = "Publish without --draft." if "draft" in said.lower() else "Mend that, and try again."
+    return GembaError("forge_refused", f"{host.name} answered {error.status}: {said}", fix)
+
+
+def _words(data: object) -> str:
+    if not isinstance(data, dict):
+        return ""
+    details = [
+        each.get("message") or f"{each.get('field')} is {each.get('code')}"
+        for each in data.get("errors") or []
+        if isinstance(each, dict)
+    ]
+    return "; ".join(map(str, [data.get("message", "no reason given"), *details]))
+
+
+def _is_rate_limit(headers: Mapping[str, str], said: str) -> bool:
+    spent = headers.get("x-ratelimit-remaining") == "0"
+    return spent or "retry-after" in headers or "rate limit" in said.lower()
+
+
+def _wait(headers: Mapping[str, str]) -> float:
+    """The wait that GitHub's documentation gives, in its order."""
+    try:
+        if "retry-after" in headers:
+            return float(headers["retry-after"])
+        if headers.get("x-ratelimit-remaining") == "0":
+            # By the server's clock, which set the time of the reset.
+            date = headers.get("date")
+            now = parsedate_to_datetime(date).timestamp() if date else time.time()
+            return max(float(headers["x-ratelimit-reset"]) - now, 0) + 1
+    except (KeyError, ValueError):
+        pass
+    return UNSTATED_WAIT

@@ -28,7 +28,7 @@ def find_forge(remote: Remote, upstream: Remote | None, settings: Settings) -> F
         for connect in FORGES:
             if forge := connect(address, upstreams, settings):
                 return forge
-    fix = "Push alone, and open the review by hand:  gemba publish BEAD --push-only"
+    fix = "Push alone, and open the pull request by hand:  gemba publish BEAD --push-only"
     known = next(filter(None, map(parse_address, remote.urls)), None)
     if known:
         fix += f"\nIf it is GitHub Enterprise, add it to [github.hosts] in {user_config_path()}"
