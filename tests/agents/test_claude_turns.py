@@ -81,7 +81,8 @@ def test_queued_text_keeps_its_order_and_outlasts_an_editor_and_a_recycle(claude
     assert claude.send("after the editor") == "queued"
     assert claude.send("and after that") == "queued"
     assert "covers" in claude.escalation("session_stalled_turn").prompt
-    assert not can_take_follow_up(claude.session)  # Or its run would try without a pause.
+    # Or its run would try without a pause.
+    assert not can_take_follow_up(claude.session, turn_open=False)
     editor.with_suffix(".done").touch()
     assert claude.ended(3).prompt == "after the editor\n\nand after that"
     assert not claude.waiting("session_stalled_turn")

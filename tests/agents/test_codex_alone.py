@@ -1,6 +1,7 @@
 """The real Codex with no service at all, and with sandboxes other than the usual one."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,7 @@ def start(repo, model, tmp_path):
     def start_codex(*args):
         repo.add_agent("codex", binary="gemba-codex-driver", args=args)
         with home.at_home(), caller.acting_for(os.environ | repo.env):
-            session = claim.claim(repo.project, claim.Order("app-1"), "run", "")
+            session = claim.claim(repo.project, claim.Order("app-1"), "run", "", time.time)
             preparation.make_worktree(session)
             agent_process.start_agent(session, provider_of(session))
         return Watched(repo, "app-1", session.worktree)
