@@ -3,7 +3,7 @@ from typing import Any
 
 from prefect import flow
 
-from gemba_tasks.rollback.request import Request
+from gemba_tasks.rollback.request import RestoreRequest
 from gemba_tasks.runs.checkpoint_steps import carry_out_plan, make_plan
 from gemba_tasks.runs.replies import with_request_context
 from gemba_tasks.scm.layout import find_project
@@ -22,7 +22,7 @@ def rollback(
     head: bool = False,
     turns: int | None = None,
 ) -> dict[str, Any]:
-    """Plan a restore, which changes nothing; or carry out a plan, given its nonce.
+    """RestorePlan a restore, which changes nothing; or carry out a plan, given its nonce.
 
     Args:
         project: The absolute path of the repository.
@@ -37,5 +37,5 @@ def rollback(
     """
     if confirm is not None:
         return carry_out_plan(find_project(project), confirm)
-    request = Request(target, worktree, session, whole_project, paths or (), head, turns)
+    request = RestoreRequest(target, worktree, session, whole_project, paths or (), head, turns)
     return make_plan(find_project(project), request)

@@ -10,8 +10,8 @@ from gemba_tasks.checkpoints.inotify import is_watched, stop_watching
 from gemba_tasks.checkpoints.objects import Objects, open_objects
 from gemba_tasks.checkpoints.repos import find_repo
 from gemba_tasks.checkpoints.retention import tidy_soon
-from gemba_tasks.checkpoints.scan_cache import erase_memory, memory_path
-from gemba_tasks.checkpoints.scanner import holding, scan
+from gemba_tasks.checkpoints.scan_cache import cache_path, erase_cache
+from gemba_tasks.checkpoints.scanner import lock_worktrees, scan
 from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.core.errors import GembaError, Refused, UsageError
@@ -45,7 +45,7 @@ def checkpoint_worktree(
 
 
 def checkpoint_project(project: Project, *, trigger: str, label: str | None = None) -> Checkpoint:
-    """The main checkout, every bead worktree, and the beads."""
+    """Checkpoint the main checkout, every bead worktree, and the beads."""
     label = _checked(label)
     worktrees = project_worktrees(project)
     with suppress(GembaError):  # A container that does not answer must not cost the files.
@@ -61,7 +61,7 @@ def checkpoint_project(project: Project, *, trigger: str, label: str | None = No
                     raise
                 missed.append({"path": str(worktree), "reason": "removed while it was being read"})
             if not in_use:  # Watches are scarce, and this one has no turns to come.
-                with holding(objects.store, [worktree]):
+                with lock_worktrees(objects.store, [worktree]):
                     stop_watching(worktree)
         beads, unread = capture_beads(project, objects)
         skipped = skipped_in(objects, parts) + missed + unread
@@ -82,21 +82,21 @@ def worktree_moved(project: Project, old: Path, new: Path) -> None:
     store, old, new = open_store(project), old.resolve(), new.resolve()
     with (
         store.lock(Lock.STORE_OBJECTS, shared=True),
-        holding(store, [old, new]),
+        lock_worktrees(store, [old, new]),
         suppress(FileNotFoundError),
     ):
-        erase_memory(memory_path(store, new))
+        erase_cache(cache_path(store, new))
         stop_watching(new)
-        memory_path(store, old).replace(memory_path(store, new))
+        cache_path(store, old).replace(cache_path(store, new))
         stop_watching(old, moved_to=new)
 
 
 def forget_worktree(project: Project, worktree: Path) -> None:
     """Drop a worktree's watches and what its scans remember. Its checkpoints stay."""
     store, worktree = open_store(project), worktree.resolve()
-    with holding(store, [worktree]):
+    with lock_worktrees(store, [worktree]):
         stop_watching(worktree)
-        erase_memory(memory_path(store, worktree))
+        erase_cache(cache_path(store, worktree))
 
 
 def project_worktrees(project: Project) -> list[Path]:
@@ -112,12 +112,12 @@ def capture_part(project: Project, objects: Objects, worktree: Path, *, full: bo
             "See its earlier checkpoints:  gemba checkpoint list",
         )
     repo = find_repo(project, worktree.resolve())
-    with holding(objects.store, [repo.worktree]):
+    with lock_worktrees(objects.store, [repo.worktree]):
         return Part(repo.worktree, scan(project, objects, repo, full=full), *repo.head())
 
 
 def capture_beads(project: Project, objects: Objects) -> tuple[str | None, list[dict[str, str]]]:
-    """The blob of the beads' states. Unreadable beads are listed, and do not cost the files."""
+    """Save the beads, and return their blob. If they cannot be read, list that as skipped."""
     if not (project.root / ".beads").is_dir():
         return None, []
     try:

@@ -11,7 +11,7 @@ from gemba_tasks.ledger.checkpoints import Checkpoint, find_checkpoint
 
 
 def changed_files(project: Project, older_id: str, newer_id: str) -> list[dict[str, str]]:
-    """Each file's `path`, and its `action`: `create`, `modify` or `delete`."""
+    """List each changed file's `path` and `action`: `create`, `modify` or `delete`."""
     with open_objects(project) as objects:
         return changes_between(objects, *_snapshots(project, older_id, newer_id))
 
@@ -34,7 +34,7 @@ def patch_between(objects: Objects, older: str, newer: str) -> str:
 
 
 def snapshot_pair(older: Checkpoint, newer: Checkpoint, wanted: Path | None) -> tuple[str, str]:
-    """The two snapshots of a worktree that both hold, `wanted` if possible; or each one's first."""
+    """Pick the two snapshots of one worktree, `wanted` if both hold it; or each one's first."""
     for worktree in [wanted, *(part.worktree for part in newer.parts)]:
         if worktree and (old := older.part(worktree)) and (new := newer.part(worktree)):
             return old.snapshot, new.snapshot

@@ -21,7 +21,7 @@ def mode_of(permissions: int) -> str:
 
 
 def read_entry(objects: Objects, folder: int, name: str, mode: int, *, save: bool) -> Entry:
-    """What a file or symlink holds now. With `save`, that goes into the store too."""
+    """Hash a file or symlink as it is now. With `save`, store it too."""
     if stat.S_ISLNK(mode):
         target = os.fsencode(os.readlink(name, dir_fd=folder))
         return SYMLINK, objects.add(target) if save else objects.name(target)
@@ -32,7 +32,7 @@ def read_entry(objects: Objects, folder: int, name: str, mode: int, *, save: boo
 
 @contextmanager
 def nearest_folder(root: Path, path: str) -> Iterator[tuple[int, list[str]]]:
-    """The deepest real folder above `path`, and the names that lead on from there."""
+    """Open the deepest real folder above `path`, and give the names that lead on from there."""
     names = path.split("/")
     if any(name.lower() in ("", ".", "..", ".git") for name in names):
         raise GembaError("unsafe_path", f"{path} cannot be written safely.", "Use --path.")

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gemba_tasks.checkpoints.staged import nul_separated
-from gemba_tasks.checkpoints.store import WORKTREE_SECONDS, PrivateGit, Store
+from gemba_tasks.checkpoints.store import WORKTREE_SECONDS, IsolatedGit, Store
 from gemba_tasks.core.errors import TransientError
 
 _PIPE_BYTES = 4096
@@ -28,7 +28,7 @@ class Ignores:
         return {path for batch in _batches(paths) for path in self._ask(batch)}
 
     def named_by(self, patterns: bytes) -> list[str]:
-        """Every file that `patterns` match, ignored or not."""
+        """List every file that `patterns` match, ignored or not."""
         view = self._view()
         (view.folder / "patterns").write_bytes(patterns)
         asked = ("ls-files", "-z", "--others", "--ignored", "-X", view.folder / "patterns")
@@ -37,9 +37,9 @@ class Ignores:
     def close(self) -> None:
         self._cleanup.close()
 
-    def _view(self) -> PrivateGit:
+    def _view(self) -> IsolatedGit:
         folder = self._cleanup.enter_context(self._store.scratch())
-        view = PrivateGit.create(folder, self._store.algorithm, GIT_WORK_TREE=str(self._worktree))
+        view = IsolatedGit.create(folder, self._store.algorithm, GIT_WORK_TREE=str(self._worktree))
         (folder / "info/exclude").write_bytes(self._excludes)
         return view
 
@@ -66,7 +66,7 @@ class Ignores:
 
 
 def _batches(paths: Iterable[str]) -> Iterator[list[str]]:
-    """Few enough to fit a pipe, so that git's answers cannot block the questions."""
+    """Split the paths into lots that fit a pipe, so that answers cannot block questions."""
     batch: list[str] = []
     size = 0
     for path in paths:

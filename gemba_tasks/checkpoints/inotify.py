@@ -41,7 +41,7 @@ class Watch:
         self._local: dict[int, bool] = {}
 
     def begin(self, mark: str | None) -> set[str] | None:
-        """The folders that may have changed; None if any may have.
+        """Start a scan, and return the folders that may have changed; None if any may have.
 
         `mark` names the scan that the caller starts from. It must be the last one watched.
         """
@@ -73,7 +73,7 @@ class Watch:
             _owners[number] = (self, path)
             self._numbers[path] = number
 
-    def doubt(self, path: str) -> None:
+    def rescan(self, path: str) -> None:
         """Scan this folder next time too, since it can change without an event."""
         with _lock:
             self._changed.add(path)
@@ -116,7 +116,7 @@ def stop_watching(worktree: Path, *, moved_to: Path | None = None) -> None:
 
 
 def mapped_files(worktree: Path) -> set[str]:
-    """Files that processes in the worktree write through memory, with no event or new time."""
+    """Find the files that processes write through memory, with no event or new time."""
     found, prefix = set(), os.fsencode(worktree) + b"/"
     for process in os.listdir(b"/proc") if sys.platform == "linux" else ():
         with suppress(OSError):
@@ -159,7 +159,7 @@ def _libc() -> ctypes.CDLL:
 
 @cache
 def _queue() -> int:
-    """One queue for all worktrees, since a user gets only 128. Negative if there is none."""
+    """Open one queue for all worktrees, since a user gets only 128. Negative if there is none."""
     if sys.platform != "linux":
         return -1
     return int(_libc().inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
@@ -167,7 +167,7 @@ def _queue() -> int:
 
 @cache
 def _allowance() -> int:
-    """Half of the user's watches; editors need the rest."""
+    """Return how many watches to use: half of the user's, since editors need the rest."""
     with suppress(OSError):
         return int(Path("/proc/sys/fs/inotify/max_user_watches").read_text()) // 2
     return 0

@@ -1,6 +1,6 @@
 """The status of everything in a folder.
 
-Run as a program, it names the folders of one share of a worktree that differ from memory, so
+Run as a program, it names the folders of one share of a worktree that differ from the cache, so
 that a full scan can use several cores. It imports only the standard library, to start quickly.
 """
 
@@ -41,10 +41,10 @@ def _is_unchanged(root: int, path: bytes, listing: bytes) -> bool:
         return False
 
 
-def _sweep(worktree: str, memory: str, shares: str, share: str) -> None:
+def _sweep(worktree: str, cache: str, shares: str, share: str) -> None:
     root = os.open(worktree, os.O_RDONLY)
     sql = "SELECT path, listing FROM folders WHERE rowid % ? = ?"
-    for path, listing in sqlite3.connect(memory).execute(sql, (int(shares), int(share))):
+    for path, listing in sqlite3.connect(cache).execute(sql, (int(shares), int(share))):
         if not _is_unchanged(root, path, listing):
             sys.stdout.buffer.write(path + b"\0")
 

@@ -22,7 +22,7 @@ _RETRY_SECONDS = 3600
 
 
 def nightly_time(project: Project | None = None) -> TimeOfDay | None:
-    """The project's own time, or else the user's. None if it is off."""
+    """Return the project's own time, or else the user's. None if it is off."""
     try:
         chosen = load_settings(project).checkpoints.nightly
     except Refused:  # A mistake in the settings must not cost a night's checkpoint.
@@ -68,7 +68,7 @@ def take_nightly(project: Project) -> Checkpoint | None:
 
 
 def _wants_one(project: Project) -> bool:
-    """A run also serves a project that is too new to have missed a night."""
+    """Whether it is owed one, or is too new to have missed a night."""
     try:
         is_new = project.root.is_dir() and nightly_time(project) and not last_nightly(project)
         return bool(is_new) or is_owed(project, time.time() + _EARLY)

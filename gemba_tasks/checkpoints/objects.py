@@ -12,7 +12,7 @@ from io import BufferedRandom
 from pathlib import Path
 from typing import BinaryIO
 
-from gemba_tasks.checkpoints.store import PrivateGit, Store, open_store
+from gemba_tasks.checkpoints.store import IsolatedGit, Store, open_store
 from gemba_tasks.core.errors import GembaError, TransientError
 from gemba_tasks.core.files import sync_path
 from gemba_tasks.core.locks import Lock
@@ -30,7 +30,7 @@ class Damaged(GembaError):
 class Reader:
     """One `git cat-file`, kept running. Everything it returns is checked against its name."""
 
-    def __init__(self, git: PrivateGit, algorithm: str) -> None:
+    def __init__(self, git: IsolatedGit, algorithm: str) -> None:
         self._git = git
         self._algorithm = algorithm
         self._process: subprocess.Popen[bytes] | None = None
@@ -131,7 +131,7 @@ class Objects(Reader):
         return [oid for oid in asked if oid not in present]
 
     def sizes(self, oids: Iterable[str]) -> Mapping[str, int]:
-        """Sizes of objects in the store: those of `oids` that are there, and any seen before."""
+        """Return the sizes of those of `oids` that the store has, with any asked for before."""
         self._sizes |= sizes_of(self.store.git, [oid for oid in oids if oid not in self._sizes])
         return self._sizes
 
@@ -186,8 +186,8 @@ class Objects(Reader):
         pack.write(deflate.flush())
 
 
-def sizes_of(git: PrivateGit, oids: Collection[str]) -> dict[str, int]:
-    """The size of each object that is there."""
+def sizes_of(git: IsolatedGit, oids: Collection[str]) -> dict[str, int]:
+    """Return the size of each object that is there."""
     if not oids:
         return {}
     asked = ("cat-file", "--buffer", "--batch-check=%(objectname) %(objectsize)")

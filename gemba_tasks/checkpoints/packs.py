@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gemba_tasks.checkpoints.objects import Damaged, Objects, Reader, sizes_of
 from gemba_tasks.checkpoints.repos import Repo
-from gemba_tasks.checkpoints.store import PrivateGit, Store
+from gemba_tasks.checkpoints.store import IsolatedGit, Store
 from gemba_tasks.core import progress
 from gemba_tasks.core.files import sync_path
 
@@ -16,7 +16,7 @@ _WORTH_LINKING = 1000
 _SLOW_BYTES = 50 * 2**20
 
 
-def import_blobs(objects: Objects, repo: Repo, view: PrivateGit, oids: Iterable[str]) -> bool:
+def import_blobs(objects: Objects, repo: Repo, view: IsolatedGit, oids: Iterable[str]) -> bool:
     """Make the store hold these blobs. False if the repository lacks some, as partial clones do."""
     wanted = list(dict.fromkeys(oids))
     # Git is slow to say that an object is missing, so a sample decides whether to link first.
@@ -105,7 +105,7 @@ def _link(objects: Objects, source: Path, wanted: list[str]) -> None:
             os.sync()
 
 
-def _write_pack(store: Store, git: PrivateGit, stdin: bytes, *options: str) -> Path:
+def _write_pack(store: Store, git: IsolatedGit, stdin: bytes, *options: str) -> Path:
     with store.scratch() as folder:
         asked = ("-c", "core.fsync=none", "pack-objects", "-q", "--delta-base-offset", *options)
         name = git.run(*asked, folder / "draft", stdin=stdin).decode().strip()

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemba_tasks.checkpoints.store import PrivateGit, Store
+from gemba_tasks.checkpoints.store import IsolatedGit, Store
 from gemba_tasks.core.files import open_plain, read_plain
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import run_git
@@ -47,13 +47,13 @@ class Repo:
         )
 
     def ask(self, *args: str) -> str | None:
-        """What git prints, or None if it fails or the repository is gone."""
+        """Run git and return what it prints, or None if it fails or the repository is gone."""
         if not self.git_folder or (done := self.git(*args, check=False)).returncode:
             return None
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def head(self) -> tuple[str | None, str | None]:
-        """The commit, and the full name of the branch."""
+        """Return HEAD's commit, and the full name of its branch."""
         if not (answer := self.ask("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")):
             return None, self.ask("symbolic-ref", "HEAD")
         commit, branch = answer.split("\n")[:2]
@@ -63,8 +63,8 @@ class Repo:
         return read_plain(self.common / "info/exclude", _RULES_BYTES) if self.common else b""
 
     @contextmanager
-    def view(self, store: Store) -> Iterator[PrivateGit]:
-        """A private repository with a copy of this one's index, and its objects to read."""
+    def view(self, store: Store) -> Iterator[IsolatedGit]:
+        """Make a private repository with a copy of this one's index, and its objects to read."""
         assert self.git_folder and self.common
         with store.scratch() as folder:
             for file in [self.git_folder / "index", *self.git_folder.glob("sharedindex.*")]:
@@ -75,14 +75,14 @@ class Repo:
                     written = os.fstat(original.fileno()).st_mtime_ns
                     os.utime(folder / file.name, ns=(written, written))
             (folder / "empty").mkdir()
-            view = PrivateGit.create(folder, store.algorithm, GIT_WORK_TREE=str(folder / "empty"))
+            view = IsolatedGit.create(folder, store.algorithm, GIT_WORK_TREE=str(folder / "empty"))
             sources = [store.objects, *filter(None, [self.object_folder()])]
             (folder / "objects/info").mkdir()
             (folder / "objects/info/alternates").write_bytes(b"\n".join(map(os.fsencode, sources)))
             yield view
 
     def object_folder(self) -> Path | None:
-        """None if a nested repository's objects lead elsewhere, or are not plain files."""
+        """Find the objects. None if a nested repository's lead elsewhere or are not plain files."""
         assert self.common
         folder = self.common / "objects"
         if not self.nested or (_is_plain(folder) and not (folder / "info/alternates").exists()):
@@ -97,7 +97,7 @@ def find_repo(project: Project, worktree: Path) -> Repo:
 
 
 def nested_repo(outer: Repo, folder: Path) -> Repo | None:
-    """The repository at `folder`. A `.git` file is followed only to the worktree's own parts."""
+    """Find the repository at `folder`, following a `.git` file only to the worktree's own parts."""
     place = folder / ".git"
     if (line := _line(place)).startswith("gitdir: "):
         place = folder / line.removeprefix("gitdir: ").replace("\0", "")
@@ -112,7 +112,7 @@ def nested_repo(outer: Repo, folder: Path) -> Repo | None:
 
 
 def user_excludes(project: Project, common: Path | None) -> tuple[bytes, bool]:
-    """The user's own ignore rules, and whether rules match in any letter case."""
+    """Read the user's own ignore rules, and whether rules match in any letter case."""
     asked = ("config", "-z", "--get-regexp", r"^core\.(excludesfile|ignorecase)$")
     answer = run_git(Path("/"), *asked, env={"GIT_DIR": str(common or os.devnull)}, ok=None)
     config = dict(each.partition("\n")[::2] for each in os.fsdecode(answer.stdout).split("\0"))
@@ -133,3 +133,12 @@ def _is_plain(folder: Path) -> bool:
             entry.is_file(follow_symlinks=False) or (entry.is_dir() and _is_plain(Path(entry)))
             for entry in entries
         )
+
+
+def worktree_at(project: Project, folder: Path) -> Path:
+    """Find the root of the project's worktree that holds `folder`."""
+    known = {project.root, *linked_worktrees(project)}
+    # After `rm -rf .git` only the place of a bead's worktree says what it is.
+    beside = Path(f"{project.root}.worktrees")
+    above = (folder.resolve(), *folder.resolve().parents)
+    return next((each for each in above if each in known or each.parent == beside), project.root)

@@ -9,16 +9,15 @@ from typing import Any
 
 from gemba_tasks.checkpoints import packs
 from gemba_tasks.checkpoints.objects import open_objects, sizes_of
-from gemba_tasks.checkpoints.scan_cache import head_start_path, remembered_snapshots
+from gemba_tasks.checkpoints.scan_cache import base_tree_path, cached_snapshots
 from gemba_tasks.checkpoints.store import Store
 from gemba_tasks.checkpoints.times import local
 from gemba_tasks.core.errors import GembaError
 from gemba_tasks.core.locks import Lock
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count
-from gemba_tasks.ledger import audit, database
+from gemba_tasks.ledger import audit, checkpoints, database, restores
 from gemba_tasks.ledger.checkpoints import Checkpoint, list_checkpoints
-from gemba_tasks.ledger.restores import find_restores
 
 DAY = 86400
 KEEP_ALL_DAYS = 2
@@ -28,17 +27,17 @@ _THINNING = ((7, "%Y-%m-%d %H%z"), (60, "%Y-%m-%d"), (365, "%G-%V"), (float("inf
 
 
 def prune(project: Project, *, dry_run: bool = False, thorough: bool = True) -> dict[str, Any]:
-    """Unless it is `thorough`, the store is repacked only if a checkpoint was dropped."""
+    """Drop expired checkpoints and free their space. With `thorough`, repack in any case."""
     now = time.time()
     with open_objects(project, alone=not dry_run) as objects:
         known, store = list_checkpoints(project), objects.store
         dropped = [each.id for each in expired(known, _pinned(project, now), now)]
         if not dry_run:
             with database.transaction(project):
-                _delete(project, dropped, now)
-            roots = _roots(project) | set(remembered_snapshots(store))
+                _delete(project, dropped)
+            roots = _roots(project) | set(cached_snapshots(store))
             if dropped or thorough:
-                head_start_path(store).unlink(missing_ok=True)
+                base_tree_path(store).unlink(missing_ok=True)
                 packs.keep_only(store, sizes_of(store.git, roots))
             shutil.rmtree(store.subfolder("scratch"))  # Left by killed processes.
             (store.folder / "pruned").touch()
@@ -65,7 +64,7 @@ def _tidy(project: Project, store: Store) -> None:
 
 
 def expired(newest_first: Sequence[Checkpoint], pinned: set[str], now: float) -> list[Checkpoint]:
-    """Each worktree's checkpoints are thinned on their own, and the project's on theirs."""
+    """Choose the checkpoints to drop. Each worktree's are thinned on their own."""
     seen: set[tuple[object, ...]] = set()
     dropped = []
     for each in newest_first:
@@ -81,33 +80,31 @@ def expired(newest_first: Sequence[Checkpoint], pinned: set[str], now: float) ->
 
 
 def _pinned(project: Project, now: float) -> set[str]:
-    rows = database.query(
-        project,
-        "SELECT undo_checkpoint FROM restores WHERE started_at > ? OR state = 'applying' UNION"
-        " SELECT id FROM checkpoints"
-        " WHERE session_id IN (SELECT id FROM sessions WHERE ended_at IS NULL)",
-        now - UNDO_DAYS * DAY,
-    )
-    return {row[0] for row in rows}
+    """Find the checkpoints of live sessions, and the way back from recent restores."""
+    return checkpoints.of_live_sessions(project) | {
+        each.undo_checkpoint
+        for each in restores.in_state(project, "applying", "done", "failed", "undone")
+        if each.undo_checkpoint
+        and (each.state == "applying" or (each.started_at or 0) > now - UNDO_DAYS * DAY)
+    }
 
 
-def _delete(project: Project, ids: list[str], now: float) -> None:
+def _delete(project: Project, ids: list[str]) -> None:
     for id_ in ids:
-        (number,) = database.query(
-            project, "DELETE FROM checkpoints WHERE id = ? RETURNING number", id_
-        )
-        database.query(project, "DELETE FROM checkpoint_parts WHERE checkpoint = ?", number[0])
-        database.query(project, "DELETE FROM restores WHERE undo_checkpoint = ?", id_)
-    database.query(project, "DELETE FROM restores WHERE state = 'planned' AND expires_at < ?", now)
+        checkpoints.delete(project, id_)
+    restores.delete_expired_plans(project)
     if ids:
         outcome = f"dropped {count(len(ids), 'checkpoint')}"
         audit.record(project, "checkpoint prune", asked="retention", outcome=outcome)
 
 
 def _roots(project: Project) -> set[str]:
-    sql = "SELECT snapshot FROM checkpoint_parts UNION SELECT beads FROM checkpoints"
-    roots = [row[0] for row in database.query(project, sql)]
-    for restore in find_restores(project, "state IN ('planned', 'applying')"):
+    roots = [
+        oid
+        for each in list_checkpoints(project)
+        for oid in (each.beads, *(p.snapshot for p in each.parts))
+    ]
+    for restore in restores.in_state(project, "planned", "applying"):
         moves = restore.plan.moves
         roots += [restore.plan.beads, *(oid for move in moves for oid in (move.now, move.target))]
     return set(filter(None, roots))

@@ -25,18 +25,18 @@ CREATE TABLE IF NOT EXISTS facts (name BLOB PRIMARY KEY, value BLOB);
 """
 
 
-class Memory:
-    """Changes are kept only by `commit`, which must follow the sync of the objects they name."""
+class ScanCache:
+    """One worktree's cache. Call `commit` only once the objects that it names are synced."""
 
     def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
         self._path = path
         self._run = connection.execute
         self.commit = connection.commit
 
-    def fact(self, name: str) -> Any:
+    def get(self, name: str) -> Any:
         return self._load("SELECT value FROM facts WHERE name = ?", name)
 
-    def learn(self, name: str, value: Any) -> None:
+    def put(self, name: str, value: Any) -> None:
         self._run("REPLACE INTO facts VALUES (?, ?)", (os.fsencode(name), marshal.dumps(value)))
 
     def summary(self, path: str) -> Any:
@@ -61,7 +61,7 @@ class Memory:
         return [os.fsdecode(row[0]) for row in rows]
 
     def sweep(self, worktree: Path) -> set[str] | None:
-        """The folders that differ on disk, found on several cores. None if that is no help."""
+        """Find the folders that differ on disk, on several cores. None if that is no help."""
         shares = min(os.cpu_count() or 1, _MOST_CORES)
         if self._run("SELECT count(*) FROM folders").fetchone()[0] < WORTH_SWEEPING:
             return None
@@ -78,7 +78,7 @@ class Memory:
             return None
         return {os.fsdecode(path) for run in runs for path in run.stdout.split(b"\0")[:-1]}
 
-    def keep_facts(self, names: set[str]) -> None:
+    def keep_only(self, names: set[str]) -> None:
         for (name,) in self._run("SELECT name FROM facts").fetchall():
             if os.fsdecode(name) not in names:
                 self._run("DELETE FROM facts WHERE name = ?", (name,))
@@ -99,36 +99,36 @@ def worktree_key(worktree: Path) -> str:
     return hashlib.sha256(os.fsencode(worktree)).hexdigest()[:16]
 
 
-def memory_path(store: Store, worktree: Path) -> Path:
+def cache_path(store: Store, worktree: Path) -> Path:
     return store.subfolder("memory") / f"{worktree_key(worktree)}.db"
 
 
-def head_start_path(store: Store) -> Path:
-    """Names a staged tree that the store holds whole, for new worktrees to compare with."""
+def base_tree_path(store: Store) -> Path:
+    """Return the file that names a staged tree for new worktrees to compare their index with."""
     return store.subfolder("memory") / "head-start"
 
 
 @contextmanager
-def open_memory(path: Path) -> Iterator[Memory]:
+def open_cache(path: Path) -> Iterator[ScanCache]:
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(_TABLES)
-        yield Memory(path, connection)
+        yield ScanCache(path, connection)
 
 
-def erase_memory(path: Path) -> None:
+def erase_cache(path: Path) -> None:
     for suffix in ("-wal", "-shm", ""):
         Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
-def remembered_snapshots(store: Store) -> list[str]:
-    """The snapshots that later scans will build on. Memories of lost worktrees are erased."""
+def cached_snapshots(store: Store) -> list[str]:
+    """List the snapshots that later scans will build on, erasing the caches of lost worktrees."""
     found = []
     for path in store.subfolder("memory").glob("*.db"):
         last = None
-        with suppress(sqlite3.DatabaseError), open_memory(path) as memory:
-            last = memory.fact("last")
+        with suppress(sqlite3.DatabaseError), open_cache(path) as cache:
+            last = cache.get("last")
         if last and os.path.isdir(last["worktree"]):
             found.append(last["snapshot"])
         else:
-            erase_memory(path)
+            erase_cache(path)
     return found

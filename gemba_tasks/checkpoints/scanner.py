@@ -16,24 +16,23 @@ from gemba_tasks.checkpoints.objects import Objects
 from gemba_tasks.checkpoints.repos import Repo
 from gemba_tasks.checkpoints.scan_cache import (
     WORTH_SWEEPING,
-    Memory,
-    erase_memory,
-    head_start_path,
-    memory_path,
-    open_memory,
+    ScanCache,
+    base_tree_path,
+    cache_path,
+    erase_cache,
+    open_cache,
     worktree_key,
 )
-from gemba_tasks.checkpoints.seeds import Seeds, find_seeds
 from gemba_tasks.checkpoints.snapshots import Snapshot
-from gemba_tasks.checkpoints.staged import Staged, read_staged
+from gemba_tasks.checkpoints.staged import Seeds, Staged, find_seeds, read_staged
 from gemba_tasks.checkpoints.store import Store
 from gemba_tasks.checkpoints.tree_builder import (
     INCLUDED,
     NeedsFullScan,
     Note,
     Scope,
-    Walk,
-    is_settled,
+    TreeBuilder,
+    is_past_racy,
 )
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import Refused
@@ -49,7 +48,7 @@ _LARGE_INDEX_BYTES = 2_000_000
 
 
 @contextmanager
-def holding(store: Store, worktrees: Iterable[Path]) -> Iterator[None]:
+def lock_worktrees(store: Store, worktrees: Iterable[Path]) -> Iterator[None]:
     """Keep other scans and restores out of these worktrees."""
     with ExitStack() as locks:
         for worktree in sorted(worktrees):
@@ -58,17 +57,17 @@ def holding(store: Store, worktrees: Iterable[Path]) -> Iterator[None]:
 
 
 def scan(project: Project, objects: Objects, repo: Repo, *, full: bool = True) -> str:
-    """Store a snapshot, synced, and return its name. The caller is `holding` the worktree."""
-    path = memory_path(objects.store, repo.worktree)
+    """Store a snapshot, synced, and return its name. The caller has locked the worktree."""
+    path = cache_path(objects.store, repo.worktree)
     try:
-        with open_memory(path) as memory, ExitStack() as cleanup:
-            return _Scan(project, objects, repo, memory, cleanup).run(full)
+        with open_cache(path) as cache, ExitStack() as cleanup:
+            return _Scan(project, objects, repo, cache, cleanup).run(full)
     except NeedsFullScan:
         return scan(project, objects, repo)
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode & 255 not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise
-        erase_memory(path)
+        erase_cache(path)
         return scan(project, objects, repo)
 
 
@@ -82,17 +81,17 @@ def size_limit(project: Project) -> int:
 
 class _Scan:
     def __init__(
-        self, project: Project, objects: Objects, repo: Repo, memory: Memory, cleanup: ExitStack
+        self, project: Project, objects: Objects, repo: Repo, cache: ScanCache, cleanup: ExitStack
     ) -> None:
         self.project, self.objects, self.repo = project, objects, repo
-        self.memory, self.cleanup = memory, cleanup
+        self.cache, self.cleanup = cache, cleanup
         self.user_excludes, self.any_case = repos.user_excludes(project, repo.common)
         self.limit = size_limit(project)
         self.seeds: Seeds | None = None
-        self.facts_used = {"last"}
-        self.last = memory.fact("last")
+        self.keys_used = {"last"}
+        self.last = cache.get("last")
         if self.last and not objects.holds(self.last["snapshot"]):
-            memory.clear()
+            cache.clear()
             self.last = None
 
     def run(self, full: bool) -> str:
@@ -101,28 +100,28 @@ class _Scan:
         changed = watch.begin(self.last and self.last["mark"])
         if changed is not None and full:
             # Folders without a watch are scanned in any case, so a sweep would only repeat them.
-            swept = self.memory.sweep(root) if len(changed) < WORTH_SWEEPING else None
+            swept = self.cache.sweep(root) if len(changed) < WORTH_SWEEPING else None
             changed = None if swept is None else changed | swept
         if changed is not None:
             changed = changed.union([""], *map(trees.ancestors, changed | mapped))
         scope, notes = self._open(self.repo, "")
         scope = self._with_included(scope)
-        walk = Walk(
-            *(root, self.objects, self.memory, watch, changed, full, mapped),
+        builder = TreeBuilder(
+            *(root, self.objects, self.cache, watch, changed, full, mapped),
             *(self._foreign(), self.limit, self.seeds, self._enter),
         )
-        top = walk.visit(None, "", 0, scope)
+        top = builder.visit(None, "", 0, scope)
         snapshot = self._assemble(top.tree, notes + top.notes)
         oid = snapshot.save(self.objects)
         self.objects.flush()
         mark = os.urandom(8).hex()
-        self.memory.keep_facts(self.facts_used)
-        self.memory.learn("last", {"snapshot": oid, "mark": mark, "worktree": str(root)})
-        self.memory.commit()
+        self.cache.keep_only(self.keys_used)
+        self.cache.put("last", {"snapshot": oid, "mark": mark, "worktree": str(root)})
+        self.cache.commit()
         watch.finish(mark)
         staged = snapshot.staged.get("")
         if not self.last and staged and staged.complete and (tree := staged.stages[0]):
-            write_atomically(head_start_path(self.objects.store), tree.encode())
+            write_atomically(base_tree_path(self.objects.store), tree.encode())
         return oid
 
     def _assemble(self, files: str, notes: list[Note]) -> Snapshot:
@@ -168,14 +167,14 @@ class _Scan:
     def _staged(self, repo: Repo, prefix: str) -> Staged | None:
         if not repo.git_folder:
             return None
-        fact, stamp, size = f"index {prefix}", None, 0
+        key, stamp, size = f"index {prefix}", None, 0
         with suppress(FileNotFoundError):
             now, found = time.time_ns(), (repo.git_folder / "index").lstat()
             size = found.st_size
-            if is_settled(found.st_ctime_ns, now):
+            if is_past_racy(found.st_ctime_ns, now):
                 stamp = (found.st_ino, found.st_ctime_ns, found.st_mtime_ns, size)
-        old_stamp, old = self.memory.fact(fact) or (None, None)
-        staged: Staged | None = Staged(*old) if old else self._head_start(repo)
+        old_stamp, old = self.cache.get(key) or (None, None)
+        staged: Staged | None = Staged(*old) if old else self._base_tree(repo)
         if not stamp or stamp != old_stamp:
             first = not self.last and not repo.nested
             if first and size > _LARGE_INDEX_BYTES:
@@ -185,12 +184,12 @@ class _Scan:
                 if staged and first:
                     self.seeds = find_seeds(self.objects, repo, view)
         if staged:
-            self.memory.learn(fact, (stamp, tuple(staged)))
-            self.facts_used.add(fact)
+            self.cache.put(key, (stamp, tuple(staged)))
+            self.keys_used.add(key)
         return staged
 
-    def _head_start(self, repo: Repo) -> Staged | None:
-        tree = read_plain(head_start_path(self.objects.store), 64).decode(errors="ignore")
+    def _base_tree(self, repo: Repo) -> Staged | None:
+        tree = read_plain(base_tree_path(self.objects.store), 64).decode(errors="ignore")
         if repo.nested or not tree.isalnum() or not self.objects.holds(tree):
             return None
         return Staged((tree, None, None, None, None))

@@ -7,6 +7,7 @@ from gemba_tasks.checkpoints import trees
 from gemba_tasks.checkpoints.objects import Objects
 from gemba_tasks.checkpoints.staged import Staged
 from gemba_tasks.checkpoints.trees import FILE, FOLDER
+from gemba_tasks.ledger import database
 
 
 @dataclass(frozen=True)
@@ -45,4 +46,4 @@ class Snapshot:
         parts = trees.read_tree(objects, oid)
         facts = json.loads(objects.read(parts["facts"][1]))
         staged = {name: Staged(tuple(s), whole) for name, (s, whole) in facts["staged"].items()}
-        return cls(parts["files"][1], **facts | {"staged": staged})
+        return database.build(cls, facts, files=parts["files"][1], staged=staged)

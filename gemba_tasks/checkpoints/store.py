@@ -30,14 +30,14 @@ _UNCONFIGURED = {
 
 
 @dataclass(frozen=True)
-class PrivateGit:
+class IsolatedGit:
     """A git folder that Gemba made, so nothing in it can steer git."""
 
     folder: Path
     variables: Mapping[str, str]
 
     @classmethod
-    def create(cls, folder: Path, algorithm: str, **variables: str) -> "PrivateGit":
+    def create(cls, folder: Path, algorithm: str, **variables: str) -> "IsolatedGit":
         for name in ("refs", "info", "objects/pack"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         (folder / "HEAD").write_text("ref: refs/heads/none\n")
@@ -56,7 +56,7 @@ class PrivateGit:
         return run_git(cwd, *args, stdin=stdin, env=env, timeout=timeout).stdout
 
     def start(self, *args: str) -> "subprocess.Popen[bytes]":
-        """A git command that answers questions on its stdin, one after another."""
+        """Start a git command that answers questions on its stdin, one after another."""
         return subprocess.Popen(
             ["git", *args],
             cwd=self.variables.get("GIT_WORK_TREE", self.folder),
@@ -76,8 +76,8 @@ class Store:
     algorithm: str
 
     @property
-    def git(self) -> PrivateGit:
-        return PrivateGit(self.folder, {})
+    def git(self) -> IsolatedGit:
+        return IsolatedGit(self.folder, {})
 
     @property
     def objects(self) -> Path:
@@ -133,7 +133,7 @@ def open_store(project: Project) -> Store:
 def _create(project: Project, marker: Path) -> None:
     asked = ("rev-parse", "--show-object-format")
     algorithm = git(project.root, *asked) if find_common_folder(project) else "sha1"
-    folder = PrivateGit.create(marker.parent, algorithm).folder
+    folder = IsolatedGit.create(marker.parent, algorithm).folder
     for path in (folder / "HEAD", folder / "config", folder / "objects", folder.parent):
         sync_path(path)
     write_atomically(marker, f"{FORMAT} {algorithm}\n".encode(), sync=True)

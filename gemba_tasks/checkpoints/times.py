@@ -36,7 +36,7 @@ def local(moment: float) -> datetime:
 
 
 def read_moment(text: str, now: float) -> float | None:
-    """The last instant that `text` covers, or None if it is no time. A day means its end."""
+    """Return the last instant that `text` covers, or None if it is no time."""
     words = " ".join(text.lower().replace(",", " ").split())
     try:
         if words == "now":
@@ -115,7 +115,7 @@ def _named_day(named: re.Match[str], today: date) -> date:
 
 
 def _dated(words: str, now: datetime, day_first: bool) -> list[float]:
-    """Parsing against two defaults shows which fields the text gave."""
+    """Parse a date. Two defaults are tried, to show which fields the text gave."""
     one, other = (
         parser.parse(words, default=default, dayfirst=day_first, tzinfos=_OFFSETS)
         for default in (datetime(2000, 1, 1, 0), datetime(2004, 3, 3, 1))
@@ -123,12 +123,13 @@ def _dated(words: str, now: datetime, day_first: bool) -> list[float]:
     if (one.month, one.day) != (other.month, other.day):
         raise ValueError("no day is given")
     if one.year != other.year:
-        one = one.replace(year=now.year - ((one.month, one.day) > (now.month, now.day)))
+        is_to_come = (one.month, one.day) > (now.month, now.day)
+        one = one.replace(year=now.year - 1 if is_to_come else now.year)
     return _instants(one) if one.hour == other.hour else [_end_of(one.date())]
 
 
 def _instants(moment: datetime) -> list[float]:
-    """Two when the clocks went back. Times are shown to the second, so each covers its second."""
+    """Return the end of that second: twice, if the clocks went back."""
     if moment.tzinfo:
         choices = [moment]
     else:

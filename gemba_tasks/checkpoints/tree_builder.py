@@ -16,11 +16,11 @@ from gemba_tasks.checkpoints.ignores import Ignores
 from gemba_tasks.checkpoints.inotify import Watch
 from gemba_tasks.checkpoints.listing import Status, encode, list_folder
 from gemba_tasks.checkpoints.objects import Objects
-from gemba_tasks.checkpoints.pace import Pace
-from gemba_tasks.checkpoints.scan_cache import Memory
-from gemba_tasks.checkpoints.seeds import Seeds
+from gemba_tasks.checkpoints.scan_cache import ScanCache
+from gemba_tasks.checkpoints.staged import Seeds
 from gemba_tasks.checkpoints.trees import Entry
 from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.progress import Tally
 
 MAX_DEPTH = 200
 INCLUDED = trees.SUBMODULE
@@ -59,13 +59,13 @@ class NeedsFullScan(Exception):
 
 
 @dataclass
-class Walk:
+class TreeBuilder:
     root: Path
     objects: Objects
-    memory: Memory
+    cache: ScanCache
     watch: Watch
     changed: set[str] | None
-    """The only folders that can differ from memory, or None to look at all."""
+    """The only folders that can differ from the cache, or None to look at all."""
     swept: bool
     """Whether `changed` comes from looking at every file, and not only from notifications."""
     mapped: set[str]
@@ -74,13 +74,13 @@ class Walk:
     size_limit: int
     seeds: Seeds | None
     enter_repo: Callable[[str, Scope], tuple[Scope, list[Note]]]
-    pace: Pace = field(default_factory=lambda: Pace("Saved"))
+    tally: Tally = field(default_factory=lambda: Tally("Saved"))
 
     def __post_init__(self) -> None:
         self._mapped_folders = {path.rpartition("/")[0] for path in self.mapped}
 
     def visit(self, parent: int | None, path: str, inode: int, scope: Scope) -> Summary:
-        remembered = self.memory.summary(path)
+        remembered = self.cache.summary(path)
         old = Summary._make(remembered) if remembered else None
         quiet = self.changed is not None and path not in self.changed
         if quiet and old and (old.inode, old.context) == (inode, (scope.rules, scope.tracked)):
@@ -102,7 +102,7 @@ class Walk:
         repo_notes: list[Note] = []
         if nested := bool(path) and b".git" in listing and any(s[0] == ".git" for s in statuses):
             scope, repo_notes = self.enter_repo(path, scope)
-        old_listing = self.memory.listing(path) if old else None
+        old_listing = self.cache.listing(path) if old else None
         files = tracked = None
         unsure = nested or path in self._mapped_folders
         if old and old.context == context and listing == old_listing and not unsure:
@@ -111,27 +111,27 @@ class Walk:
             reading = _Reading(self, folder, path, scope, own.st_mode, old_listing)
             tracked = trees.read_tree(self.objects, scope.tracked)
             files = reading.read(statuses, tracked)
-            listing = encode(own.st_mode, reading.settled(statuses, began))
+            listing = encode(own.st_mode, reading.without_racy(statuses, began))
             notes, below = reading.notes + repo_notes, reading.subfolders
             new = Summary(
                 own.st_ino, context, reading.rules, notes, below, reading.linked, {}, [], ""
             )
         if unsure or new.linked:
-            self.watch.doubt(path)
+            self.watch.rescan(path)
         subtrees, notes = self._descend(folder, path, scope, new)
         if nested and scope.prefix == path:
             scope.ignores.close()  # Hundreds of submodules would use up the open files.
         if new is old and (subtrees, notes) == (old.subtrees, old.notes):
             return old
         for name in old.subtrees.keys() - subtrees.keys() if old else ():
-            for gone in self.memory.drop(_join(path, name)):
+            for gone in self.cache.drop(_join(path, name)):
                 self.watch.remove(gone)
-        files = self.memory.files(path) if files is None else files
+        files = self.cache.files(path) if files is None else files
         entries = files | subtrees
         same = scope.tracked if entries == tracked else None
         tree = same or trees.write_tree(self.objects, entries)
         new = new._replace(subtrees=subtrees, notes=notes, tree=tree)
-        self.memory.keep(path, tuple(new), listing, files)
+        self.cache.keep(path, tuple(new), listing, files)
         return new
 
     def _descend(
@@ -153,7 +153,7 @@ class Walk:
                 except OSError as error:
                     reason = _why_unread(error, name)
             notes.append(("skipped", inner, reason))
-            self.watch.doubt(path)
+            self.watch.rescan(path)
         return subtrees, notes
 
 
@@ -161,13 +161,19 @@ class _Reading:
     """One changed folder's files."""
 
     def __init__(
-        self, walk: Walk, folder: int, path: str, scope: Scope, mode: int, old: bytes | None
+        self,
+        builder: TreeBuilder,
+        folder: int,
+        path: str,
+        scope: Scope,
+        mode: int,
+        old: bytes | None,
     ) -> None:
-        self._walk, self._folder, self._path, self._scope = walk, folder, path, scope
+        self._builder, self._folder, self._path, self._scope = builder, folder, path, scope
         self._is_public = mode & 0o044
         self._statuses = {status[0]: status for status in marshal.loads(old)[1]} if old else {}
-        self._entries: dict[str, Entry] = walk.memory.files(path) if old else {}
-        self._unsettled: set[str] = set()
+        self._entries: dict[str, Entry] = builder.cache.files(path) if old else {}
+        self._racy: set[str] = set()
         self.rules = scope.rules
         self.linked = False
         self.notes: list[Note] = []
@@ -193,25 +199,25 @@ class _Reading:
                 self.subfolders.append((name, inode, trees.subtree(tracked.get(name))))
             elif not disk.is_saveable(mode):
                 self._note("skipped", name, "a socket, pipe or device")
-            elif size > self._walk.size_limit and tracked.get(name, [INCLUDED])[0] == INCLUDED:
-                self._note("skipped", name, too_large(self._walk.size_limit))
+            elif size > self._builder.size_limit and tracked.get(name, [INCLUDED])[0] == INCLUDED:
+                self._note("skipped", name, too_large(self._builder.size_limit))
             elif entry := self._entry(status):
                 files[name] = entry
-        self._walk.pace.add(len(files))
+        self._builder.tally.add(len(files))
         return files
 
-    def settled(self, statuses: list[Status], began: int) -> list[Status]:
-        """The statuses, spoiled for files that could change again within one tick of the clock."""
+    def without_racy(self, statuses: list[Status], began: int) -> list[Status]:
+        """Blank the statuses of racily clean files, as git does, so that they are read again."""
         return [
             s
-            if is_settled(s[2], began) and s[0] not in self._unsettled
+            if is_past_racy(s[2], began) and s[0] not in self._racy
             else (s[0], s[1], -1, 0, 0, s[5], s[6])
             for s in statuses
         ]
 
     def _read_rules(self, status: Status) -> None:
         if stat.S_ISFIFO(status[1]):
-            place = self._walk.root / self._path / ".gitignore"
+            place = self._builder.root / self._path / ".gitignore"
             raise GembaError("bad_gitignore", f"{place} is a pipe, which hangs git.", "Remove it.")
         if stat.S_ISREG(status[1]) and (entry := self._entry(status)):
             self.rules = hashlib.sha256(os.fsencode(f"{self.rules} {entry[1]}")).hexdigest()[:24]
@@ -219,21 +225,25 @@ class _Reading:
 
     def _entry(self, status: Status) -> Entry | None:
         name, mode, ctime, mtime, size, inode, links = status
-        walk, path, old = self._walk, _join(self._path, name), self._statuses.get(name)
+        builder, path, old = self._builder, _join(self._path, name), self._statuses.get(name)
         if links > 1:  # A write through the other name is reported only to the other folder.
             self.linked = True
-            if walk.changed is not None and not walk.swept and (not old or old[5:] != status[5:]):
+            if (
+                builder.changed is not None
+                and not builder.swept
+                and (not old or old[5:] != status[5:])
+            ):
                 raise NeedsFullScan
-        if path in walk.mapped:
-            self._unsettled.add(name)
+        if path in builder.mapped:
+            self._racy.add(name)
         elif status == old and name in self._entries:
             return self._entries[name]
-        elif walk.seeds and (oid := walk.seeds.oid(path, ctime, mtime, size, inode)):
+        elif builder.seeds and (oid := builder.seeds.oid(path, ctime, mtime, size, inode)):
             return disk.mode_of(mode), oid
         try:
-            return disk.read_entry(walk.objects, self._folder, name, mode, save=True)
+            return disk.read_entry(builder.objects, self._folder, name, mode, save=True)
         except OSError as error:
-            self._unsettled.add(name)
+            self._racy.add(name)
             self._note("skipped", name, _why_unread(error, name))
             return None
 
@@ -241,7 +251,7 @@ class _Reading:
         self.notes.append((kind, _join(self._path, name), value))
 
 
-def is_settled(ctime: int, now: int) -> bool:
+def is_past_racy(ctime: int, now: int) -> bool:
     """Whether another write must give a different ctime. Some file systems count in seconds."""
     return ctime + (30_000_000 if ctime % 10**9 else 2 * 10**9) < now
 
@@ -251,7 +261,7 @@ def too_large(limit: int) -> str:
 
 
 def _why_unread(error: OSError, name: str) -> str:
-    """The reason to list. A fault of anything but the path itself fails the whole capture."""
+    """Say why a path was not read. A fault of anything but the path itself is raised."""
     if isinstance(error, PermissionError) and "/" not in str(error.filename or "/"):
         return "no permission to read it"
     if error.filename == name and error.errno in (*_GONE, errno.EINVAL):

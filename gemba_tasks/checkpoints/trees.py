@@ -50,7 +50,7 @@ def write_tree(objects: Objects, entries: Mapping[str, Entry]) -> str:
 
 
 def edit_tree(objects: Objects, oid: str | None, edits: Mapping[str, Entry | None]) -> str | None:
-    """The tree with each path set, or removed by None. A folder that this empties is dropped."""
+    """Return the tree with each path set, or removed by None. Emptied folders are dropped."""
     if not edits:
         return oid
     entries = read_tree(objects, oid)
@@ -75,7 +75,7 @@ def edit_tree(objects: Objects, oid: str | None, edits: Mapping[str, Entry | Non
 def differences(
     objects: Objects, before: str | None, after: str | None, prefix: str = ""
 ) -> Iterator[Difference]:
-    """Files and folders that differ. A file that became a folder is a deletion and a creation."""
+    """Yield what differs. A file that became a folder is a deletion and a creation."""
     if before == after:
         return
     olds, news = read_tree(objects, before), read_tree(objects, after)
@@ -121,7 +121,7 @@ def subtree(entry: Entry | None) -> str | None:
 
 
 def ancestors(path: str) -> Iterator[str]:
-    """The folders above `path`, nearest first, ending with the root, ""."""
+    """Yield the folders above `path`, nearest first, ending with the root, ""."""
     while path:
         path = path.rpartition("/")[0]
         yield path

@@ -2,16 +2,21 @@
 
 import errno
 import os
+import shutil
 import stat
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gemba_tasks.checkpoints import disk, trees
-from gemba_tasks.checkpoints.objects import Objects
-from gemba_tasks.checkpoints.pace import Pace
+from gemba_tasks.checkpoints.objects import Objects, open_objects
+from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.checkpoints.trees import Difference, Entry
+from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import sync_descriptor
+from gemba_tasks.core.progress import Tally
+from gemba_tasks.core.project import Project
+from gemba_tasks.ledger.checkpoints import Part
 
 _SYNCED_ONE_BY_ONE = 500
 
@@ -65,7 +70,7 @@ class _Writer:
     def __init__(self, objects: Objects, root: Path, private: set[str], *, sync: bool) -> None:
         self._objects, self._root, self._private = objects, root, private
         self._drafted_beside: dict[str, str] = {}
-        self._pace = Pace("Restored")
+        self._tally = Tally("Restored")
         self.sync = sync
         self.surprises: list[str] = []
 
@@ -89,7 +94,7 @@ class _Writer:
                 self._objects.stream(oid, file.write)
                 file.flush()
                 self._sync(file.fileno())
-        self._pace.add()
+        self._tally.add()
 
     def holds(self, step: Difference) -> bool:
         with disk.nearest_folder(self._root, step.path) as (folder, names):
@@ -138,7 +143,7 @@ class _Writer:
 
     @contextmanager
     def _parent(self, path: str) -> Iterator[int | None]:
-        """The folder for `path`, made if need be. None if something else is in the way."""
+        """Open the folder for `path`, making it if need be. None if a file is in the way."""
         while True:
             with disk.nearest_folder(self._root, path) as (folder, names):
                 if len(names) == 1 or disk.status(folder, names[0]):
@@ -149,7 +154,7 @@ class _Writer:
                 self._sync(folder)
 
     def _permissions(self, path: str, folder: int, runs: bool, old: os.stat_result | None) -> int:
-        """Those of the file being replaced, or else of its folder, and private if it was."""
+        """Choose a mode: the replaced file's or else the folder's, and private if it was."""
         bits = (old.st_mode if old else os.fstat(folder).st_mode | 0o600) & 0o666
         if trees.is_under(path, self._private):
             bits &= 0o700
@@ -174,3 +179,23 @@ class _Writer:
 
 def _writes_file(step: Difference) -> bool:
     return step.after is not None and not step.is_folder
+
+
+def export(project: Project, part: Part, folder: Path) -> int:
+    """Write one worktree's files to a new folder, and return their number."""
+    is_new = not folder.exists()
+    if not is_new and (not folder.is_dir() or any(folder.iterdir())):
+        raise Refused("not_empty", f"{folder} already exists.", "Name a new or empty folder.")
+    with open_objects(project) as objects:
+        snapshot = Snapshot.load(objects, part.snapshot)
+        steps = list(trees.differences(objects, None, snapshot.files))
+        # Files of a private worktree rely on its folder to keep others out.
+        hidden = part.worktree.is_dir() and not part.worktree.stat().st_mode & 0o077
+        folder.mkdir(0o700 if hidden else 0o777, parents=True, exist_ok=True)
+        try:
+            write_files(objects, folder, steps, snapshot.private, "export", again=False)
+        except BaseException:
+            if is_new:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+    return sum(not step.is_folder for step in steps)

@@ -34,8 +34,8 @@ def create(
     whole_project
         Save the main checkout, every bead worktree and the beads.
     """
+    from gemba_tasks.checkpoints.repos import worktree_at
     from gemba_tasks.hosts.routing import call_at_worktree
-    from gemba_tasks.rollback.places import worktree_at
 
     if session and whole_project:
         raise UsageError("usage", "choose --session or --project, not both.")
@@ -60,12 +60,12 @@ def list_(*, session: str | None = None, whole_project: WholeProject = False) ->
         Only those of the whole project.
     """
     from gemba_tasks.ledger.checkpoints import list_checkpoints
-    from gemba_tasks.rollback.places import session_worktree
+    from gemba_tasks.ledger.sessions import find_session
 
     project = context.project()
-    found = list_checkpoints(project, "scope = 'project'" if whole_project else "1")
+    found = [e for e in list_checkpoints(project) if e.scope == "project" or not whole_project]
     if session:
-        worktree = session_worktree(project, session)
+        worktree = find_session(project, session).worktree
         found = [each for each in found if each.part(worktree)]
     headers = ("id", "taken", "age", "trigger", "of", "label")
     text = output.table(headers, map(_row, found)) if found else "No checkpoints yet."
@@ -122,7 +122,7 @@ def export(checkpoint: str, folder: Path, /, *, worktree: Path | None = None) ->
     worktree
         Which worktree of a project checkpoint. Default: the one you are in.
     """
-    from gemba_tasks.checkpoints.export import export as write_out
+    from gemba_tasks.checkpoints.writer import export as write_out
     from gemba_tasks.ledger.checkpoints import find_checkpoint
 
     project = context.project()
@@ -152,7 +152,7 @@ def prune(*, dry_run: bool = False) -> None:
 @app.command
 def verify() -> int:
     """Read back everything that the checkpoints hold. Exits 1 if any is damaged."""
-    from gemba_tasks.checkpoints.verify import verify as check
+    from gemba_tasks.checkpoints.health import verify as check
 
     result = check(context.project())
     lines = [f"{each['id']}: {each['problem']}" for each in result["damaged"]]
@@ -165,7 +165,7 @@ def verify() -> int:
 
 
 def _part(project: Project, checkpoint: "Checkpoint", chosen: Path | None) -> "Part":
-    from gemba_tasks.rollback.places import worktree_at
+    from gemba_tasks.checkpoints.repos import worktree_at
 
     if not chosen:
         return checkpoint.part(worktree_at(project, context.folder())) or checkpoint.parts[0]

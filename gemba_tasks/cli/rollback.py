@@ -48,11 +48,12 @@ def rollback(
             fix = f"Confirm it as it was planned:  gemba rollback --confirm {confirm}"
             raise UsageError("usage", "a nonce already says what to restore.", fix)
         return _confirm(project, confirm)
-    from gemba_tasks.rollback.places import session_worktree, worktree_at
+    from gemba_tasks.checkpoints.repos import worktree_at
+    from gemba_tasks.ledger.sessions import find_session
 
     here = worktree_at(project, context.folder())
     is_here = session and path and not placements.of_session(project, session)
-    root = session_worktree(project, str(session)) if is_here else here
+    root = find_session(project, str(session)).worktree if is_here else here
     paths = [_from_root(each, project.root if whole_project else root) for each in path or ()]
     plan = call_at_worktree(
         project,
@@ -84,7 +85,7 @@ def _ask(question: str) -> str:
 
 
 def _from_root(path: str, root: Path) -> str:
-    """A path is taken from where the user stands, if that is in the worktree, or from its root."""
+    """Name a path from the worktree's root. It is given from where the user stands, if inside."""
     start = context.folder() if context.folder().is_relative_to(root) else root
     full = Path(os.path.normpath(start / path))
     # Only the way to the worktree may be a symlink; what is inside it is named as it is.

@@ -88,8 +88,29 @@ def record(
     return Checkpoint(skipped=skipped, parts=parts, **row)
 
 
-def list_checkpoints(project: Project, where: str = "1", *values: object) -> list[Checkpoint]:
-    """Newest first."""
+def list_checkpoints(project: Project) -> list[Checkpoint]:
+    """Return them all, newest first."""
+    return _select(project, "1")
+
+
+def latest(project: Project, trigger: str | None = None) -> Checkpoint | None:
+    """Return the newest checkpoint, or the newest with this trigger."""
+    newest = "number = (SELECT max(number) FROM checkpoints WHERE trigger = coalesce(?, trigger))"
+    return next(iter(_select(project, newest, trigger)), None)
+
+
+def of_live_sessions(project: Project) -> set[str]:
+    live = "session_id IN (SELECT id FROM sessions WHERE ended_at IS NULL)"
+    return {each.id for each in _select(project, live)}
+
+
+def delete(project: Project, id_: str) -> None:
+    (row,) = database.query(project, "DELETE FROM checkpoints WHERE id = ? RETURNING number", id_)
+    database.query(project, "DELETE FROM checkpoint_parts WHERE checkpoint = ?", row[0])
+    database.query(project, "DELETE FROM restores WHERE undo_checkpoint = ?", id_)
+
+
+def _select(project: Project, where: str, *values: object) -> list[Checkpoint]:
     rows = database.query(
         project,
         "SELECT * FROM checkpoints JOIN checkpoint_parts ON checkpoint = number"
@@ -103,17 +124,16 @@ def list_checkpoints(project: Project, where: str = "1", *values: object) -> lis
             Part(Path(os.fsdecode(r["worktree"])), r["snapshot"], r["head"], _text(r["branch"]))
             for r in (first, *rest)
         ]
-        plain = ("id", "created_at", "trigger", "label", "session_id", "scope", "beads")
-        facts = {name: first[name] for name in plain}
-        found.append(Checkpoint(skipped=json.loads(first["skipped"]), parts=parts, **facts))
+        skipped = json.loads(first["skipped"])
+        found.append(database.build(Checkpoint, first, skipped=skipped, parts=parts))
     return found
 
 
 def named(project: Project, name: str) -> list[Checkpoint]:
-    """The checkpoint with this id, or else those with this label."""
+    """Find the checkpoint with this id, or else those with this label."""
     name = name.strip().encode(errors="replace").decode()
-    by_id = list_checkpoints(project, "id = ?", name.lower())
-    return by_id or list_checkpoints(project, "label = ? COLLATE NOCASE", name)
+    by_id = _select(project, "id = ?", name.lower())
+    return by_id or _select(project, "label = ? COLLATE NOCASE", name)
 
 
 def find_checkpoint(project: Project, name: str) -> Checkpoint:

@@ -39,7 +39,7 @@ class Move:
 
 
 @dataclass
-class Conversation:
+class Rewind:
     session: str
     mark: str
     """Where it stood when the plan was made."""
@@ -50,7 +50,7 @@ class Conversation:
 
 
 @dataclass
-class Plan:
+class RestorePlan:
     nonce: str
     asked: str
     resolved: str
@@ -60,13 +60,13 @@ class Plan:
     session: str | None = None
     beads: str | None = None
     bead_changes: list[list[str]] = field(default_factory=list)
-    conversation: Conversation | None = None
+    conversation: Rewind | None = None
     changed: int = 0
 
 
 @dataclass
 class Restore:
-    plan: Plan
+    plan: RestorePlan
     state: str
     expires_at: float
     started_at: float | None
@@ -74,7 +74,7 @@ class Restore:
     result: dict[str, Any] | None
 
 
-def save_plan(project: Project, plan: Plan) -> float:
+def save_plan(project: Project, plan: RestorePlan) -> float:
     """Keep a new plan, and say when it expires."""
     expires = time.time() + NONCE_SECONDS
     row = {"nonce": plan.nonce, "state": "planned", "plan": json.dumps(plan, default=vars)}
@@ -82,26 +82,32 @@ def save_plan(project: Project, plan: Plan) -> float:
     return expires
 
 
-def update_plan(project: Project, plan: Plan, state: str, **columns: object) -> None:
-    columns |= {"state": state, "plan": json.dumps(plan, default=vars)}
-    names = ", ".join(f"{name} = ?" for name in columns)
-    sql = f"UPDATE restores SET {names} WHERE nonce = ?"
-    database.query(project, sql, *columns.values(), plan.nonce)
+def update_plan(project: Project, plan: RestorePlan, state: str, **columns: object) -> None:
+    stored = json.dumps(plan, default=vars)
+    database.update(project, "restores", {"nonce": plan.nonce}, state=state, plan=stored, **columns)
 
 
-def find_restores(project: Project, where: str, *values: object) -> list[Restore]:
-    """The latest first."""
+def with_nonce(project: Project, nonce: str) -> Restore | None:
+    return next(iter(_select(project, "nonce = ?", nonce)), None)
+
+
+def in_state(project: Project, *states: str) -> list[Restore]:
+    """List the restores in any of these states, the latest first."""
+    return _select(project, "state IN (SELECT value FROM json_each(?))", json.dumps(states))
+
+
+def delete_expired_plans(project: Project) -> None:
+    sql = "DELETE FROM restores WHERE state = 'planned' AND expires_at < ?"
+    database.query(project, sql, time.time())
+
+
+def _select(project: Project, where: str, *values: object) -> list[Restore]:
     # By the order of their checkpoints, which a clock that jumps cannot upset.
     order = "(SELECT number FROM checkpoints WHERE id = undo_checkpoint)"
     sql = f"SELECT * FROM restores WHERE {where} ORDER BY {order} DESC"
     return [
-        Restore(
-            _load(row["plan"]),
-            row["state"],
-            row["expires_at"],
-            row["started_at"],
-            row["undo_checkpoint"],
-            json.loads(row["result"] or "null"),
+        database.build(
+            Restore, row, plan=_load(row["plan"]), result=json.loads(row["result"] or "null")
         )
         for row in database.query(project, sql, *values)
     ]
@@ -118,8 +124,8 @@ def audit_failure(
         )
 
 
-def _load(text: str) -> Plan:
+def _load(text: str) -> RestorePlan:
     fields = json.loads(text)
-    talk = fields["conversation"] and database.build(Conversation, fields["conversation"])
+    talk = fields["conversation"] and database.build(Rewind, fields["conversation"])
     moves = [database.build(Move, move) for move in fields["moves"]]
-    return database.build(Plan, fields, moves=moves, conversation=talk)
+    return database.build(RestorePlan, fields, moves=moves, conversation=talk)

@@ -1,5 +1,7 @@
-"""Deciding what a restore changes in one worktree, and what it must leave alone."""
+"""What a restore changes in one worktree, and what it must leave alone."""
 
+import hashlib
+import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,13 +9,20 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gemba_tasks.beads.stores import open_store as open_beads
 from gemba_tasks.checkpoints import disk, trees
 from gemba_tasks.checkpoints.ignores import Ignores
+from gemba_tasks.checkpoints.inotify import stop_watching
 from gemba_tasks.checkpoints.objects import Objects
+from gemba_tasks.checkpoints.repos import Repo
+from gemba_tasks.checkpoints.scan_cache import cache_path, erase_cache
+from gemba_tasks.checkpoints.scanner import scan, size_limit
 from gemba_tasks.checkpoints.snapshots import Snapshot
-from gemba_tasks.checkpoints.staged import differing_paths
+from gemba_tasks.checkpoints.staged import differing_paths, index_tags, nul_separated, read_staged
 from gemba_tasks.checkpoints.tree_builder import too_large
-from gemba_tasks.checkpoints.trees import Difference, Entry, ancestors, is_under
+from gemba_tasks.checkpoints.trees import SUBMODULE, Difference, Entry, ancestors, is_under
+from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.project import Project
 
 BEADS = ".beads"
 
@@ -34,7 +43,7 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Limits:
+class Selection:
     paths: Sequence[str]
     """Restore only these, or everything if there are none."""
     size: int
@@ -42,9 +51,9 @@ class Limits:
 
 
 def find_changes(
-    objects: Objects, worktree: Path, now: Snapshot, target: Snapshot, limits: Limits
+    objects: Objects, worktree: Path, now: Snapshot, target: Snapshot, selection: Selection
 ) -> Changes:
-    chosen = set(limits.paths or [""])
+    chosen = set(selection.paths or [""])
     found = [
         d for d in trees.differences(objects, now.files, target.files) if is_under(d.path, chosen)
     ]
@@ -53,11 +62,12 @@ def find_changes(
     above = {folder for path in chosen for folder in ancestors(path) if folder}
     lookup = trees.Lookup(objects, now.files)
     in_the_way = [Difference(p, lookup.file(p), None) for p in sorted(above) if lookup.file(p)]
-    found = in_the_way * any(step.after for step in found) + found
+    if any(step.after for step in found):
+        found = in_the_way + found
 
     removals = [step for step in found if not step.after]
     kept = _protected(objects, now, target, removals)
-    if limits.owns_beads:
+    if selection.owns_beads:
         own = (d.path for d in found if d.before and is_under(d.path, {BEADS}))
         kept |= dict.fromkeys(own, "the beads' own file; --project restores their states")
     going = {step.path for step in removals} - kept.keys()
@@ -74,7 +84,7 @@ def find_changes(
         elif is_under(path, now.skipped) or is_under(path, blocked):
             reason = "" if step.is_folder else _inherited(path, now.skipped | untouched)
         else:
-            reason, held = _obstacle(objects, worktree, step, going, limits)
+            reason, held = _obstacle(objects, worktree, step, going, selection)
             if held == step.after:
                 continue
             if held:
@@ -98,7 +108,7 @@ def _inherited(path: str, reasons: dict[str, str]) -> str:
 def _protected(
     objects: Objects, now: Snapshot, target: Snapshot, removals: list[Difference]
 ) -> dict[str, str]:
-    """What was skipped or ignored, then or now, is never deleted."""
+    """Find the removals that are refused: what was skipped or ignored, then or now."""
     kept = dict.fromkeys(_ignored_in(objects, target, removals), "ignored at the checkpoint")
     indexes = (
         {p: trees.Lookup(objects, s.tracked(objects)) for p, s in now.staged.items()}
@@ -139,15 +149,15 @@ def _ignored_in(objects: Objects, snapshot: Snapshot, steps: list[Difference]) -
 
 
 def _split(path: str, snapshot: Snapshot) -> tuple[str, str]:
-    """The repository that holds `path`, and the path within it."""
+    """Split `path` into the repository that holds it and the path within."""
     prefix = next((folder for folder in ancestors(path) if folder in snapshot.excludes), "")
     return prefix, path[len(prefix) :].lstrip("/")
 
 
 def _obstacle(
-    objects: Objects, worktree: Path, step: Difference, going: set[str], limits: Limits
+    objects: Objects, worktree: Path, step: Difference, going: set[str], selection: Selection
 ) -> tuple[str | None, Entry | None]:
-    """Why a path cannot be created; or else the ignored file there, saved so it can be replaced."""
+    """Say why a path cannot be created, or save the ignored file there and return its entry."""
     if not worktree.is_dir():
         return None, None
     with disk.nearest_folder(worktree, step.path) as (folder, names):
@@ -159,11 +169,11 @@ def _obstacle(
             return None if clear else "a folder with unsaved or kept files is in its place", None
         if path in going or _differs_in_case_alone(folder, names[0]):
             return None, None
-        beads = limits.owns_beads and is_under(path, {BEADS})
+        beads = selection.owns_beads and is_under(path, {BEADS})
         if step.is_folder or len(names) > 1 or beads or not disk.is_saveable(found.st_mode):
             return f"{path} is in its way, and may not be deleted", None
-        if found.st_size > limits.size:
-            return too_large(limits.size), None
+        if found.st_size > selection.size:
+            return too_large(selection.size), None
         try:
             return None, disk.read_entry(objects, folder, names[0], found.st_mode, save=True)
         except PermissionError:
@@ -192,3 +202,100 @@ def _staged_changes(
         if paths := [path for path in differing if is_under(os.path.join(prefix, path), chosen)]:
             changes[prefix] = paths
     return changes
+
+
+def snapshot_now(project: Project, objects: Objects, repo: Repo) -> str:
+    """Scan a worktree in full. One that has been deleted counts as empty."""
+    if repo.worktree.is_dir():
+        return scan(project, objects, repo)
+    with objects.store.scratch() as empty:
+        try:
+            return scan(project, objects, replace(repo, worktree=empty))
+        finally:
+            stop_watching(empty)
+            erase_cache(cache_path(objects.store, empty))
+
+
+def changes_to(
+    project: Project, objects: Objects, repo: Repo, now: str, target: str, paths: list[str]
+) -> Changes:
+    selection = Selection(paths, size_limit(project), owns_beads=repo.worktree == project.root)
+    snapshots = Snapshot.load(objects, now), Snapshot.load(objects, target)
+    return find_changes(objects, repo.worktree, *snapshots, selection)
+
+
+def digest_of(changes: Changes) -> str:
+    files = [step for step in changes.files if not is_under(step.path, {BEADS})]
+    return hashlib.sha256(json.dumps([files, changes.staged]).encode()).hexdigest()
+
+
+def bead_changes(project: Project, objects: Objects, saved: str | None) -> list[list[str]]:
+    """List the id, status now and status then of each bead that differs from the saved blob."""
+    found = open_beads(project).state_changes(objects.read(saved)) if saved else []
+    return [list(change) for change in found]
+
+
+def snapshot_of_commit(objects: Objects, repo: Repo, now: Snapshot, commit: str) -> Snapshot:
+    """Return `now` with its tracked files as a checkout of `commit` would write them."""
+    staged = now.staged.get("")
+    with repo.view(objects.store) as view:
+        sparse = {path for path, tag in index_tags(view).items() if tag in "Ss"} if staged else ()
+        (view.folder / "index").unlink(missing_ok=True)
+        view.run("read-tree", commit)
+        if not staged or not (wanted := read_staged(objects, repo, view, staged)):
+            raise Refused(
+                "no_index",
+                f"git cannot read the index of {repo.worktree}, so the tracked files are unknown.",
+                "Restore a checkpoint instead, or rebuild the index:  git read-tree HEAD",
+            )
+        tracked, on_disk = (
+            trees.Lookup(objects, staged.tracked(objects)),
+            trees.Lookup(objects, now.files),
+        )
+        edits: dict[str, Entry | None] = {}
+        checkouts, skipped = [], dict(now.skipped)
+        for path, before, after in trees.file_differences(objects, now.files, wanted.stages[0]):
+            if after and after[0] == SUBMODULE:
+                if tracked.get(path) != after:
+                    skipped[path] = "a submodule, at another commit"
+            elif not after:
+                if tracked.file(path):
+                    edits[path] = None
+            elif (before or _is_file(repo.worktree / path)) and not tracked.file(path):
+                skipped[path] = "untracked"
+            elif before or path not in sparse:
+                checkouts.append(path)
+        for path in checkouts:
+            # Untracked files stay, also where the commit has a file or folder in their way.
+            below = trees.files_of(objects, trees.subtree(on_disk.get(path)))
+            above = [each for each in trees.ancestors(path) if each and on_disk.file(each)]
+            if any(each not in edits for each in [*above, *(f"{path}/{name}" for name in below)]):
+                skipped[path] = "an untracked file is in its way"
+        free = [path for path in checkouts if path not in skipped]
+        edits |= _checked_out(objects, repo, view.folder, free)
+    files = trees.edit_tree(objects, now.files, edits) or trees.write_tree(objects, {})
+    return replace(
+        now, files=files, staged={"": wanted}, skipped=skipped, gitignores={}, excludes={}
+    )
+
+
+def _checked_out(objects: Objects, repo: Repo, view: Path, paths: list[str]) -> dict[str, Entry]:
+    """Save what git writes for these paths, with line endings converted and filters run."""
+    folder = view / "empty"
+    if paths:
+        repo.git(
+            *("-C", folder, "-c", "core.splitIndex=false", "checkout-index", "-z", "--stdin"),
+            stdin=nul_separated(paths),
+            GIT_WORK_TREE=str(folder),
+            GIT_INDEX_FILE=str(view / "index"),
+        )
+    entries = {}
+    for path in paths:
+        with disk.nearest_folder(folder, path) as (parent, (name,)):
+            mode = os.lstat(name, dir_fd=parent).st_mode
+            entries[path] = disk.read_entry(objects, parent, name, mode, save=True)
+    return entries
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.islink(path) or os.path.isfile(path)

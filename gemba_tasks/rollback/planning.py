@@ -7,7 +7,7 @@ from gemba_tasks.agents.conversation import how_to_quiet
 from gemba_tasks.checkpoints import trees
 from gemba_tasks.checkpoints.objects import Objects, open_objects
 from gemba_tasks.checkpoints.repos import Repo, find_repo
-from gemba_tasks.checkpoints.scanner import holding
+from gemba_tasks.checkpoints.scanner import lock_worktrees
 from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.checkpoints.times import local
 from gemba_tasks.core import progress
@@ -15,17 +15,23 @@ from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count
 from gemba_tasks.ledger import audit
-from gemba_tasks.ledger.restores import Move, Plan, audit_failure, save_plan
+from gemba_tasks.ledger.restores import Move, RestorePlan, audit_failure, save_plan
 from gemba_tasks.ledger.sessions import live_sessions
-from gemba_tasks.rollback import commits, targets
-from gemba_tasks.rollback.changes import Changes
-from gemba_tasks.rollback.current_state import bead_changes, changes_to, digest_of, snapshot_now
-from gemba_tasks.rollback.locking import check_unlocked
-from gemba_tasks.rollback.request import Intent, Request, understand
-from gemba_tasks.rollback.restore import finish_interrupted
+from gemba_tasks.rollback import commits
+from gemba_tasks.rollback.changes import (
+    Changes,
+    bead_changes,
+    changes_to,
+    digest_of,
+    snapshot_now,
+    snapshot_of_commit,
+)
+from gemba_tasks.rollback.request import Intent, RestoreRequest, neighbours, understand
+from gemba_tasks.rollback.restore import check_unlocked, finish_interrupted
+from gemba_tasks.scm.history import commits_between
 
 
-def plan_restore(project: Project, request: Request) -> dict[str, Any]:
+def plan_restore(project: Project, request: RestoreRequest) -> dict[str, Any]:
     """Resolve the target and list what would change. The nonce in the result confirms it."""
     if warning := finish_interrupted(project):
         progress.report(warning)
@@ -51,7 +57,7 @@ class _Planner:
         self.notes = list(intent.notes)
         self.unmatched = set(intent.paths) - {""}
 
-    def plan(self, asked: str) -> tuple[Plan, dict[str, Any]]:
+    def plan(self, asked: str) -> tuple[RestorePlan, dict[str, Any]]:
         intent, target = self.intent, self.intent.target
         moves = [self._move(find_repo(self.project, worktree)) for worktree in intent.worktrees]
         if self.unmatched:
@@ -60,7 +66,7 @@ class _Planner:
                 f"{min(self.unmatched)} is neither in {target.kind} {target.id} nor saved now.",
                 "Check the spelling. Ignored files are not in checkpoints.",
             )
-        plan = Plan(
+        plan = RestorePlan(
             os.urandom(6).hex(), asked, target.describe(), intent.scope, intent.paths, moves
         )
         plan.session, plan.conversation = intent.session, intent.conversation
@@ -84,7 +90,7 @@ class _Planner:
             "nonce": plan.nonce,
             "expires_at": local(save_plan(self.project, plan)).isoformat(timespec="seconds"),
             "target": target.as_json(),
-            **targets.neighbours(self.project, first, target, intent.scope == "project"),
+            **neighbours(self.project, first, target, intent.scope == "project"),
             "scope": intent.scope,
             "worktrees": [move.worktree for move in moves],
             **self.shown,
@@ -95,19 +101,19 @@ class _Planner:
 
     def _move(self, repo: Repo) -> Move:
         objects, target = self.objects, self.intent.target
-        with holding(objects.store, [repo.worktree]):
+        with lock_worktrees(objects.store, [repo.worktree]):
             now = snapshot_now(self.project, objects, repo)
         part = target.checkpoint.part(repo.worktree) if target.checkpoint else None
         if part:
             wanted = part.snapshot
         else:
             current = Snapshot.load(objects, now)
-            wanted = commits.snapshot_of_commit(objects, repo, current, target.id).save(objects)
+            wanted = snapshot_of_commit(objects, repo, current, target.id).save(objects)
             objects.flush()
         changes = changes_to(self.project, objects, repo, now, wanted, self.intent.paths)
-        check_unlocked(repo, changes.staged)
         move = Move(str(repo.worktree), now, wanted, *repo.head(), digest=digest_of(changes))
         move.staged = {prefix: [] for prefix in changes.staged}
+        check_unlocked(self.project, move)
         then = (part.head, part.branch) if part else (target.id, move.branch)
         self._head(repo, move, *then)
         self._list(repo, changes, Snapshot.load(objects, wanted))
@@ -130,7 +136,8 @@ class _Planner:
                 )
             assert head and move.head
             move.new_head = head
-            dropped = [] if lost else commits.commits_between(repo, head, move.head)
+            between = [] if lost else commits_between(self.project, [head], move.head)
+            dropped = [f"{commit[:10]} {subject}" for commit, subject in reversed(between)]
             facts = {"branch": name, "from": move.head, "to": head, "dropped": dropped}
             self.shown["heads"].append(facts | {"worktree": move.worktree})
         elif head != move.head:

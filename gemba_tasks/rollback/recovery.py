@@ -5,7 +5,7 @@ from gemba_tasks.core.project import Project
 
 
 def recover_interrupted_restore(project: Project) -> str | None:
-    """Finish such a restore, or undo it if that fails. The words to show, if there was one."""
+    """Finish such a restore, or undo it if that fails, and return the words to show."""
     if not restoring_marker(project).exists():
         return None
     from gemba_tasks.rollback.restore import finish_interrupted

@@ -1,28 +1,66 @@
 """What a rollback asks for, and what that comes to: a target, worktrees, perhaps a conversation."""
 
+import re
 import shlex
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from gemba_tasks.agents import conversation
 from gemba_tasks.checkpoints.capture import project_worktrees, sync_branches
-from gemba_tasks.checkpoints.repos import find_repo
+from gemba_tasks.checkpoints.repos import Repo, find_repo, worktree_at
+from gemba_tasks.checkpoints.times import local, read_moment
 from gemba_tasks.core.errors import Refused, UsageError
 from gemba_tasks.core.project import Project
-from gemba_tasks.core.text import count
-from gemba_tasks.ledger.checkpoints import find_checkpoint
-from gemba_tasks.ledger.restores import Conversation, Plan, Restore, find_restores
+from gemba_tasks.core.text import count, one_line
+from gemba_tasks.ledger import restores
+from gemba_tasks.ledger.checkpoints import (
+    Checkpoint,
+    ambiguous,
+    find_checkpoint,
+    list_checkpoints,
+    named,
+)
+from gemba_tasks.ledger.restores import Restore, RestorePlan, Rewind
 from gemba_tasks.ledger.sessions import Session, find_session
 from gemba_tasks.ledger.turns import list_turns
-from gemba_tasks.rollback import targets
 from gemba_tasks.rollback.commits import why_branch_stays
-from gemba_tasks.rollback.places import worktree_at
-from gemba_tasks.rollback.targets import Target
+
+_PREAMBLE = re.compile(r"^((revert|restore|roll ?back|go back|back) )?(to )?", re.IGNORECASE)
+_FORMS = 'A target is a checkpoint id or label, a commit, undo, or a time such as "2 hours ago".'
 
 
 @dataclass(frozen=True)
-class Request:
+class Target:
+    kind: str
+    """`checkpoint` or `commit`."""
+    id: str
+    created_at: float
+    title: str
+    checkpoint: Checkpoint | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Target":
+        title = checkpoint.label or checkpoint.trigger
+        return cls("checkpoint", checkpoint.id, checkpoint.created_at, title, checkpoint)
+
+    def describe(self) -> str:
+        return f"{self.kind} {self.id} ({self.title}, {self.as_json()['created_at']})"
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "id": self.id,
+            "created_at": local(self.created_at).isoformat(timespec="seconds"),
+            "age_seconds": round(time.time() - self.created_at),
+            "title": self.title,
+        }
+
+
+@dataclass(frozen=True)
+class RestoreRequest:
     target: str | None = None
     worktree: Path | None = None
     """Where the user stands. Default: the main checkout."""
@@ -38,7 +76,8 @@ class Request:
         words += ["--session", self.session] if self.session else []
         words += ["--turns", str(self.turns)] if self.turns is not None else []
         words += [word for path in self.paths for word in ("--path", path)]
-        words += ["--project"] * self.whole_project + ["--head"] * self.head
+        words += ["--project"] if self.whole_project else []
+        words += ["--head"] if self.head else []
         return shlex.join(words).encode(errors="replace").decode()
 
 
@@ -50,11 +89,11 @@ class Intent:
     paths: list[str] = field(default_factory=list)
     session: str | None = None
     move_heads: set[Path] = field(default_factory=set)
-    conversation: Conversation | None = None
+    conversation: Rewind | None = None
     notes: list[str] = field(default_factory=list)
 
 
-def understand(project: Project, request: Request) -> Intent:
+def understand(project: Project, request: RestoreRequest) -> Intent:
     _check(request)
     session = find_session(project, request.session) if request.session else None
     here = session.worktree if session else worktree_at(project, request.worktree or project.root)
@@ -62,7 +101,7 @@ def understand(project: Project, request: Request) -> Intent:
     sync_branches(project, project_worktrees(project) if request.whole_project else [here])
     if session and request.turns:
         intent = _turns(project, session, request.turns)
-    elif targets.without_preamble(request.target or "").lower() == "undo":
+    elif without_preamble(request.target or "").lower() == "undo":
         intent = _undo(project, here, request)
     else:
         intent = _named(project, here, request)
@@ -75,7 +114,7 @@ def understand(project: Project, request: Request) -> Intent:
     return intent
 
 
-def _check(request: Request) -> None:
+def _check(request: RestoreRequest) -> None:
     turns = request.turns is not None
     mistakes = {
         "name a target, or --session with --turns": not turns
@@ -100,11 +139,9 @@ def _inside(path: str) -> str:
     return "/".join(parts)
 
 
-def _named(project: Project, here: Path, request: Request) -> Intent:
+def _named(project: Project, here: Path, request: RestoreRequest) -> Intent:
     assert request.target
-    target = targets.resolve(
-        project, find_repo(project, here), request.target, request.whole_project
-    )
+    target = resolve(project, find_repo(project, here), request.target, request.whole_project)
     intent, checkpoint = Intent(target, [here]), target.checkpoint
     if not checkpoint:
         intent.notes.append("This is a commit, so untracked files are left alone.")
@@ -125,7 +162,8 @@ def _named(project: Project, here: Path, request: Request) -> Intent:
     elif checkpoint.scope == "project":
         intent.notes.append("It covers the whole project; --project restores the rest too.")
     if checkpoint and checkpoint.id in request.target.lower() and not request.paths:
-        undone = find_restores(project, "undo_checkpoint = ? AND state = 'done'", checkpoint.id)
+        done = restores.in_state(project, "done")
+        undone = [each for each in done if each.undo_checkpoint == checkpoint.id]
         if undone and undone[0].plan.conversation:
             # The files, commits and conversation went back as one, so they return as one.
             _reverse(project, undone[0].plan, intent)
@@ -133,7 +171,7 @@ def _named(project: Project, here: Path, request: Request) -> Intent:
 
 
 def _still_there(project: Project, intent: Intent) -> list[Path]:
-    """A worktree that was deleted by hand comes back; one that git has removed does not."""
+    """List the worktrees to restore. One deleted by hand comes back; one that git removed not."""
     assert intent.target.checkpoint
     found = []
     for place, *_ in intent.target.checkpoint.parts:
@@ -145,8 +183,8 @@ def _still_there(project: Project, intent: Intent) -> list[Path]:
     return found
 
 
-def _undo(project: Project, here: Path, request: Request) -> Intent:
-    done = find_restores(project, "state IN ('done', 'failed')")
+def _undo(project: Project, here: Path, request: RestoreRequest) -> Intent:
+    done = restores.in_state(project, "done", "failed")
     last = next((each for each in done if _touched(each, here, request.whole_project)), None)
     if not last and done and not request.session and here == project.root:
         last = done[0]
@@ -165,7 +203,7 @@ def _undo(project: Project, here: Path, request: Request) -> Intent:
     return intent
 
 
-def _reverse(project: Project, plan: Plan, intent: Intent) -> None:
+def _reverse(project: Project, plan: RestorePlan, intent: Intent) -> None:
     """Also give back what the plan moved besides files: branches and a conversation."""
     for move in plan.moves:
         if move.new_head and find_repo(project, move.path).head() == (move.new_head, move.branch):
@@ -173,7 +211,7 @@ def _reverse(project: Project, plan: Plan, intent: Intent) -> None:
     if talk := plan.conversation:
         session = find_session(project, talk.session)
         able, mark = conversation.can_rewind(session), conversation.position(session)
-        intent.conversation = Conversation(session.id, mark, able.available, return_to=talk.mark)
+        intent.conversation = Rewind(session.id, mark, able.available, return_to=talk.mark)
         intent.notes.append("The turns go back to how they were before that restore.")
         if talk.with_memory and not able.available:
             intent.notes.append(f"The agent's memory stays as it is: {able.reason}.")
@@ -201,7 +239,7 @@ def _turns(project: Project, session: Session, back: int) -> Intent:
             f"See which turns have one:  gemba thread {session.bead}",
         )
     checkpoint = find_checkpoint(project, start)
-    talk = Conversation(session.id, mark, can_forget.available, keep_turns=len(turns) - back)
+    talk = Rewind(session.id, mark, can_forget.available, keep_turns=len(turns) - back)
     intent = Intent(Target.of(checkpoint), [session.worktree], conversation=talk)
     if can_forget.available:
         intent.notes.append(f"The agent forgets its last {count(back, 'turn')}.")
@@ -216,3 +254,82 @@ def _turns(project: Project, session: Session, back: int) -> Intent:
         else:
             intent.move_heads.add(session.worktree)
     return intent
+
+
+def without_preamble(asked: str) -> str:
+    """Turn "revert to yesterday" into "yesterday"."""
+    return _PREAMBLE.sub("", " ".join(asked.split()))
+
+
+def resolve(project: Project, repo: Repo, asked: str, whole_project: bool) -> Target:
+    words = without_preamble(asked)
+    checkpoints = named(project, asked) or named(project, words)
+    in_scope = [each for each in checkpoints if _covers(each, repo, whole_project)]
+    found = [Target.of(each) for each in in_scope or checkpoints] + _commit(repo, words)
+    if len(found) > 1:
+        raise ambiguous(asked, [each.describe() for each in found])
+    if found:
+        return found[0]
+    if (moment := read_moment(words, time.time())) is None:
+        raise Refused(
+            "unknown_target",
+            f'"{asked}" names no checkpoint, commit or time.',
+            f"{_FORMS}\nList the checkpoints:  gemba checkpoint list",
+        )
+    known = evidence(project, repo, whole_project)
+    if earlier := [each for each in known if each.created_at <= moment]:
+        return earlier[-1]
+    lines = [f"nothing is known from {local(moment).isoformat(timespec='seconds')} or before."]
+    if known:
+        lines += ["The earliest evidence is:", *(each.describe() for each in known[:3])]
+    raise Refused("no_evidence", "\n  ".join(lines), "Name a later time, a checkpoint or a commit.")
+
+
+def neighbours(project: Project, repo: Repo, target: Target, whole_project: bool) -> dict[str, Any]:
+    """Find the evidence just before and just after the target."""
+    known = evidence(project, repo, whole_project)
+    others = [each for each in known if each.id != target.id]
+    before = [each for each in others if each.created_at <= target.created_at]
+    after = others[len(before) :]
+    return {
+        "before": before[-1].as_json() if before else None,
+        "after": after[0].as_json() if after else None,
+    }
+
+
+def evidence(project: Project, repo: Repo, whole_project: bool) -> list[Target]:
+    """List the checkpoints, and the commits that the worktree has been on, oldest first."""
+    checkpoints = reversed(list_checkpoints(project))
+    found = [Target.of(each) for each in checkpoints if _covers(each, repo, whole_project)]
+    asked = ("log", "-g", "--no-show-signature", "--date=unix", "--format=%H %gd %gs", "HEAD", "--")
+    moves = re.findall(r"^(\w+) HEAD@\{(\d+)\} ?(.*)", repo.ask(*asked) or "", re.MULTILINE)
+    heads = {int(t.created_at): t for t in found}
+    for position, (commit, second, title) in enumerate(reversed(moves)):
+        # `git stash` logs a move to the same commit, which says nothing about the files.
+        if position and moves[-position][0] == commit:
+            continue
+        # The reflog counts whole seconds; a checkpoint's HEAD shows which of the two came first.
+        rival = heads.get(int(second))
+        part = rival and rival.checkpoint and rival.checkpoint.part(repo.worktree)
+        later = part and position and part.head != commit and part.head == moves[-position][0]
+        moment = rival.created_at + 1e-6 if rival and later else float(second)
+        found.append(Target("commit", commit, moment, one_line(title)))
+    return sorted(found, key=lambda each: each.created_at)
+
+
+def _covers(checkpoint: Checkpoint, repo: Repo, whole_project: bool) -> bool:
+    if whole_project and checkpoint.scope != "project":
+        return False
+    return checkpoint.part(repo.worktree) is not None
+
+
+def _commit(repo: Repo, words: str) -> list[Target]:
+    # A colon would ask git for a path or a search, and "14:00" is a time.
+    if not words or ":" in words or not words.isprintable():
+        return []
+    name = repo.ask("rev-parse", "-q", "--verify", "--end-of-options", f"{words}^{{commit}}")
+    if not name or not name.isalnum():
+        return []
+    facts = repo.ask("rev-list", "-1", "--no-commit-header", "--format=%ct %s", name, "--") or "0"
+    second, _, title = facts.partition(" ")
+    return [Target("commit", name, float(second), one_line(title))]

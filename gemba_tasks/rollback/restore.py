@@ -1,34 +1,39 @@
 """Confirming a plan: check that it still holds, take the way back, journal it, carry it out."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from gemba_tasks.agents import controls, conversation
 from gemba_tasks.agents.conversation import how_to_quiet
+from gemba_tasks.beads.stores import open_store as open_beads
 from gemba_tasks.checkpoints import trees
 from gemba_tasks.checkpoints.capture import capture_beads, skipped_in
 from gemba_tasks.checkpoints.objects import Objects, open_objects
-from gemba_tasks.checkpoints.repos import find_repo
-from gemba_tasks.checkpoints.scanner import holding
+from gemba_tasks.checkpoints.repos import Repo, find_repo, nested_repo
+from gemba_tasks.checkpoints.scanner import lock_worktrees
 from gemba_tasks.checkpoints.snapshots import Snapshot
+from gemba_tasks.checkpoints.staged import write_staged
 from gemba_tasks.checkpoints.store import restoring_marker
+from gemba_tasks.checkpoints.trees import Difference
+from gemba_tasks.checkpoints.writer import write_files
 from gemba_tasks.core.errors import GembaError, Refused, explain
-from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.files import read_plain, write_atomically
 from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, one_line
-from gemba_tasks.ledger import audit, checkpoints, database
+from gemba_tasks.ledger import audit, checkpoints, database, restores
 from gemba_tasks.ledger.checkpoints import Checkpoint, Part
-from gemba_tasks.ledger.restores import Move, Plan, audit_failure, find_restores, update_plan
+from gemba_tasks.ledger.restores import Move, RestorePlan, audit_failure, update_plan
 from gemba_tasks.ledger.sessions import find_session, live_sessions
 from gemba_tasks.rollback import commits
-from gemba_tasks.rollback.applying import Undone, apply_or_undo, hold_indexes, release_indexes
-from gemba_tasks.rollback.changes import BEADS
-from gemba_tasks.rollback.current_state import bead_changes, changes_to, digest_of, snapshot_now
+from gemba_tasks.rollback.changes import BEADS, bead_changes, changes_to, digest_of, snapshot_now
+from gemba_tasks.rollback.commits import move_head
 from gemba_tasks.sessions.freeze import freeze_agents
 
 _PLAN_AGAIN = "Make a new plan:  gemba rollback {}"
@@ -43,14 +48,14 @@ def confirm_restore(project: Project, nonce: str) -> dict[str, Any]:
         try:
             if restoring_marker(project).exists():
                 raise Refused("restore_unfinished", warning or "", "Mend that, and try again.")
-            if not (found := find_restores(project, "nonce = ?", nonce)):
+            if not (found := restores.with_nonce(project, nonce)):
                 message = f'"{nonce}" is not the nonce of a plan in this project.'
                 raise Refused("unknown_nonce", message, _PLAN_AGAIN.format("TARGET"))
-            plan, resolved = found[0].plan, found[0].plan.resolved
+            plan, resolved = found.plan, found.plan.resolved
             asked = f"{plan.asked} {asked}"
-            if found[0].result:
-                return found[0].result
-            if found[0].state != "planned" or time.time() > found[0].expires_at:
+            if found.result:
+                return found.result
+            if found.state != "planned" or time.time() > found.expires_at:
                 raise Refused(
                     "plan_expired", "that plan has expired.", _PLAN_AGAIN.format(plan.asked)
                 )
@@ -72,14 +77,14 @@ def finish_interrupted(project: Project) -> str | None:
     with locked(project.state / Lock.RESTORE, wait=False) as abandoned:
         if not abandoned or not marker.exists():
             return None
-        found = find_restores(project, "nonce = ?", marker.read_text())
-        if not found or found[0].state != "applying":
-            for each in found:
-                release_indexes(project, each.plan)
+        found = restores.with_nonce(project, marker.read_text())
+        if not found or found.state != "applying":
+            if found:
+                _unlock_indexes(project, found.plan)
             marker.unlink()
             return None
-        plan, asked = found[0].plan, f"{found[0].plan.asked} (after an interruption)"
-        undo = checkpoints.find_checkpoint(project, found[0].undo_checkpoint or "")
+        plan, asked = found.plan, f"{found.plan.asked} (after an interruption)"
+        undo = checkpoints.find_checkpoint(project, found.undo_checkpoint or "")
         opening = f"A restore to {plan.resolved} was interrupted"
         try:
             with _in_control(project, plan) as objects:
@@ -98,27 +103,27 @@ def finish_interrupted(project: Project) -> str | None:
 
 
 @contextmanager
-def _in_control(project: Project, plan: Plan) -> Iterator[Objects]:
+def _in_control(project: Project, plan: RestorePlan) -> Iterator[Objects]:
     worktrees = [move.path for move in plan.moves]
     with (
         freeze_agents(project, worktrees),
         open_objects(project) as objects,
-        holding(objects.store, worktrees),
+        lock_worktrees(objects.store, worktrees),
     ):
         write_atomically(restoring_marker(project), plan.nonce.encode(), sync=True)
         try:
-            hold_indexes(project, plan)
+            _lock_indexes(project, plan)
             yield objects
         finally:
-            release_indexes(project, plan)
+            _unlock_indexes(project, plan)
 
 
 def _unmark(project: Project) -> None:
-    if not find_restores(project, "state = 'applying'"):
+    if not restores.in_state(project, "applying"):
         restoring_marker(project).unlink(missing_ok=True)
 
 
-def _prepare(project: Project, objects: Objects, plan: Plan) -> Checkpoint:
+def _prepare(project: Project, objects: Objects, plan: RestorePlan) -> Checkpoint:
     """Take the checkpoint that undoes the plan, and write the journal."""
     parts = [_recheck(project, objects, plan, move) for move in plan.moves]
     if bead_changes(project, objects, plan.beads) != plan.bead_changes:
@@ -135,7 +140,7 @@ def _prepare(project: Project, objects: Objects, plan: Plan) -> Checkpoint:
     return undo
 
 
-def _recheck(project: Project, objects: Objects, plan: Plan, move: Move) -> Part:
+def _recheck(project: Project, objects: Objects, plan: RestorePlan, move: Move) -> Part:
     repo = find_repo(project, move.path)
     now = snapshot_now(project, objects, repo)
     planned, current = Snapshot.load(objects, move.now), Snapshot.load(objects, now)
@@ -165,10 +170,10 @@ def _stages(snapshot: Snapshot) -> dict[str, object]:
 
 
 def _apply(
-    project: Project, objects: Objects, plan: Plan, undo: Checkpoint, *, again: bool
+    project: Project, objects: Objects, plan: RestorePlan, undo: Checkpoint, *, again: bool
 ) -> list[str]:
     try:
-        return apply_or_undo(project, objects, plan, undo.beads, again=again)
+        return _apply_or_undo(project, objects, plan, undo.beads, again=again)
     except Undone:
         _close(project, plan, "undone")
         raise
@@ -183,7 +188,7 @@ def _apply(
 
 
 def _conclude(
-    project: Project, plan: Plan, undo: Checkpoint, surprises: list[str], asked: str
+    project: Project, plan: RestorePlan, undo: Checkpoint, surprises: list[str], asked: str
 ) -> dict[str, Any]:
     result = {"undo_checkpoint": undo.id, "changed": plan.changed, "left_alone": surprises}
     try:
@@ -202,12 +207,12 @@ def _conclude(
     return result
 
 
-def _close(project: Project, plan: Plan, state: str, **columns: object) -> None:
+def _close(project: Project, plan: RestorePlan, state: str, **columns: object) -> None:
     moves = [replace(move, steps=[], staged={}) for move in plan.moves]
     update_plan(project, replace(plan, moves=moves), state, **columns)
 
 
-def _stop_conversation(project: Project, plan: Plan) -> None:
+def _stop_conversation(project: Project, plan: RestorePlan) -> None:
     """End a running turn, which would go on writing once the agent is thawed."""
     if talk := plan.conversation:
         session = find_session(project, talk.session)
@@ -220,7 +225,7 @@ def _stop_conversation(project: Project, plan: Plan) -> None:
         talk.mark = conversation.position(session)
 
 
-def _move_conversation(project: Project, plan: Plan) -> None:
+def _move_conversation(project: Project, plan: RestorePlan) -> None:
     if talk := plan.conversation:
         session = find_session(project, talk.session)
         if talk.keep_turns is not None:
@@ -230,7 +235,7 @@ def _move_conversation(project: Project, plan: Plan) -> None:
 
 
 def _pausing(project: Project, move: Move) -> str:
-    """An agent that goes on writing would spoil every new plan too."""
+    """Advise how to stop an agent whose writing would void every new plan too."""
     return "".join(
         f"Keep its agent from writing:  {how_to_quiet(session)}\n"
         for session in live_sessions(project)
@@ -238,6 +243,135 @@ def _pausing(project: Project, move: Move) -> str:
     )
 
 
-def _stale(plan: Plan, what: str, first: str = "") -> Refused:
+def _stale(plan: RestorePlan, what: str, first: str = "") -> Refused:
     message = f"{what} since the plan was made. Nothing was restored."
     return Refused("plan_stale", message, first + _PLAN_AGAIN.format(plan.asked))
+
+
+class Undone(GembaError):
+    """The restore failed, and everything is as it was before."""
+
+
+def _apply_or_undo(
+    project: Project, objects: Objects, plan: RestorePlan, beads_before: str | None, *, again: bool
+) -> list[str]:
+    """Carry the journal out, or undo it on failure. Return the paths that others wrote."""
+    past_files = again
+    try:
+        surprises = _files(objects, plan, back=False, again=again)
+        past_files = True
+        _repositories(project, objects, plan, back=False)
+        if plan.beads and plan.bead_changes:
+            open_beads(project).restore_states(objects.read(plan.beads))
+    except Exception as error:
+        _files(objects, plan, back=True, again=True)
+        if past_files:
+            _repositories(project, objects, plan, back=True)
+            if beads_before and plan.bead_changes:
+                open_beads(project).restore_states(objects.read(beads_before))
+        cause = explain(error)
+        message = f"the restore failed and was undone: {cause.message}"
+        raise Undone("restore_failed", message, cause.fix) from error
+    return surprises
+
+
+def _files(objects: Objects, plan: RestorePlan, *, back: bool, again: bool) -> list[str]:
+    surprises = []
+    for move in plan.moves:
+        steps = [
+            Difference(path, old and tuple(old), new and tuple(new))
+            for path, old, new in move.steps
+        ]
+        if back:
+            steps = [Difference(path, new, old) for path, old, new in steps]
+        move.path.mkdir(parents=True, exist_ok=True)
+        private = _goal(objects, move, back).private
+        found = write_files(objects, move.path, steps, private, plan.nonce, again=again)
+        surprises += [str(move.path / path) for path in found]
+    return surprises
+
+
+def _repositories(project: Project, objects: Objects, plan: RestorePlan, *, back: bool) -> None:
+    for move in plan.moves:
+        repo, goal = find_repo(project, move.path), _goal(objects, move, back)
+        for prefix, paths in move.staged.items():
+            if inner := _repo_at(repo, prefix):
+                write_staged(objects, inner, goal.staged[prefix], paths)
+        if move.head and move.new_head:
+            old, new = (move.new_head, move.head) if back else (move.head, move.new_head)
+            move_head(objects, repo, old, new, goal.commits)
+        if not back:
+            _reconnect(project, repo, goal)
+
+
+def _reconnect(project: Project, repo: Repo, goal: Snapshot) -> None:
+    """Put back a missing `.git` file whose git folder is still there."""
+    pointers = dict(goal.git_files)
+    if repo.git_folder and repo.worktree != project.root:
+        pointers[""] = f"gitdir: {repo.git_folder}\n"
+    for prefix, text in pointers.items():
+        folder = repo.worktree / prefix
+        leads_to = folder / text.removeprefix("gitdir: ").rstrip("\r\n")
+        if folder.resolve() == folder and os.path.isdir(leads_to):
+            with suppress(FileExistsError, FileNotFoundError), (folder / ".git").open("xb") as file:
+                file.write(os.fsencode(text))
+
+
+def _goal(objects: Objects, move: Move, back: bool) -> Snapshot:
+    return Snapshot.load(objects, move.now if back else move.target)
+
+
+_OURS = b"Held by gemba rollback. If that has stopped, the next gemba command removes this.\n"
+
+
+def _repo_at(repo: Repo, prefix: str) -> Repo | None:
+    """Find the worktree's own repository or a nested one, if it has an index to write."""
+    folder = repo.worktree / prefix
+    found = repo if not prefix else folder.resolve() == folder and nested_repo(repo, folder)
+    return found if found and found.git_folder else None
+
+
+def check_unlocked(project: Project, move: Move) -> None:
+    """Refuse if another program holds an `index.lock` that the move needs."""
+    for lock in _index_locks(project, [move]):
+        if os.path.lexists(lock):
+            raise _taken(lock)
+
+
+def _lock_indexes(project: Project, plan: RestorePlan) -> None:
+    """Take git's `index.lock`s. A killed restore leaves them, so nobody commits the mixture."""
+    for lock in _index_locks(project, plan.moves):
+        try:
+            with lock.open("xb") as file:
+                try:
+                    os.write(file.fileno(), _OURS)
+                except OSError:
+                    lock.unlink()
+                    raise
+        except FileExistsError:
+            if not _is_ours(lock):
+                raise _taken(lock) from None
+
+
+def _unlock_indexes(project: Project, plan: RestorePlan) -> None:
+    for lock in filter(_is_ours, _index_locks(project, plan.moves)):
+        lock.unlink()
+
+
+def _index_locks(project: Project, moves: list[Move]) -> list[Path]:
+    found = (
+        _repo_at(find_repo(project, m.path), prefix) for m in moves for prefix in {"", *m.staged}
+    )
+    return [each.git_folder / "index.lock" for each in found if each and each.git_folder]
+
+
+def _is_ours(lock: Path) -> bool:
+    return read_plain(lock, len(_OURS) + 1) == _OURS
+
+
+def _taken(lock: Path) -> Refused:
+    return Refused(
+        "index_locked",
+        f"{lock} exists, so another git command is at work there. Nothing was changed.",
+        "Let it finish and try again. If no git is running, remove that file yourself.",
+    )

@@ -40,7 +40,7 @@ def describe_plan(plan: dict[str, Any]) -> str:
     lines += _section("Left alone", [f"{name(u)} ({u['reason']})" for u in plan["untouched"]], 50)
     if not changes_anything(plan):
         lines += ["", "Nothing differs, so there is nothing to restore."]
-    return "\n".join(lines + ["", *plan["notes"]] * bool(plan["notes"]))
+    return "\n".join([*lines, "", *plan["notes"]] if plan["notes"] else lines)
 
 
 def describe_result(result: dict[str, Any]) -> str:
@@ -57,5 +57,5 @@ def _evidence(target: dict[str, Any]) -> str:
 
 
 def _section(title: str, items: list[str], most: int = MOST_LINES) -> list[str]:
-    more = [f"and {len(items) - most:,} more; --json lists all"] * (len(items) > most)
+    more = [f"and {len(items) - most:,} more; --json lists all"] if len(items) > most else []
     return ["", title, *(f"  {item}" for item in items[:most] + more)] if items else []

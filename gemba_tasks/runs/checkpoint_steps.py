@@ -5,13 +5,13 @@ from typing import Any
 
 from gemba_tasks.checkpoints import nightly, retention
 from gemba_tasks.checkpoints.capture import checkpoint_project, checkpoint_worktree, sync_branches
+from gemba_tasks.checkpoints.repos import worktree_at
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import fenced
 from gemba_tasks.ledger.checkpoints import Checkpoint
 from gemba_tasks.ledger.sessions import find_session
-from gemba_tasks.rollback.places import worktree_at
 from gemba_tasks.rollback.planning import plan_restore
-from gemba_tasks.rollback.request import Request
+from gemba_tasks.rollback.request import RestoreRequest
 from gemba_tasks.rollback.restore import confirm_restore
 from gemba_tasks.rollback.wording import describe_plan
 from gemba_tasks.runs import artifacts, events
@@ -49,7 +49,7 @@ def thin_checkpoints(project: Project) -> None:
 
 
 @step("plan restore")
-def make_plan(project: Project, request: Request) -> dict[str, Any]:
+def make_plan(project: Project, request: RestoreRequest) -> dict[str, Any]:
     plan = plan_restore(project, request)
     how = f"To restore, run this flow again with `confirm` set to `{plan['nonce']}`."
     artifacts.publish("restore-plan", f"{fenced(describe_plan(plan))}\n\n{how}")

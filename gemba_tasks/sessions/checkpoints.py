@@ -10,7 +10,7 @@ from gemba_tasks.sessions import lifecycle
 
 
 def save_commits(session: Session) -> None:
-    """An agent may wreck its sandbox's repository, and its files must be saved all the same."""
+    """Bring a container's commits in. If its repository is wrecked, say so and go on."""
     try:
         backend_of(session).sync_branch(session)
     except GembaError as error:
@@ -18,7 +18,7 @@ def save_commits(session: Session) -> None:
 
 
 def checkpoint_session(session: Session, trigger: str) -> str | None:
-    """The checkpoint's id, or None if the worktree is gone."""
+    """Checkpoint the worktree and return the id, or None if the worktree is gone."""
     from gemba_tasks.checkpoints.capture import checkpoint_worktree
 
     if not session.worktree.is_dir():

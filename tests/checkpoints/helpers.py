@@ -12,7 +12,7 @@ from gemba_tasks.checkpoints.capture import checkpoint_worktree
 from gemba_tasks.core.errors import GembaError
 from gemba_tasks.ledger import database
 from gemba_tasks.rollback.planning import plan_restore
-from gemba_tasks.rollback.request import Request
+from gemba_tasks.rollback.request import RestoreRequest
 from gemba_tasks.rollback.restore import confirm_restore
 from tests.support.repo import Repo
 from tests.support.tools import CHECKOUT
@@ -23,11 +23,11 @@ def take(repo, trigger="manual", worktree=None, **options):
 
 
 def plan(repo, target, **options):
-    return plan_restore(repo.project, Request(getattr(target, "id", target), **options))
+    return plan_restore(repo.project, RestoreRequest(getattr(target, "id", target), **options))
 
 
 def restore(repo, target, **options):
-    """Plan and confirm, and return the plan."""
+    """RestorePlan and confirm, and return the plan."""
     planned = plan(repo, target, **options)
     assert confirm_restore(repo.project, planned["nonce"])["left_alone"] == []
     return planned

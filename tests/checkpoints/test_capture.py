@@ -7,9 +7,9 @@ import pytest
 from gemba_tasks.checkpoints import packs
 from gemba_tasks.checkpoints.capture import checkpoint_project, forget_worktree
 from gemba_tasks.checkpoints.compare import changed_files, diff_text
-from gemba_tasks.checkpoints.export import export
+from gemba_tasks.checkpoints.health import verify
 from gemba_tasks.checkpoints.store import open_store
-from gemba_tasks.checkpoints.verify import verify
+from gemba_tasks.checkpoints.writer import export
 from tests.checkpoints.helpers import (
     actions,
     bead_worktree,

@@ -5,10 +5,9 @@ import signal
 import pytest
 
 from gemba_tasks.checkpoints import packs
-from gemba_tasks.checkpoints.health import store_problems
-from gemba_tasks.checkpoints.scan_cache import memory_path
+from gemba_tasks.checkpoints.health import store_problems, verify
+from gemba_tasks.checkpoints.scan_cache import cache_path
 from gemba_tasks.checkpoints.store import open_store
-from gemba_tasks.checkpoints.verify import verify
 from gemba_tasks.ledger.checkpoints import list_checkpoints
 from gemba_tasks.rollback.recovery import recover_interrupted_restore
 from gemba_tasks.rollback.restore import confirm_restore
@@ -60,7 +59,7 @@ def test_a_killed_restore_is_finished_by_the_next_command(repo, planned, event, 
 
 def test_a_restore_killed_before_it_began_leaves_no_lock(repo, planned):
     later = contents(repo.path, skip=())
-    memory = memory_path(open_store(repo.project), repo.path)
+    memory = cache_path(open_store(repo.project), repo.path)
     confirm_and_die(repo, planned[0], "sqlite3.connect", memory.name)
     assert (repo.path / ".git/index.lock").exists()
     assert recover_interrupted_restore(repo.project) is None

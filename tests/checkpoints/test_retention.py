@@ -3,9 +3,9 @@ import time
 from dataclasses import replace
 
 from gemba_tasks.checkpoints import nightly, packs
+from gemba_tasks.checkpoints.health import verify
 from gemba_tasks.checkpoints.retention import DAY, expired, prune
 from gemba_tasks.checkpoints.store import open_store
-from gemba_tasks.checkpoints.verify import verify
 from gemba_tasks.ledger.checkpoints import list_checkpoints
 from tests.checkpoints.helpers import backdate, contents, restore, take
 

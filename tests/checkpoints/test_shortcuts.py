@@ -12,11 +12,11 @@ import pytest
 from gemba_tasks.checkpoints import inotify
 from gemba_tasks.checkpoints.capture import warm_worktree, worktree_moved
 from gemba_tasks.checkpoints.compare import changed_files
-from gemba_tasks.checkpoints.export import export
+from gemba_tasks.checkpoints.health import verify
 from gemba_tasks.checkpoints.retention import prune
-from gemba_tasks.checkpoints.scan_cache import WORTH_SWEEPING, memory_path
+from gemba_tasks.checkpoints.scan_cache import WORTH_SWEEPING, cache_path
 from gemba_tasks.checkpoints.store import open_store
-from gemba_tasks.checkpoints.verify import verify
+from gemba_tasks.checkpoints.writer import export
 from tests.checkpoints.helpers import bead_worktree, contents, in_process, restore, take
 from tests.support.repo import Repo
 
@@ -128,7 +128,7 @@ def test_a_scan_by_another_process_or_a_ruined_memory_loses_no_change(repo):
     assert in_process(repo, "take(repo)").returncode == 0
     repo.write({"a/file": "1"})
     assert changed_in_turn(repo, earlier) == []
-    memory_path(open_store(repo.project), repo.path).write_bytes(b"ruined" * 999)
+    cache_path(open_store(repo.project), repo.path).write_bytes(b"ruined" * 999)
     repo.write({"a/file": "3"})
     assert changed_in_turn(repo, earlier) == ["a/file"]
 

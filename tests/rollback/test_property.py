@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from gemba_tasks.checkpoints.export import export
+from gemba_tasks.checkpoints.health import verify
 from gemba_tasks.checkpoints.retention import prune
-from gemba_tasks.checkpoints.verify import verify
+from gemba_tasks.checkpoints.writer import export
 from tests.checkpoints.helpers import actions, contents, restore, take
 
 NAMES = ["a", "b", "c d", ":(top)", "é*", "new\nline", os.fsdecode(b"\xff"), "-n"]
