@@ -17,7 +17,7 @@ QUIET = {
 
 
 def prefect_environment(settings: Settings, port: int | None) -> dict[str, str]:
-    """With no port, for the server that the settings name."""
+    """The variables that aim Prefect at the service's server or, with no port, at the settings'."""
     variables = {
         name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")
     }
@@ -55,7 +55,7 @@ def prefect_environment(settings: Settings, port: int | None) -> dict[str, str]:
 
 
 def _password() -> str:
-    """Kept, so that a browser stays logged in across restarts."""
+    """The server's password. It is kept, so that a browser stays logged in across restarts."""
     path = service_file("auth")
     if not path.exists():
         write_atomically(path, f"gemba:{secrets.token_urlsafe(24)}".encode(), sync=True)

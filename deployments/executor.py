@@ -8,19 +8,17 @@ import resource
 import signal
 import sys
 import threading
-from contextlib import suppress
 from uuid import UUID
 
 import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.events.clients import get_events_subscriber
 from prefect.events.filters import EventFilter, EventNameFilter
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings
 
 from gemba_tasks.core.settings import host_name, load_settings
 from gemba_tasks.runs import current
+from gemba_tasks.runs.prefect_internals import flush
 from gemba_tasks.service.endpoint import Endpoint, installation
 
 from .housekeeping import start_housekeeping
@@ -47,7 +45,7 @@ def main() -> None:
         gc.freeze()
         asyncio.run(_serve(runner, endpoint))
     # Runs in hand stay Running, and the next executor takes them up.
-    flushing = threading.Thread(target=_flush, daemon=True)
+    flushing = threading.Thread(target=flush, daemon=True)
     flushing.start()
     flushing.join(3)
     os._exit(0)
@@ -85,7 +83,7 @@ async def _serve(runner: Runner, endpoint: Endpoint) -> None:
 
 
 async def _listen(runner: Runner, listening: asyncio.Event) -> None:
-    """Events only make the runner look sooner; it loses nothing if they stop."""
+    """Wake the runner at each change of a run. It also polls, so a lost event only delays it."""
     wanted = EventFilter(
         event=EventNameFilter(name=[f"prefect.flow-run.{name}" for name in _STATES])
     )
@@ -107,12 +105,6 @@ async def _listen(runner: Runner, listening: asyncio.Event) -> None:
             log.warning("the event stream broke: %r", error)
         listening.set()
         await asyncio.sleep(1)
-
-
-def _flush() -> None:
-    with suppress(Exception):
-        EventsWorker.drain_all()
-        APILogWorker.drain_all()
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ _PAGE = 200
 
 
 class Runner:
-    """It only ever runs flows of the table, whatever a deployment is changed to say."""
+    """Runs the table's flows, and no other, whatever a deployment is changed to say."""
 
     def __init__(self, client: SyncPrefectClient, flow_names: dict[UUID, str]) -> None:
         self.client = client
@@ -43,7 +43,7 @@ class Runner:
         self._wake.set()
 
     def look_around(self) -> None:
-        """Also look for runs to cancel or to take up."""
+        """Wake the runner, to look for runs to cancel or take up as well as for due ones."""
         self._survey_at = 0
         self._wake.set()
 
@@ -82,7 +82,7 @@ class Runner:
                 self._launch(run.id, run.deployment_id)
 
     def _unfinished_runs(self, in_hand: set[UUID]) -> list[FlowRun]:
-        """Those being cancelled, and those that nobody runs since an executor died."""
+        """Find the runs being cancelled, and those that nobody runs since an executor died."""
         ours = {"deployment_id": {"any_": list(self._flow_names)}}
         unattended = ["PENDING", "RUNNING", "PAUSED", "CANCELLING"]
         searches = [
@@ -119,7 +119,7 @@ class Runner:
             self._wake.set()
 
     def _cancel(self, run: FlowRun) -> None:
-        """A thread cannot be killed. The flow's hooks end its work, and it then returns."""
+        """Cancel a run through its flow's hooks, which end its work. A thread cannot be killed."""
         assert run.deployment_id is not None and run.state is not None
         flow = FLOWS[self._flow_names[run.deployment_id]]
         try:

@@ -9,7 +9,7 @@ _EACH_MORNING = "0 7 * * *"
 
 
 def nightly_schedules() -> list[CronSchedule]:
-    """The user's time. A project with a time of its own is served by the catch-up run."""
+    """Schedule the user's nightly time. The catch-up run serves a project that has its own."""
     if not (at := nightly_time()):
         return []
     return [_local(f"{at.minute} {at.hour} * * *" + (f" {at.second}" if at.second else ""))]

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from typing import IO
 
 from gemba_tasks.core.errors import GembaError
@@ -21,6 +22,59 @@ from .environment import prefect_environment
 
 _MAX_LOG_BYTES = 5 * 1024 * 1024
 _STOP_SECONDS = 10
+_COMPARE_SECONDS = 5
+# A child that has run this long was not crashing, and no restart waits longer.
+_STEADY_SECONDS = 60
+
+
+class Child:
+    """The server or the executor. It exits when its input closes, so none outlives the service."""
+
+    def __init__(
+        self, name: str, descriptors: list[int], lock: IO[str], variables: dict[str, str]
+    ) -> None:
+        self._name = name
+        self._spawn = partial(
+            subprocess.Popen,
+            [sys.executable, "-P", "-m", f"{__package__}.{name}", *map(str, descriptors)],
+            cwd=service_file(""),
+            env=variables,
+            stdin=subprocess.PIPE,
+            pass_fds=[lock.fileno(), *descriptors],
+            process_group=0,
+        )
+        self._process, self._started_at = self._spawn(), time.monotonic()
+        self._delay = 0.0
+        self._restart_at: float | None = None
+
+    def keep_running(self, was_ready: bool) -> None:
+        """Restart it if it has exited. One that fails before it was ever ready ends the service."""
+        if (status := self._process.poll()) is None:
+            return
+        now = time.monotonic()
+        if self._restart_at is None:
+            _log(f"the {self._name} exited with status {status}")
+            if not was_ready and status >= 0:
+                sys.exit(1)
+            self._delay = restart_delay(self._delay, status, now - self._started_at)
+            self._restart_at = now + self._delay
+        if now >= self._restart_at:
+            self._process, self._started_at, self._restart_at = self._spawn(), now, None
+
+    def stop(self) -> None:
+        self._process.terminate()
+        try:
+            self._process.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+def restart_delay(last_delay: float, status: int, seconds_run: float) -> float:
+    """How long to wait before a restart. It doubles while a child keeps crashing by itself."""
+    if seconds_run > _STEADY_SECONDS or status in (-signal.SIGKILL, -signal.SIGTERM):
+        return 0
+    return min(max(2 * last_delay, 0.5), _STEADY_SECONDS)
 
 
 def main() -> None:
@@ -33,35 +87,34 @@ def main() -> None:
     # Held here, so that while the server restarts its callers wait instead of being refused.
     listener = None if settings.prefect.api_url else _listen()
     variables = prefect_environment(settings, listener.getsockname()[1] if listener else None)
-    arguments = {"server": [listener.fileno()]} if listener else {}
-    arguments["executor"] = []
-    children = {name: _spawn(name, fds, lock, variables) for name, fds in arguments.items()}
+    children = [Child("server", [listener.fileno()], lock, variables)] if listener else []
+    children.append(Child("executor", [], lock, variables))
     was_ready = outdated = False
+    compared_at = time.monotonic()
     try:
         while not outdated and not stopping.wait(0.5):
             if not was_ready and (endpoint := ready_endpoint()):
                 was_ready = True
                 _log(f"ready at {endpoint.url}")
-            for name, child in children.items():
-                if child.poll() is None:
-                    continue
-                _log(f"the {name} exited with status {child.returncode}")
-                if not was_ready and child.returncode >= 0:
-                    sys.exit(1)
-                children[name] = _spawn(name, arguments[name], lock, variables)
+            for child in children:
+                child.keep_running(was_ready)
             _trim_log()
-            outdated = int(time.monotonic() * 2) % 10 == 0 and _identity() not in (began_as, None)
+            if time.monotonic() - compared_at > _COMPARE_SECONDS:
+                compared_at, outdated = time.monotonic(), _identity() not in (began_as, None)
     finally:
         service_file("ready.json").unlink(missing_ok=True)
-        for child in reversed(children.values()):
-            _stop(child)
+        for child in reversed(children):
+            child.stop()
     if outdated and not stopping.is_set():
         _log("Gemba or its settings have changed; restarting")
         os.execv(SERVE[0], SERVE)
 
 
 def _take_lock() -> IO[str]:
-    """Readers hold it for an instant, and the children of a killed service for a second or so."""
+    """Take the service's lock, or exit if another service keeps it.
+
+    Readers hold it for an instant, and the children of a killed service for a second or so.
+    """
     lock = service_file(Lock.SERVICE).open("a")
     deadline = time.monotonic() + 5
     while True:
@@ -77,7 +130,7 @@ def _take_lock() -> IO[str]:
 
 
 def _listen() -> socket.socket:
-    """On the same port as last time if it is free, so that links to runs stay good."""
+    """Listen on the same port as last time if it is free, so that links to runs stay good."""
     record = service_file("port")
     try:
         listener = socket.create_server(("127.0.0.1", int(record.read_text())), backlog=1024)
@@ -87,31 +140,8 @@ def _listen() -> socket.socket:
     return listener
 
 
-def _spawn(
-    name: str, descriptors: list[int], lock: IO[str], variables: dict[str, str]
-) -> "subprocess.Popen[bytes]":
-    """A child exits when its standard input closes, so none outlives a killed service."""
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", f"{__package__}.{name}", *map(str, descriptors)],
-        cwd=service_file(""),
-        env=variables,
-        stdin=subprocess.PIPE,
-        pass_fds=[lock.fileno(), *descriptors],
-        process_group=0,
-    )
-
-
-def _stop(child: "subprocess.Popen[bytes]") -> None:
-    child.terminate()
-    try:
-        child.wait(_STOP_SECONDS)
-    except subprocess.TimeoutExpired:
-        child.kill()
-        child.wait()
-
-
 def _identity() -> object:
-    """What a running service cannot change. None while it is half-written."""
+    """The code and settings that only a restart can change. None while they are half-written."""
     with suppress(GembaError, OSError):
         settings = load_settings()
         return installation(), settings.prefect, settings.host.name, settings.checkpoints.nightly

@@ -36,7 +36,7 @@ def main() -> None:
 
 
 def _create_pool(name: str) -> None:
-    """`prefect work-pool create` would have the server fetch a list from the internet."""
+    """Create the work pool. `prefect work-pool create` would fetch a list from the internet."""
     from prefect.client.orchestration import get_client
     from prefect.client.schemas.actions import WorkPoolCreate
     from prefect.exceptions import ObjectAlreadyExists

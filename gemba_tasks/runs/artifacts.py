@@ -49,7 +49,7 @@ def publish(name: str, markdown: str, *, of: str = "") -> None:
 
 
 def run_link(label: str, flow_run_id: str | None) -> str:
-    """By its path alone, so that it holds behind a tunnel or on another port."""
+    """A link to a run, by its path alone, so that it holds behind a tunnel or on another port."""
     return Markdown(f"[{code(label)}]({run_url('', flow_run_id)})" if flow_run_id else code(label))
 
 
@@ -62,6 +62,6 @@ def code(value: object, width: int = 300) -> str:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """The headers are Gemba's own words; every cell that is not `Markdown` is inert."""
+    """A Markdown table. Every cell that is not `Markdown` is inert; the headers are not."""
     lines = [headers, ["---"] * len(headers), *([code(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

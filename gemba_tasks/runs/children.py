@@ -1,15 +1,14 @@
 """Starting a deployment's run from inside another run."""
 
 from collections.abc import Mapping
-from uuid import UUID, uuid4
+from uuid import UUID
 
-from prefect import Task
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
-from prefect.states import Pending
 
 from gemba_tasks.runs import current
+from gemba_tasks.runs.prefect_internals import link_to_child
 from gemba_tasks.service.requests import Request
 
 _PAGE = 200
@@ -35,24 +34,17 @@ def start_run(
         assert parent.deployment_id is not None
         beside = client.read_deployment(parent.deployment_id).name
         deployment_id = client.read_deployment_by_name(f"{flow}/{beside}").id
-    link = None
-    if child:
-        # The UI shows a run as a child through a task of the parent that stands for it.
-        stand_in = Task(_nothing, name=name)
-        link = client.create_task_run(
-            stand_in, parent.id, str(uuid4()), name=name, state=Pending()
-        ).id
     return client.create_flow_run_from_deployment(
         deployment_id,
         parameters=dict(parameters),
         name=name,
         idempotency_key=key or Request.create().key,
-        parent_task_run_id=link,
+        parent_task_run_id=link_to_child(client, parent.id, name) if child else None,
     )
 
 
 def read_runs(client: SyncPrefectClient, run_ids: list[str]) -> dict[str, FlowRun]:
-    """By id, less those that were deleted."""
+    """Read these runs, by id. Those that were deleted are left out."""
     return {
         str(run.id): run
         for start in range(0, len(run_ids), _PAGE)
@@ -62,7 +54,3 @@ def read_runs(client: SyncPrefectClient, run_ids: list[str]) -> dict[str, FlowRu
             )
         )
     }
-
-
-def _nothing() -> None:
-    pass

@@ -1,14 +1,14 @@
 """The flow run that this code is part of."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import FlowRun
-from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
 from gemba_tasks.core.text import one_line
+from gemba_tasks.runs.prefect_internals import flow_context
 from gemba_tasks.service.endpoint import run_url
 
 # By run id: what the executor calls when the server says that a run is Running again.
@@ -16,9 +16,7 @@ on_resume: dict[str, Callable[[], None]] = {}
 
 
 def flow_run() -> FlowRun:
-    run = _context().flow_run
-    assert run is not None
-    return run
+    return flow_context()[0]
 
 
 def run_id() -> str:
@@ -40,11 +38,11 @@ def url() -> str:
 
 
 def client() -> SyncPrefectClient:
-    return cast(SyncPrefectClient, _context().client)  # Every flow of Gemba's is synchronous.
+    return flow_context()[1]
 
 
 def poster(chosen: SyncPrefectClient | None = None) -> Callable[[str, object], Any]:
-    """For code that the CLI shares, and that therefore speaks the REST API itself."""
+    """A function that posts to the REST API, for code that the CLI shares."""
     request: Any = (chosen or client()).request
     return lambda path, body: request("POST", path, json=body).json()
 
@@ -63,9 +61,3 @@ def tag(**tags: Any) -> None:
     named = [f"{name}:{one_line(str(value), 60)}" for name, value in tags.items() if value]
     run.tags = sorted({*run.tags, *named})
     client().update_flow_run(run.id, tags=run.tags)
-
-
-def _context() -> FlowRunContext:
-    context = FlowRunContext.get()
-    assert context is not None, "this only works inside a flow"
-    return context

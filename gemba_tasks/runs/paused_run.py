@@ -10,11 +10,9 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, cast
 
 from prefect import get_run_logger
-from prefect.client.schemas.objects import State
-from prefect.client.schemas.responses import SetStateStatus
 from prefect.input.actions import read_flow_run_input
-from prefect.input.run_input import Keyset, RunInput, keyset_from_paused_state
-from prefect.states import Paused, Running
+from prefect.input.run_input import Keyset, RunInput
+from prefect.states import Running
 from pydantic import Field, create_model
 
 from gemba_tasks.core.errors import GembaError
@@ -23,6 +21,7 @@ from gemba_tasks.ledger.escalations import Escalation, blocking_escalation
 from gemba_tasks.ledger.sessions import Session, wake
 from gemba_tasks.runs import current
 from gemba_tasks.runs.artifacts import code
+from gemba_tasks.runs.prefect_internals import pause_with_form
 from gemba_tasks.sessions.provider import Decision
 from gemba_tasks.work.answers import respond
 
@@ -67,19 +66,13 @@ class Pause:
             self._take_answer(self._shown)  # One may have come just before.
 
     def _show(self, session: Session, escalation: Escalation) -> None:
-        # The server takes each key once.
-        state: State = Paused(
-            pause_key=f"{escalation.id}-{os.urandom(3).hex()}",
-            message=f"{escalation.kind} {escalation.id}: {one_line(escalation.prompt, 400)}"
-            "\nAnswer it with Resume, in this run's menu.",
+        key = f"{escalation.id}-{os.urandom(3).hex()}"
+        message = (
+            f"{escalation.kind} {escalation.id}: {one_line(escalation.prompt, 400)}"
+            "\nAnswer it with Resume, in this run's menu."
         )
-        keyset = keyset_from_paused_state(state)
-        state.state_details.run_input_keyset = {str(part): key for part, key in keyset.items()}
         form = _form(escalation, self._refusals.pop(escalation.id, ""))
-        # In this order: as the run pauses, the server deletes whatever is under the keys.
-        result = current.client().set_flow_run_state(current.flow_run().id, state)
-        if result.status == SetStateStatus.ACCEPT:
-            form.save(keyset)
+        keyset = pause_with_form(current.client(), current.flow_run().id, key, message, form)
         self._shown, self._asked_at = _Shown(session, escalation, keyset), time.monotonic()
 
     def _hear_of_resume(self, session: Session) -> None:
@@ -107,7 +100,7 @@ class Pause:
 
 
 def _form(escalation: Escalation, refusal: str) -> type[RunInput]:
-    """It offers only the answers that this escalation takes, and chooses none."""
+    """Build the resume form. It offers only the answers that this escalation takes."""
     answers = escalation.as_json()["answers"]
     offered = cast(Any, Literal)[tuple(answers)]
     decision = (offered, Field(description="Your answer."))
@@ -126,7 +119,7 @@ def _form(escalation: Escalation, refusal: str) -> type[RunInput]:
 
 
 def _question(escalation: Escalation) -> str:
-    """Wrapped, as the form is narrow and the end of a command matters as much as its start."""
+    """The question, wrapped: the form is narrow, and the end of a command matters too."""
     choices = [f"{number}. {choice}" for number, choice in enumerate(escalation.choices, 1)]
     lines = [*escalation.prompt.splitlines(), *choices]
     return "\n".join(textwrap.fill(line, _FORM_COLUMNS, subsequent_indent="  ") for line in lines)

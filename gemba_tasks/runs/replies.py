@@ -23,8 +23,10 @@ class Canceled(GembaError):
 
 
 def with_request_context(function: Callable[P, Any]) -> Callable[P, Any]:
-    """Goes under `@flow`. The flow gets its caller's environment, and the caller gets its
-    progress and its result, which must be JSON. An error becomes the run's message, with its fix.
+    """Make a flow act for the command that asked for it. It goes under `@flow`.
+
+    The flow gets its caller's environment, and the caller gets its progress and its result, which
+    must be JSON. An error becomes the run's message, with its fix.
     """
 
     @functools.wraps(function)
@@ -52,7 +54,7 @@ def with_request_context(function: Callable[P, Any]) -> Callable[P, Any]:
 
 
 def own_environment() -> dict[str, str]:
-    """For a scheduled or triggered run: the service's variables, less those that aim Prefect."""
+    """The environment of a run that has no caller: the service's, less Prefect's variables."""
     return {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
 
 

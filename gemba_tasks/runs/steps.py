@@ -10,7 +10,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 
 from gemba_tasks.core.errors import GembaError, TransientError
-from gemba_tasks.runs.step_log import log_retry
+from gemba_tasks.runs.prefect_internals import error_in, log_retry
 from gemba_tasks.work.acceptance import Verdict
 
 P = ParamSpec("P")
@@ -42,7 +42,7 @@ def step(name: str, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]
 
 
 def _is_transient(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> bool:
-    fault = state.data
+    fault = error_in(state)
     if not isinstance(fault, TransientError) or fault.retry_after > LONGEST_RETRY_AFTER:
         return False
     # Prefect's delays are fixed in advance, so the wait that a server asked for is added here.

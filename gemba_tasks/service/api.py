@@ -14,7 +14,7 @@ _BUSY_SECONDS = 30
 
 
 def call_api(endpoint: Endpoint, method: str, path: str, body: object = None) -> Any:
-    """The JSON answer, or None for 404. A server on stock SQLite says 503 when it is busy."""
+    """Return the JSON answer, or None for 404. It waits out the 503s of a busy server."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while (answer := _request(endpoint, method, path, body))[0] == 503:
         if time.monotonic() > deadline:

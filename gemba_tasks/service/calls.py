@@ -96,6 +96,6 @@ def call_flow(flow: str, parameters: Mapping[str, object]) -> Any:
 
 
 def parameters_of(flow_run_id: str) -> dict[str, Any]:
-    """Empty if the run has been deleted."""
+    """The parameters of a run. Empty if the run has been deleted."""
     run = call_api(ensure_service(), "GET", f"/flow_runs/{flow_run_id}")
     return dict(run["parameters"]) if run else {}

@@ -16,6 +16,7 @@ from gemba_tasks.core.waiting import wait_until
 from gemba_tasks.service.endpoint import (
     Endpoint,
     installation,
+    is_outdated,
     is_serving,
     ready_endpoint,
     service_file,
@@ -45,12 +46,12 @@ def ensure_service() -> Endpoint:
 
 def replace_outdated_service() -> None:
     """Restart a service that runs another version of Gemba. Its runs carry on in the new one."""
-    if (endpoint := ready_endpoint()) and endpoint.installation != installation():
+    if (endpoint := ready_endpoint()) and is_outdated(endpoint.installation, installation()):
         ensure_service()
 
 
 def stop_service() -> int | None:
-    """The pid of the service that was stopped, if one ran."""
+    """Stop the service, and return its pid. None if it was not running."""
     if not is_serving():
         return None
     # A service that is starting writes its pid a moment after it takes the lock.
@@ -65,7 +66,7 @@ def stop_service() -> int | None:
 
 def _suits(endpoint: Endpoint) -> bool:
     wanted = os.environ.get("GEMBA_PREFECT__API_URL", "").rstrip("/") or endpoint.api_url
-    return (endpoint.installation, endpoint.api_url) == (installation(), wanted)
+    return endpoint.api_url == wanted and not is_outdated(endpoint.installation, installation())
 
 
 def _start() -> Endpoint:

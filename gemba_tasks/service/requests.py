@@ -82,7 +82,7 @@ class Request:
 
 
 def prune_requests() -> None:
-    """A failed run's environment is kept this long, for Retry."""
+    """Delete old requests. Until then, a failed run's environment is kept for Retry."""
     for folder in state_folder("requests").iterdir():
         with suppress(FileNotFoundError):
             if time.time() - folder.stat().st_mtime > KEPT_DAYS * 86400:

@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from gemba_tasks.core.errors import GembaError
@@ -26,11 +26,13 @@ _UNWANTED = [
     "item/reasoning/textDelta",
     "turn/diff/updated",
 ]
+# Starting a thread waits for the user's MCP servers.
+REPLY_SECONDS = 120
 _FIX = "Check that Codex runs, and is up to date:  codex doctor"
 
 
 class ServerGone(GembaError):
-    """The app server has exited."""
+    """The app server has exited, or was closed because it hung."""
 
 
 class CallFailed(GembaError):
@@ -38,7 +40,7 @@ class CallFailed(GembaError):
 
 
 class AppServer:
-    """`deliver` gets each notification and request on another thread, then None at the end."""
+    """A running server. `deliver` gets its notifications and requests in a thread, then None."""
 
     def __init__(self, program: str, deliver: Listener) -> None:
         # Away from the terminal, so that Ctrl-C misses it and its commands cannot prompt there.
@@ -66,8 +68,15 @@ class AppServer:
         self._write({"method": "initialized"})
 
     def call(self, method: str, **params: Any) -> Json:
+        """Return the server's answer. If none comes, close it: a late one would mislead."""
         self._write({"id": next(self._ids), "method": method, "params": params})
-        if (reply := self._replies.get()) is None:
+        try:
+            reply = self._replies.get(timeout=REPLY_SECONDS)
+        except Empty:
+            self.close()
+            cause = f"codex app-server did not answer {method} in {REPLY_SECONDS} s."
+            raise ServerGone("codex_exited", cause, _FIX) from None
+        if reply is None:
             raise self.gone()
         if "error" in reply:
             cause = reply["error"]["message"]
@@ -88,7 +97,7 @@ class AppServer:
         return ServerGone("codex_exited", f"{cause}\n{printable(''.join(self._log))}".strip(), _FIX)
 
     def close(self) -> None:
-        """At the end of its input, the server saves the conversation and ends its commands."""
+        """End the server's input, at which it saves the conversation and ends its commands."""
         assert self._process.stdin
         with suppress(BrokenPipeError):
             self._process.stdin.close()
@@ -96,6 +105,9 @@ class AppServer:
             self._process.wait(5)
         except subprocess.TimeoutExpired:
             self._process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)
+            self._process.kill()
             self._process.wait()
 
     def _write(self, message: Json) -> None:
