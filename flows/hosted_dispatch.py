@@ -4,7 +4,7 @@ from prefect import Flow, flow
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import FlowRun, State
 
-from gemba_tasks.runs.hosts.worker_ticket import fetch_ticket, find_clone, hand_back, holding
+from gemba_tasks.runs.hosts.worker_ticket import fetch_ticket, find_clone, hand_back, holding_ticket
 from gemba_tasks.runs.replies import with_request_context
 from gemba_tasks.runs.session_steps import claim_bead
 
@@ -27,7 +27,7 @@ def hosted_dispatch(repository: str, bead_id: str, ticket_id: str) -> dict[str, 
         ticket_id: The ticket that this run is for.
     """
     project = find_clone(repository)
-    with holding(project, fetch_ticket(project, bead_id, ticket_id)) as holder:
+    with holding_ticket(project, fetch_ticket(project, bead_id, ticket_id)) as holder:
         session = claim_bead(project.root, holder.order)
         holder.guard(session)
         return see_through(session)

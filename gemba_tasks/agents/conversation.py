@@ -16,7 +16,7 @@ def can_rewind(session: Session) -> Capability:
 
 
 def how_to_quiet(session: Session) -> str:
-    """A paused agent cannot forget turns, so one that can be interrupted should be."""
+    """The command that quiets an agent: interrupt if it can, as a paused one cannot forget."""
     verb = "interrupt" if capability(session, "interrupt").available else "pause"
     return f"gemba {verb} {session.bead}"
 

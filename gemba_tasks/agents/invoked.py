@@ -30,7 +30,7 @@ INVOKED_LIMITATIONS = [
 
 
 class Invoked:
-    """Also the base of other providers, which override what they can do better."""
+    """Runs any CLI on a prompt. Other providers extend it, and override what they do better."""
 
     def traits(self, profile: Profile) -> Traits:
         lacks, limitations = dict(INVOKED_LACKS), list(INVOKED_LIMITATIONS)

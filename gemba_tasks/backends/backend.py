@@ -41,7 +41,7 @@ class Exit(NamedTuple):
 
     @classmethod
     def of(cls, status: int) -> "Exit":
-        """For a status as a shell gives it."""
+        """Describe an exit from its status, as a shell gives it."""
         with suppress(ValueError):
             if status > 128:
                 return cls(status, f"was killed by {signal.Signals(status - 128).name}")
@@ -55,10 +55,12 @@ class Finished(NamedTuple):
 
 
 class Backend(Protocol):
-    """Stateless: the CLI and the service both call it, with the session as it is in the ledger.
+    """Where an agent and its commands run.
 
-    The agent sees `session.kit` (read-only) and `session.spool` at their paths on the host, and
-    its worktree at `session.cwd`. Its output is appended to `session.transcript`.
+    Stateless: the CLI and the service both call it, with the session as it is in the ledger.
+
+    The agent sees `session.kit` (read-only) and `session.spool` at their paths on the host, and its
+    worktree at `session.cwd`. Its output is appended to `session.transcript`.
     """
 
     def check(self, profile: Profile, program: str) -> None:

@@ -16,7 +16,7 @@ def exports(variables: Mapping[str, str]) -> str:
 
 
 def agent_command(launch: Launch) -> str:
-    """Runs in a subshell, so that the agent's name is never taken for a builtin."""
+    """The agent's shell command. It is a subshell, so its name is never taken for a builtin."""
     banner = f"cat {shlex.quote(str(launch.banner))}; " if launch.banner else ""
     stdin = f" < {shlex.quote(str(launch.stdin))}" if launch.stdin else ""
     return f"({banner}exec {shlex.join(launch.argv)}{stdin})"

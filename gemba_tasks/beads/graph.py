@@ -10,7 +10,7 @@ from functools import cached_property
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.core.clock import iso
 from gemba_tasks.core.errors import Refused
-from gemba_tasks.core.text import one_line
+from gemba_tasks.core.text import first_few, one_line
 
 
 class Graph:
@@ -59,11 +59,11 @@ class Graph:
         return self._children.get(bead_id, [])
 
     def ancestors(self, bead_id: str) -> list[Bead]:
-        """Nearest first."""
+        """The beads above this one, nearest first."""
         return _reach([bead_id], self.parents)
 
     def descendants(self, bead_id: str) -> list[Bead]:
-        """Nearest first."""
+        """The beads under this one, nearest first."""
         return _reach([bead_id], self.children)
 
     def own_blockers(self, bead_id: str) -> list[Bead]:
@@ -152,12 +152,11 @@ class Graph:
         if bead.id not in self.blocked:
             return None
         waiting = [blocker for blocker in self.blockers(bead.id) if blocker.is_active]
-        names = ", ".join(f"{each.id} ({one_line(each.title, 40)})" for each in waiting[:5])
-        more = f" and {len(waiting) - 5} more" if len(waiting) > 5 else ""
+        names = first_few([f"{each.id} ({one_line(each.title, 40)})" for each in waiting], 5)
         fix = f"Finish that first:  gemba dispatch {waiting[0].id}"
         if waiting[0].id in self.external:
             fix = "Ship it there with `bd ship`, or remove the dependency."
-        return Refused("bead_blocked", f"{bead.id} is blocked by {names}{more}.", fix)
+        return Refused("bead_blocked", f"{bead.id} is blocked by {', '.join(names)}.", fix)
 
     @cached_property
     def position(self) -> dict[str, int]:

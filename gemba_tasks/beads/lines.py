@@ -33,7 +33,7 @@ class Lines:
         return Graph(self.beads.values())
 
     def _supersedes(self, bead: Bead) -> bool:
-        """A merge can leave two lines for one bead. As in `bd import`, the later update wins."""
+        """Whether this line wins over one that a merge left. As in bd, the later update does."""
         earlier = self.beads.get(bead.id)
         if earlier is None or earlier.fields == bead.fields:
             return True
@@ -61,7 +61,7 @@ class Lines:
 
 @lru_cache(maxsize=4)
 def read_lines(data: bytes, source: str) -> Lines:
-    """Every step of a run loads the beads, and most find them unchanged."""
+    """Parse the file. It is cached, since most steps of a run find the beads unchanged."""
     return Lines(data, source)
 
 

@@ -19,7 +19,7 @@ def open_store(project: Project) -> BeadStore:
 
 
 def _owned_by_bd(project: Project) -> bool:
-    """Where bd has a database, `issues.jsonl` is only its export."""
+    """Whether bd has a database here, of which `issues.jsonl` is only an export."""
     folder = project.beads
     if any((folder / name).exists() for name in ("redirect", "beads.db")):
         return True

@@ -35,7 +35,7 @@ def create(
         Save the main checkout, every bead worktree and the beads.
     """
     from gemba_tasks.checkpoints.repos import worktree_at
-    from gemba_tasks.hosts.routing import call_at_worktree
+    from gemba_tasks.hosts.remote_calls import call_at_worktree
 
     if session and whole_project:
         raise UsageError("usage", "choose --session or --project, not both.")

@@ -26,7 +26,7 @@ def attach_command(session: Session) -> list[str]:
 
 
 def attach_here(session: Session) -> int:
-    """Returns when the operator detaches. It works inside their own tmux too."""
+    """Attach in this terminal until the operator detaches. It works inside their own tmux too."""
     if not sys.stdin.isatty():
         raise Refused(
             "no_terminal",
@@ -54,7 +54,7 @@ def attach_in_window(session: Session, program: str) -> None:
 
 
 def open_worktree(session: Session) -> bool:
-    """In `$VISUAL`, the file manager or `$EDITOR`. False if there is none of them."""
+    """Open it in `$VISUAL`, the file manager or `$EDITOR`. False if there is none of them."""
     if not session.worktree.is_dir():
         raise Refused(
             "no_worktree",

@@ -7,7 +7,7 @@ from gemba_tasks.cli import output
 from gemba_tasks.core.errors import GembaError
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, one_line
-from gemba_tasks.epics.drawing import draw_graph, draw_order
+from gemba_tasks.epics.graph_text import draw_graph, draw_order
 from gemba_tasks.ledger import epics
 from gemba_tasks.ledger.epic_status import epic_status_of
 from gemba_tasks.ledger.trusted_beads import trusted_graph
@@ -121,7 +121,7 @@ def _run_under_way(project: Project, epic_id: str) -> "Call | None":
     if request is None:  # It was started from Prefect, so it will not reply here.
         request = Request.create()
         request.forget_environment()
-    request.forget_reply()  # That of an earlier try.
+    request.forget_reply()  # Drop an earlier try's reply.
     return Call(endpoint, request, record.flow_run_id)
 
 

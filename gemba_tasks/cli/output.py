@@ -18,7 +18,7 @@ def show(data: object, text: str | Callable[[], str]) -> None:
 
 
 def note(message: str) -> None:
-    """Progress and asides. They go to stderr, so stdout stays the result."""
+    """Print progress or an aside, on stderr so that stdout stays the result."""
     print(printable(message), file=sys.stderr, flush=True)
 
 

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from gemba_tasks.cli import context, output
 from gemba_tasks.core.errors import Refused, UsageError
 from gemba_tasks.core.project import Project
-from gemba_tasks.hosts.routing import call_at_worktree
+from gemba_tasks.hosts.remote_calls import call_at_worktree
 from gemba_tasks.ledger import placements
 from gemba_tasks.rollback.wording import changes_anything, describe_plan, describe_result
 

@@ -36,7 +36,10 @@ def checked_domain(domain: str) -> str:
 def problems(
     error: ValidationError, model: type, mistaken: Mapping[str, str] | None = None
 ) -> list[str]:
-    """`model` is a pydantic model or a dataclass. `mistaken` maps wrong keys to right ones."""
+    """Word each fault that pydantic found, a line for each.
+
+    `model` is a pydantic model or a dataclass. `mistaken` maps wrong keys to right ones.
+    """
     lines = []
     for problem in error.errors():
         key = ".".join(map(str, problem["loc"]))

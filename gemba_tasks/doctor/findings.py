@@ -10,7 +10,10 @@ State = Literal["ok", "warning", "problem", "unknown", "none"]
 
 @dataclass(frozen=True)
 class Finding:
-    """A `problem` stops work or risks it. A `warning` does neither, and `none` means not in use."""
+    """One line of the report.
+
+    A `problem` stops work or risks it. A `warning` does neither, and `none` means not in use.
+    """
 
     check: str
     state: State

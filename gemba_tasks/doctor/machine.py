@@ -38,7 +38,7 @@ def check_tmux() -> Iterator[Finding]:
 
 
 def check_service() -> Iterator[Finding]:
-    """It never starts the service."""
+    """Check the service, without starting it."""
     restart = f"gemba stop && {START}\nIts log:  {service_file('service.log')}"
     if endpoint := ready_endpoint():
         try:

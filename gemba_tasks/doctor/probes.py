@@ -13,7 +13,7 @@ SECONDS = 60
 def probe(
     *argv: str, env: Mapping[str, str] | None = None, cwd: Path | None = None
 ) -> tuple[int | None, str]:
-    """Its exit status and output. The status is None if it did not start, or did not end."""
+    """Run a program, and return its status and output. None if it did not start, or did not end."""
     try:
         done = subprocess.run(
             argv,

@@ -13,7 +13,7 @@ from gemba_tasks.ledger.walks import rejected_work
 
 
 def switch_on(project: Project) -> None:
-    """Beads whose dispatch was refused get another try."""
+    """Switch auto on. Beads whose dispatch was refused get another try."""
     ready_beads.forget_refusals(project)
     set_fault(project, None)
     setting = {"version": 1, "project": str(project.root)}

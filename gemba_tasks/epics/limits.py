@@ -10,7 +10,10 @@ from gemba_tasks.hosts.pool import is_shared
 
 
 def limits_for(project: Project, agent: str | None, limit: int | None) -> Limits:
-    """A bead's `agent:` label outranks `agent`, which outranks the settings."""
+    """Work out how many beads may run at once, and under which agent.
+
+    A bead's `agent:` label outranks `agent`, which outranks the settings.
+    """
     if limit is not None and limit < 1:
         raise Refused("bad_limit", f"a limit of {limit} lets nothing run.", "Use 1 or more.")
     settings = load_settings(project)
@@ -29,7 +32,7 @@ def limits_for(project: Project, agent: str | None, limit: int | None) -> Limits
 
 
 def _first_installed(project: Project) -> str:
-    """Empty if there is none, which matters only once a bead without a label is to start."""
+    """Name the default agent. Empty if there is none, which only a bead without a label minds."""
     try:
         return choose_profile(project, None).name
     except Refused:

@@ -21,7 +21,7 @@ def shared_projects(settings: Settings) -> list[Project]:
 
 
 def is_shared(project: Project, settings: Settings) -> bool:
-    """Nothing of a project leaves this host unless the user's own settings name it."""
+    """Whether the project may leave this host. Only the user's own settings can allow that."""
     return bool(settings.prefect.work_pool) and project in shared_projects(settings)
 
 
@@ -72,7 +72,7 @@ def require_hosts(post: Post) -> dict[str, str]:
 
 
 def require_own_run(tags: list[str]) -> None:
-    """A worker that polls another host's queue would otherwise act on a path that is not its."""
+    """Refuse a run that is tagged for another host, since its paths are not this host's."""
     for tag in tags:
         if tag.startswith(HOST_TAG):
             require_host(tag.removeprefix(HOST_TAG))
@@ -88,7 +88,7 @@ def require_host(meant: str) -> None:
 
 
 def leave_note(post: Post, flow_run_id: str, note: dict[str, Any]) -> None:
-    """What a run has to tell the host that asked for it."""
+    """Leave a run's reply as an artifact, for the host that asked for the run."""
     about = "For the host that asked for this run."
     data = json.loads(json.dumps(note, default=str))
     artifact = {"type": "result", "data": data, "description": about, "flow_run_id": flow_run_id}

@@ -27,14 +27,14 @@ def remote_of(project: Project) -> Remote:
 
 
 def repository_name(remote: Remote) -> str:
-    """Such as `acme/app`: the same for each way of writing the address, and never a password."""
+    """Name the repository, as `acme/app`, however its address is written. No password shows."""
     address = parse_address(remote.urls[0])
     path = PurePosixPath(address.path if address else remote.urls[0].removesuffix("/.git"))
     return "/".join(path.parts[-2:]).lower().removesuffix(".git").strip("/")
 
 
 def share_epic(project: Project, remote: Remote, epic_id: str) -> str:
-    """Give the remote what only the lead has of the epic's branch, and the reverse. Its tip."""
+    """Merge the epic's branch with the remote's, in both directions, and return its tip."""
     branch = epic_branch(epic_id)
     ref = f"refs/heads/{branch}"
     while True:
@@ -58,7 +58,7 @@ def gather_epic(project: Project, epic_id: str) -> None:
 
 
 def fetch_epic(project: Project, remote: Remote, epic_id: str) -> str:
-    """The tip on the remote. The local branch follows, for an agent that must merge it."""
+    """Fetch the epic's tip. The local branch follows, for an agent that must merge it."""
     branch = epic_branch(epic_id)
     if not (tip := remotes.fetch_tip(project, remote, f"refs/heads/{branch}")):
         fix = f"On the host that leads the epic:  gemba dispatch {epic_id}"
@@ -79,7 +79,7 @@ def held_ticket(project: Project, remote: Remote, bead_id: str, ticket_id: str) 
 
 
 def changing_ticket(project: Project, bead_id: str) -> AbstractContextManager[bool]:
-    """Keeps a host's renewal of its ticket from costing its landing another check."""
+    """Lock the ticket, so that renewing it cannot make this host's landing lose the race."""
     return locked(project.state / Lock.TICKET.of(safe_name(bead_id.lower())))
 
 

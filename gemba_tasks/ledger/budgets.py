@@ -69,7 +69,10 @@ def meters(project: Project, bead: str, epic: str | None, settings: Settings) ->
 def spent(
     project: Project, bead: str, epic: str | None, settings: Settings, *, starting: bool
 ) -> Meter | None:
-    """A cap that forbids more work. The last allowed turn may finish, but none be `starting`."""
+    """Find a cap that forbids more work.
+
+    The last allowed turn may finish, but no more may be `starting`.
+    """
     for meter in meters(project, bead, epic, settings):
         if meter.setting == "verify.attempts":
             continue  # Looked at when a check fails, so a new dispatch always has one try.

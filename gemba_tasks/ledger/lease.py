@@ -34,7 +34,7 @@ class Lease:
         write_atomically(self.path, json.dumps([since, since + seconds]).encode())
 
     def holds(self) -> bool:
-        """By the wall clock, since the monotonic one stands still while the machine sleeps."""
+        """Whether the lease holds, by the wall clock: the monotonic one stops during sleep."""
         try:
             since, until = json.loads(self.path.read_bytes())
         except (OSError, ValueError):

@@ -36,7 +36,7 @@ class Placement:
 
 
 def _select(project: Project, where: str, *values: object) -> list[Placement]:
-    """Oldest first."""
+    """Return the placements that match, oldest first."""
     rows = database.query(
         project, f"SELECT * FROM placements WHERE {where} ORDER BY rowid", *values
     )
@@ -74,7 +74,7 @@ def evidence_elsewhere(
 
 
 def used_elsewhere(project: Project, epic_id: str) -> dict[str, float]:
-    """By measure, for the epic's budget."""
+    """Return what other hosts have used of the epic's budget, by measure."""
     sql = (
         "SELECT used.key, total(used.value) FROM placements, json_each(receipt, '$.used') AS used"
         f" WHERE epic = ? AND {_NOT_HERE} GROUP BY used.key"
@@ -83,7 +83,7 @@ def used_elsewhere(project: Project, epic_id: str) -> dict[str, float]:
 
 
 def of_session(project: Project, reference: str) -> Placement | None:
-    """For a session on another host, or a bead whose latest session is."""
+    """Find the placement of a session on another host, or of a bead whose latest session is."""
     newer = "SELECT 1 FROM sessions WHERE sessions.bead = ?1 AND created_at > placed_at"
     where = f"session = ?1 OR (bead = ?1 AND NOT EXISTS ({newer}))"
     return next(reversed(_elsewhere(project, where, reference)), None)

@@ -41,7 +41,7 @@ def take(project: Project, bead_id: str, flow_run_id: str) -> bool:
 
 
 def let_go(project: Project, bead_id: str, refusal: str | None = None) -> None:
-    """With a refusal, the bead is not announced again until `gemba auto on`."""
+    """Give up the bead. With a refusal, it is not announced again until `gemba auto on`."""
     if refusal:
         sql = "REPLACE INTO ready_beads VALUES (?, ?, NULL, ?)"
         database.query(project, sql, bead_id, time.time(), refusal)

@@ -26,7 +26,7 @@ class Turn:
 
 
 def list_turns(session: Session) -> list[Turn]:
-    """Oldest first, without those that were rolled back."""
+    """List the session's turns, oldest first, without those that were rolled back."""
     turns = []
     start = session.start_checkpoint
     sql = "SELECT * FROM turns WHERE session = ? AND NOT taken_back ORDER BY id"
@@ -66,7 +66,7 @@ def start_turn(session: Session, prompt: str, at: float, notes: dict[str, Any]) 
 
 
 def forget_open_turn(session: Session) -> None:
-    """A launch that failed leaves one, which never reached an agent."""
+    """Delete the turn that a failed launch left open, which never reached an agent."""
     sql = "DELETE FROM turns WHERE session = ? AND ending IS NULL"
     database.query(session.project, sql, session.id)
 

@@ -52,7 +52,7 @@ class Walk:
         return [item for item in self.items if not item.decision]
 
     def find(self, reference: str) -> Item:
-        """By its number, its escalation's id or its bead's id."""
+        """Find an item by its number, its escalation's id or its bead's id."""
         wanted = reference.strip().lower()
         found = [item for item in self.items if wanted in (str(item.number), item.escalation)]
         found = found or [item for item in self.items if item.bead.lower() == wanted]
@@ -79,7 +79,7 @@ def _select_items(project: Project, where: str, *values: object) -> list[Item]:
 
 
 def rejected_item(project: Project, reference: str) -> Item | None:
-    """Named as for `Walk.find`, if rejection is the last word on its bead."""
+    """Find an item as `Walk.find` does, if rejection is the last word on its bead."""
     named = "bead = ?1 COLLATE NOCASE OR escalation = ?1"
     numbered = "number = ?1 AND walk = (SELECT max(id) FROM walks)"
     order = "ORDER BY walk DESC, number DESC LIMIT 1"

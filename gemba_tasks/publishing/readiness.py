@@ -34,7 +34,7 @@ _AUTH_STATES = {
 
 
 @dataclass
-class Check:
+class Row:
     """A row of the table that people see. What is not known is never `ok`."""
 
     name: str
@@ -48,7 +48,7 @@ class Survey:
     """All that can be known without a network."""
 
     checkouts: list[tuple[Subject, LocalHealth]]
-    beads: Check
+    beads: Row
 
     @property
     def branches(self) -> list[str | None]:
@@ -98,14 +98,14 @@ def _unasked(project: Project, branches: Sequence[str | None]) -> dict[str | Non
     return {name: RemoteHealth.unknown(remotes.for_branch(name), _NOT_CHECKED) for name in branches}
 
 
-def _beads(project: Project) -> Check:
+def _beads(project: Project) -> Row:
     try:
         healthy, found, fix = open_store(project).health()
     except GembaError as error:
         healthy, found, fix = False, error.message, error.fix
     if healthy:
-        return Check("beads", "ok", found)
-    return Check("beads", "problem", found, [GembaError("beads", found, fix)])
+        return Row("beads", "ok", found)
+    return Row("beads", "problem", found, [GembaError("beads", found, fix)])
 
 
 def _report(
@@ -113,7 +113,7 @@ def _report(
     subject: Subject,
     local: LocalHealth,
     health: RemoteHealth,
-    beads: Check,
+    beads: Row,
     tracked: dict[str, str],
 ) -> dict[str, Any]:
     status = local.status
@@ -194,14 +194,14 @@ def _pull_request_json(pull: PullRequest | GembaError | None) -> dict[str, Any]:
     return pull.as_json() if pull else {"state": "none"}
 
 
-def _local_checks(local: LocalHealth) -> Iterator[Check]:
+def _local_checks(local: LocalHealth) -> Iterator[Row]:
     if local.fault:
-        yield Check("worktree", "unknown", local.fault.message, [local.fault])
+        yield Row("worktree", "unknown", local.fault.message, [local.fault])
         return
 
-    def row(name: str, detail: str, *codes: str) -> Check:
+    def row(name: str, detail: str, *codes: str) -> Row:
         found = [problem for problem in local.problems if problem.code in codes]
-        return Check(name, "problem" if found else "ok", detail, found)
+        return Row(name, "problem" if found else "ok", detail, found)
 
     status = local.status
     busy = f"; {status.operation} in progress" if status.operation else ""
@@ -214,7 +214,7 @@ def _local_checks(local: LocalHealth) -> Iterator[Check]:
         yield replace(merge, state="unknown") if local.conflicts is None else merge
 
 
-def _remote_check(project: Project, local: LocalHealth, health: RemoteHealth, moved: bool) -> Check:
+def _remote_check(project: Project, local: LocalHealth, health: RemoteHealth, moved: bool) -> Row:
     unpushed = f"{count(local.unpushed or 0, 'commit')} unpushed"
     unpushed = "unpushed unknown" if local.unpushed is None else unpushed
     if not health.remote:
@@ -223,38 +223,36 @@ def _remote_check(project: Project, local: LocalHealth, health: RemoteHealth, mo
         return _failed("remote", health.heads, f"; {unpushed} ({local.age()})")
     detail = f"{health.remote.name} is reachable at {health.remote.shown_url}; {unpushed}"
     if not moved:
-        return Check("remote", "ok", detail)
+        return Row("remote", "ok", detail)
     message = (
         f"{local.status.upstream} has changed on the remote; ahead and behind are out of date."
     )
     fix = git_command(project.root, "fetch", "--prune", health.remote.name)
-    return Check(
-        "remote", "problem", f"{detail}; fetch needed", [GembaError("stale", message, fix)]
-    )
+    return Row("remote", "problem", f"{detail}; fetch needed", [GembaError("stale", message, fix)])
 
 
-def _auth_check(health: RemoteHealth) -> Check:
+def _auth_check(health: RemoteHealth) -> Row:
     access = health.access
     if isinstance(access, GembaError):
         return _failed("login", access)
     if access.obstacle:
-        return Check("login", "problem", access.obstacle.message, [access.obstacle])
+        return Row("login", "problem", access.obstacle.message, [access.obstacle])
     if access.may_push is None:
-        return Check("login", "unknown", f"{access.source} works; {access.note}")
+        return Row("login", "unknown", f"{access.source} works; {access.note}")
     note = f" ({access.note})" if access.note else ""
-    return Check("login", "ok", f"{access.source} works, and may push to {access.repository}{note}")
+    return Row("login", "ok", f"{access.source} works, and may push to {access.repository}{note}")
 
 
 def _pull_request_check(
     pull: PullRequest | GembaError | None, local: LocalHealth, health: RemoteHealth
-) -> Check:
+) -> Row:
     if isinstance(pull, GembaError):
         return replace(_failed("review", pull), state="unknown")
     if pull is None:
-        return Check("review", "none", "no pull request")
+        return Row("review", "none", "no pull request")
     if pull.state != "open":
         state: State = "ok" if pull.state == "merged" else "none"
-        return Check("review", state, f"{pull.url} is {pull.state}")
+        return Row("review", state, f"{pull.url} is {pull.state}")
     problems = list(_pull_request_problems(pull, local, health.target_remote))
     facts = [
         "draft" if pull.draft else "open",
@@ -264,7 +262,7 @@ def _pull_request_check(
     ]
     undecided = pull.checks in ("unknown", "pending") or pull.merge == "unknown"
     state = "problem" if problems else "unknown" if undecided else "ok"
-    return Check("review", state, f"{pull.url}: {', '.join(facts)}", problems)
+    return Row("review", state, f"{pull.url}: {', '.join(facts)}", problems)
 
 
 def _pull_request_problems(
@@ -290,16 +288,16 @@ def _pull_request_problems(
         yield GembaError("review_blocked", f"a rule of {pull.base} blocks {name}.", view)
 
 
-def _analysis_check(local: LocalHealth) -> Check:
+def _analysis_check(local: LocalHealth) -> Row:
     states: dict[str, State] = {"current": "ok", "stale": "problem", "missing": "none"}
     found = [problem for problem in local.problems if problem.code == "analysis"]
-    return Check("analysis", states.get(local.analysis, "unknown"), local.analysis, found)
+    return Row("analysis", states.get(local.analysis, "unknown"), local.analysis, found)
 
 
-def _failed(name: str, error: object, more: str = "") -> Check:
+def _failed(name: str, error: object, more: str = "") -> Row:
     assert isinstance(error, GembaError)
     detail = error.message.removesuffix(".") + more
     if error.code in ("not_checked", "forge_unsupported"):
-        return Check(name, "unknown", detail)
+        return Row(name, "unknown", detail)
     known = error.code in _AUTH_STATES or error.code == "remote_unreachable"
-    return Check(name, "problem" if known else "unknown", detail, [error])
+    return Row(name, "problem" if known else "unknown", detail, [error])

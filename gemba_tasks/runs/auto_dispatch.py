@@ -27,7 +27,7 @@ _last_seen: dict[Path, object] = {}
 
 
 def announce_ready_beads() -> None:
-    """For each project with `gemba auto on`. It costs a few `stat` calls if nothing is new."""
+    """Announce the ready beads of each project with auto on. It is cheap if nothing is new."""
     for project in auto_rules.projects_switched_on():
         try:
             news = (
@@ -48,7 +48,7 @@ def announce_ready_beads() -> None:
 
 
 def _announce(project: Project) -> None:
-    """Only as many as can start now, so that priority holds and no queue builds up."""
+    """Announce as many beads as can start now, so that priority holds and no queue builds up."""
     busy = ready_beads.on_their_way(project) | live_beads(project).keys()
     graph = trusted_graph(project)
     skipped = {*busy, *auto_rules.held_back(project, graph), *ready_beads.refusals(project)}
@@ -90,7 +90,7 @@ def start_dispatch(project: Project, bead_id: str) -> str:
 
 @step("await the agent")
 def await_agent(project: Project, bead_id: str, run_id: str, source: str) -> str | None:
-    """None once the agent runs, or else why it never did. `gemba auto off` cancels the wait."""
+    """Wait until the agent runs, or return why it never did. `gemba auto off` ends the wait."""
     failure, asked = None, time.monotonic()
     while not any(each.launches for each in sessions_of_run(project, run_id)):
         if source == AUTO and not auto_rules.is_on(project):
@@ -101,7 +101,7 @@ def await_agent(project: Project, bead_id: str, run_id: str, source: str) -> str
                 failure = ended[run_id]
                 break
         time.sleep(0.05)
-    # One that lost a race for the bead says nothing about the bead.
+    # A run that lost a race for the bead is no reason to hold the bead back.
     lasting = failure and bead_id not in live_beads(project)
     ready_beads.let_go(project, bead_id, failure if lasting else None)
     return failure

@@ -51,7 +51,7 @@ def _start_here(run: Cascade, bead: Bead, agent: str) -> str:
         "agent": agent or None,
         "base": run.base,
         "epic": run.epic_id,
-        # What an earlier run of the epic left in the worktree is carried on with.
+        # Reuse the worktree that an earlier run of the epic left.
         "reuse": bool(earlier and earlier[-1].epic),
     }
     child = start_run("dispatch", parameters, name=f"dispatch {one_line(bead.id)}")

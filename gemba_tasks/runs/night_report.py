@@ -39,7 +39,7 @@ class _Work:
 
 @step("report on the project", task_run_name="report on {project.name}")
 def report_on(project: Project, hours: int) -> dict[str, Any]:
-    """A late run reports on the day that it was meant for, so that no hours go unreported."""
+    """Report on the hours before the run was due, so that a late run leaves none out."""
     until = (current.flow_run().expected_start_time or datetime.now()).timestamp()
     since = until - hours * 3600
     checkpoints = taken_between(project, since, until)

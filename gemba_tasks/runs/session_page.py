@@ -21,7 +21,7 @@ def emit(session: Session, name: str, **payload: str | float | None) -> None:
 
 
 def tag_run(session: Session) -> None:
-    """Also puts the bead's title in the run's name."""
+    """Tag the run for filtering, and put the bead's title in its name."""
     current.add_title(session.title)
     current.tag(
         project=session.project.name,
@@ -68,7 +68,7 @@ def show_evidence(session: Session) -> None:
 
 
 def announce_escalations(session: Session) -> None:
-    """Each is announced once when it opens and once when it closes, across restarts too."""
+    """Announce each escalation once as it opens and once as it closes, across restarts too."""
     news = escalations.unannounced(session)
     if any(each.blocking and not each.closed_at for each in news):
         # Whoever answers from the run's page needs to see what led up to it.
@@ -88,7 +88,7 @@ def announce_escalations(session: Session) -> None:
 
 
 def _story(session: Session, event: str) -> str | None:
-    """The run's log should read as an account of the session."""
+    """Word an event for the run's log, which should read as an account of the session."""
     match event:
         case "session.started":
             agent = f"{session.agent} ({session.traits.fidelity})"

@@ -21,7 +21,7 @@ _SCP = re.compile(rf"(?P<scheme>)(?:[^/@:]+@)?{_HOST}:(?!//)(?P<path>.+)", re.I)
 
 
 def parse_address(url: str) -> Address | None:
-    """None for a remote that is on no host, such as a folder."""
+    """Read the host and the path from a URL. None if it is on no host, such as a folder."""
     found = _URL.fullmatch(url.strip()) or _SCP.fullmatch(url.strip())
     if not found:
         return None

@@ -19,7 +19,10 @@ from gemba_tasks.scm.status import Status, branch_status, read_status
 
 @dataclass
 class LocalHealth:
-    """None stands for what is unknown or does not apply. `fault` says why git could not tell."""
+    """How a checkout or a branch stands.
+
+    None stands for what is unknown or does not apply. `fault` says why git could not tell.
+    """
 
     worktree: Path | None
     status: Status
@@ -169,7 +172,7 @@ def main_checkout_health(project: Project) -> LocalHealth:
 
 
 def branch_health(project: Project, branch: str, base: str | None) -> LocalHealth:
-    """The same for a branch that has no worktree."""
+    """As `local_health`, for a branch that has no worktree."""
     try:
         health = LocalHealth(None, branch_status(project, branch), analysis="missing")
         return _with_standing(project, health, base)

@@ -12,7 +12,7 @@ from gemba_tasks.ledger.sessions import Session
 
 
 def lay_out(session: Session, task: str) -> None:
-    """The helpers are copied, so that an upgrade or a container cannot take them away."""
+    """Lay out the agent's files. Helpers are copied, so no upgrade or container takes them away."""
     for folder in (session.spool, session.inbox, session.kit / "bin"):
         folder.mkdir(parents=True, exist_ok=True)
     for helper in Path(__file__).with_name("bin").iterdir():

@@ -32,7 +32,7 @@ class Report:
         return self.path.name.partition(".")[0]
 
     def body(self) -> bytes:
-        """Raises `ValueError` for anything but a plain file within the limit."""
+        """Read the report. Raise `ValueError` for anything but a plain file within the limit."""
         try:
             descriptor = os.open(self.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except OSError as error:
@@ -80,5 +80,5 @@ def encode_fields(**fields: str) -> bytes:
 
 
 def _natural(name: str) -> list[tuple[int, str]]:
-    """File times are coarse, so ties go by the numbers in the name: a time, or a pid."""
+    """Sort by the numbers in a report's name, a time or a pid, since file times are coarse."""
     return [(len(part), part) for part in name.split(".")[1:]]

@@ -34,7 +34,7 @@ def transcript_size(session: Session) -> int:
 
 
 def rotate_transcript(session: Session) -> None:
-    """Past the limit, it replaces `transcript.old.log` and starts again. Its writer appends."""
+    """Move a transcript that is past its limit to `transcript.old.log`. Its writer appends."""
     if transcript_size(session) > MAX_TRANSCRIPT_BYTES:
         shutil.copyfile(session.transcript, session.transcript.with_suffix(".old.log"))
         os.truncate(session.transcript, 0)

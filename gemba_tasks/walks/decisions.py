@@ -60,7 +60,7 @@ def choices(project: Project, item: Item) -> dict[Decision, Capability]:
 
 
 def decide(project: Project, item: Item, decision: Decision, note: str = "") -> Item:
-    """Act first and record it after, so that a failure leaves the item on the agenda."""
+    """Carry out a decision and only then record it, so that a failure leaves the item open."""
     note = printable(note.replace("\r\n", "\n")).strip()
     if decision in NEEDS_A_NOTE and not note:
         fix = f'Say {NEEDS_A_NOTE[decision]}:  gemba walk {item.number} {decision} "NOTE"'

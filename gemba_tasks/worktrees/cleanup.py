@@ -24,14 +24,14 @@ _REBUILT = (
 
 
 @dataclass(frozen=True)
-class Finding:
+class Disposal:
     path: Path
     reason: str | None
     """Why it is kept."""
 
 
-def clean(project: Project, *, dry_run: bool, discard_ignored: bool) -> list[Finding]:
-    """Only worktrees that a session has used are looked at. Branches are always kept."""
+def clean(project: Project, *, dry_run: bool, discard_ignored: bool) -> list[Disposal]:
+    """Remove the finished worktrees of sessions, and no others. Branches are always kept."""
     verdicts = []
     for worktree in list_worktrees(project):
         if session := latest_in_worktree(project, worktree.path):
@@ -46,9 +46,9 @@ def clean(project: Project, *, dry_run: bool, discard_ignored: bool) -> list[Fin
                     remove_worktree(project, worktree.path)
                     forget_setup(project, worktree.path)
                     forget_worktree(project, worktree.path)
-            verdicts.append(Finding(worktree.path, reason))
+            verdicts.append(Disposal(worktree.path, reason))
     if not dry_run and (spare := remove_spare(project)):
-        verdicts.append(Finding(spare, None))
+        verdicts.append(Disposal(spare, None))
     return verdicts
 
 

@@ -4,7 +4,7 @@ from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.beads.plan import Limits, Plan
 from gemba_tasks.core.errors import Refused
-from gemba_tasks.epics.drawing import draw_graph
+from gemba_tasks.epics.graph_text import draw_graph
 
 
 def bead(id, after=(), parent="epic", **fields):

@@ -27,14 +27,18 @@ def failed_turn(bead: str, error: str, message: str, at: float) -> dict[str, Any
 
 
 def reset_time(message: str, now: float) -> float | None:
-    """The next such time of day. A limit that is days away is thus tried once a day."""
+    """Read when a limit resets, from Claude Code's message.
+
+    The next such time of day. A limit that is days away is thus tried once a day.
+    """
     with suppress(ValueError, LookupError):
         if found := _RESETS.search(message):
             hour, minute, half, zone = found.groups()
             today = datetime.fromtimestamp(now, ZoneInfo(zone))
-            hour_of_day = int(hour) % 12 + 12 * (half.lower() == "p")
+            hour_of_day = int(hour) % 12 + (12 if half.lower() == "p" else 0)
             reset = today.replace(hour=hour_of_day, minute=int(minute or 0), second=0)
             # The time is rounded to minutes, so one that has just passed means now.
-            passed = reset < today - timedelta(minutes=1)
-            return (reset + timedelta(days=passed)).timestamp() + _MARGIN_SECONDS
+            if reset < today - timedelta(minutes=1):
+                reset += timedelta(days=1)
+            return reset.timestamp() + _MARGIN_SECONDS
     return None

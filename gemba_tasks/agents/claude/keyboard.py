@@ -49,14 +49,17 @@ def submit(session: Session, text: str) -> bool:
 
 
 def confirm_cleaned_text(session: Session) -> None:
-    """Claude Code strips invisible characters from a message, and then wants Enter again."""
+    """Press Enter again if Claude Code has stripped invisible characters and asks for it."""
     screen = look(session)
     if screen.box and "review your prompt" in screen.above.rstrip().rpartition("\n")[2]:
         backend_of(session).press(session, "Enter")
 
 
 def escape_until_idle(session: Session) -> bool:
-    """A menu or vim's insert mode takes the first Escape. Two at once would open a menu."""
+    """Press Escape until the agent is idle, and say whether it is.
+
+    A menu or vim's insert mode takes the first Escape. Two at once would open a menu.
+    """
     for _ in range(_TRIES):
         if look(session).awaits_subagents:
             _stop_subagents(session)
@@ -87,7 +90,7 @@ def choose(session: Session, dialog_key: str, word: str) -> None:
 
 
 def _stop_subagents(session: Session) -> None:
-    """Escape leaves them running. Claude Code then wakes the model to say that they stopped."""
+    """Stop the subagents, which Escape leaves running. That wakes the model, to tell it so."""
     backend_of(session).press(session, "C-x", "C-k")
     if look_until(session, lambda now: "ctrl+k again" in now.text, _ECHO_SECONDS):
         backend_of(session).press(session, "C-x", "C-k")
@@ -96,7 +99,10 @@ def _stop_subagents(session: Session) -> None:
 
 
 def _empty_the_box(session: Session) -> bool:
-    """A hint in an empty box reads like a draft, but vanishes when a character is typed."""
+    """Empty the input box, and say whether that worked.
+
+    A hint in an empty box reads like a draft, but vanishes when a character is typed.
+    """
     backend = backend_of(session)
     before = look(session).box or ""
 

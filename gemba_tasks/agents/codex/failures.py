@@ -32,7 +32,7 @@ def is_unauthorized(error: Json) -> bool:
 
 
 def _cause(error: Json) -> object:
-    """Codex gives a name, or `{name: {"httpStatusCode": status}}`."""
+    """The error's name or HTTP status. Codex gives a name, or `{name: {"httpStatusCode": N}}`."""
     info = error.get("codexErrorInfo")
     if isinstance(info, dict):
         details = (each for each in info.values() if isinstance(each, dict))

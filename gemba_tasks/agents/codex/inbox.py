@@ -37,7 +37,7 @@ def collect_reply(command: Path) -> dict[str, Any] | None:
 
 
 def withdraw(command: Path) -> bool:
-    """False if the driver has already taken it."""
+    """Take a command back. False if the driver has already taken it."""
     try:
         command.unlink()
     except FileNotFoundError:
@@ -46,7 +46,7 @@ def withdraw(command: Path) -> bool:
 
 
 def clear(inbox: Path) -> None:
-    """What was meant for an earlier driver must not reach the next."""
+    """Empty the inbox, so that what was meant for an earlier driver does not reach the next."""
     for path in inbox.iterdir():
         path.unlink(missing_ok=True)
 

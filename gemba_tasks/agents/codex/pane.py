@@ -22,7 +22,7 @@ _LONGEST_LINE = 4095 if sys.platform == "linux" else 1023
 
 
 def show(heading: str, body: str = "") -> None:
-    """Others' text is indented, so that it cannot pass for a line of the driver's."""
+    """Print in the pane. Others' text is indented, so that it cannot pass for the driver's."""
     first, _, rest = printable(heading).partition("\n")
     details = "\n".join(filter(None, (rest, printable(body)))).strip("\n")
     print(*filter(None, (first, textwrap.indent(details, "    "))), sep="\n", flush=True)
@@ -40,7 +40,7 @@ def read_typing(deliver: Callable[[bytes], None]) -> None:
 
 
 def command_in(typed: bytes, waiting: dict[int, str]) -> dict[str, Any] | None:
-    """`waiting` has the key of each open request, by the number that the pane showed."""
+    """Read a typed command. `waiting` has each open request's key, by its number in the pane."""
     if any(len(line) >= _LONGEST_LINE for line in typed.splitlines()):
         raise Refused("line_too_long", "Not sent: the terminal cut that line.", "Use `gemba send`.")
     text = printable(typed.decode(errors="replace")).strip()
@@ -56,7 +56,7 @@ def command_in(typed: bytes, waiting: dict[int, str]) -> dict[str, Any] | None:
 
 
 def _disable_stopping_keys() -> None:
-    """Ctrl-S, Ctrl-Z, Ctrl-D or Ctrl-\\ would leave the session deaf or dead."""
+    """Turn off Ctrl-S, Ctrl-Z, Ctrl-D and the quit key, which would leave it deaf or dead."""
     modes = termios.tcgetattr(0)
     modes[0] &= ~termios.IXON
     for key in (termios.VSUSP, termios.VEOF, termios.VQUIT):

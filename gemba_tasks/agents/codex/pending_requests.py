@@ -55,7 +55,7 @@ class Desk:
             self._close(waiting, "withdrawn by Codex")
 
     def deny_all(self) -> None:
-        """A turn's end closes its escalations, so a sub-agent must not be left waiting on one."""
+        """Deny every open request, so that no sub-agent waits on one that a turn's end closed."""
         for waiting in list(self._waiting.values()):
             self._close(waiting, "the turn ended")
             if (result := waiting.ask.result("deny", "")) is not None:

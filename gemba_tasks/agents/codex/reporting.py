@@ -12,7 +12,7 @@ _LONGEST_TEXT = 500_000
 
 
 class Reporter:
-    """Events of one step go in one report, so a queued turn never shows as a gap between two."""
+    """Sends the events of one step as one report, so a queued turn never shows as a gap."""
 
     def __init__(self, spool: Path) -> None:
         self._spool = spool

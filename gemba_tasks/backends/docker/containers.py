@@ -17,11 +17,11 @@ from docker.types import LogConfig
 from requests import RequestException
 
 from gemba_tasks.backends.docker import mounts
-from gemba_tasks.backends.docker.engine import ENGINE_LOST, connected, ending_of, ensure_image
+from gemba_tasks.backends.docker.engine import ENGINE_LOST, connected, ensure_image, exit_of
 from gemba_tasks.backends.docker.git_sync import sync_git
 from gemba_tasks.backends.docker.launch_files import SCRIPT, write_launch
 from gemba_tasks.backends.docker.layout import ContainerSetup
-from gemba_tasks.backends.docker.masking import Mask
+from gemba_tasks.backends.docker.mask import Mask
 from gemba_tasks.backends.docker.mounts import worktree_inside
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError, TransientError
@@ -247,7 +247,7 @@ def run_in_container(
                 api.start(container)
                 timer.start()
                 printed = _collect(stream, Mask((launch / "masked").read_bytes()), keep_bytes)
-            while not (ending := ending_of(setup.engine, container)):
+            while not (ending := exit_of(setup.engine, container)):
                 time.sleep(0.02)
         finally:
             timer.cancel()

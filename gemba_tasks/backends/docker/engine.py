@@ -116,7 +116,7 @@ def _pull(api: APIClient, image: str) -> str | None:
     return None
 
 
-def ending_of(address: str, container: str) -> Exit | None:
+def exit_of(address: str, container: str) -> Exit | None:
     """Say why a container ended, or None if it still runs. Ask once its output has ended."""
     # An engine that is shutting down ends containers with a signal that they may answer with
     # status 0. It takes no new connections by then, and after a restart it has no events.

@@ -18,9 +18,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from gemba_tasks.backends.backend import Exit
-from gemba_tasks.backends.docker.engine import ENGINE_LOST, connected, ending_of
+from gemba_tasks.backends.docker.engine import ENGINE_LOST, connected, exit_of
 from gemba_tasks.backends.docker.layout import ContainerSetup, ending_file
-from gemba_tasks.backends.docker.masking import Mask
+from gemba_tasks.backends.docker.mask import Mask
 from gemba_tasks.core.errors import GembaError, TransientError
 from gemba_tasks.core.files import write_atomically
 
@@ -97,7 +97,7 @@ class Relay:
     def _ending(self) -> Exit | None:
         """Why the container ended; None if it runs. It may outlive a restart of the engine."""
         deadline = time.monotonic() + (_RESTART_SECONDS if self._setup.survives_restart else 0)
-        while (ending := ending_of(self._setup.engine, self._container)) == ENGINE_LOST:
+        while (ending := exit_of(self._setup.engine, self._container)) == ENGINE_LOST:
             if time.monotonic() > deadline:
                 break
             time.sleep(1)

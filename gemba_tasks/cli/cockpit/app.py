@@ -11,9 +11,9 @@ from textual.app import App
 from textual.binding import BindingType
 
 from gemba_tasks.cli import desktop
-from gemba_tasks.cli.cockpit import keys, painting, steering
+from gemba_tasks.cli.cockpit import actions, keys, render
 from gemba_tasks.cli.cockpit.board import Board
-from gemba_tasks.cli.cockpit.dialogs import Ask, Confirm, Dialog, Respond
+from gemba_tasks.cli.cockpit.dialogs import Confirm, Dialog, Respond, TextEntry
 from gemba_tasks.cli.cockpit.turns import Turns
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import GembaError, explain
@@ -50,12 +50,12 @@ class Cockpit(App[None]):
             self.board.say("")
             getattr(self, f"use_{name}")(session)
         else:
-            self.board.say(f"Cannot {keys.label(name, session)}: {able.reason}.", painting.WARN)
+            self.board.say(f"Cannot {keys.label(name, session)}: {able.reason}.", render.WARN)
 
     def action_explain(self) -> None:
         session, width = self.board.selected, min(self.size.width, 100) - 6
         title = f"Keys for {session.bead}" if session else "Keys"
-        self.push_screen(Dialog(title, painting.key_help(session, self.board.waiting, width)))
+        self.push_screen(Dialog(title, render.key_help(session, self.board.waiting, width)))
 
     def use_attach(self, session: Session) -> None:
         def attach() -> str:
@@ -84,23 +84,25 @@ class Cockpit(App[None]):
         self.board.toggle_output()
 
     def use_interrupt(self, session: Session) -> None:
-        self._in_background(f"Interrupting {session.bead}…", partial(steering.interrupt, session))
+        self._in_background(f"Interrupting {session.bead}…", partial(actions.interrupt, session))
 
     def use_pause(self, session: Session) -> None:
-        self._in_background("Working…", partial(steering.pause, session))
+        self._in_background("Working…", partial(actions.pause, session))
 
     def use_send(self, session: Session) -> None:
-        send = partial(steering.send, session)
-        self.push_screen(Ask(f"Send to {session.bead}", session.title, "send", send), self._tell)
+        send = partial(actions.send, session)
+        self.push_screen(
+            TextEntry(f"Send to {session.bead}", session.title, "send", send), self._tell
+        )
 
     def use_respond(self, session: Session) -> None:
-        dialog = Respond(self.board.waiting, partial(steering.respond, session))
+        dialog = Respond(self.board.waiting, partial(actions.respond, session))
         self.push_screen(dialog, self._tell)
 
     def use_end(self, session: Session) -> None:
         bead = "stays closed" if session.accepted else "is open again"
         body = f"{session.agent} is stopped, and the bead {bead}. The work is kept in\n"
-        words, end = painting.text(f"{body}{session.worktree}"), partial(steering.end, session)
+        words, end = render.text(f"{body}{session.worktree}"), partial(actions.end, session)
         self.push_screen(Confirm(f"End {session.bead}?", words, "end it", end), self._tell)
 
     def use_turns(self, session: Session) -> None:
@@ -115,16 +117,16 @@ class Cockpit(App[None]):
 
         def preview(plan: dict[str, Any] | None) -> None:
             if plan and changes_anything(plan):
-                restore = partial(steering.restore, session, plan["nonce"])
-                words = painting.text(describe_plan(plan))
+                restore = partial(actions.restore, session, plan["nonce"])
+                words = render.text(describe_plan(plan))
                 self.push_screen(Confirm(title, words, "restore", restore), self._tell)
             elif plan:
-                self.push_screen(Dialog(title, painting.text(describe_plan(plan))))
+                self.push_screen(Dialog(title, render.text(describe_plan(plan))))
 
-        plan = partial(steering.plan_rollback, session)
-        self.push_screen(Ask(title, _TARGETS, "preview", plan, str(turns)), preview)
+        plan = partial(actions.plan_rollback, session)
+        self.push_screen(TextEntry(title, _TARGETS, "preview", plan, str(turns)), preview)
 
-    def _tell(self, words: str | None, style: str = painting.GOOD) -> None:
+    def _tell(self, words: str | None, style: str = render.GOOD) -> None:
         self.board.say(words or "", style)
         self.board.read_again()
 
@@ -132,7 +134,7 @@ class Cockpit(App[None]):
         async def run() -> None:
             self._tell(*await asyncio.to_thread(_outcome, work))
 
-        self.board.say(meanwhile, painting.MUTED)
+        self.board.say(meanwhile, render.MUTED)
         self.run_worker(run())
 
     def _lend_terminal(self, work: Callable[[], str]) -> None:
@@ -143,6 +145,6 @@ class Cockpit(App[None]):
 
 def _outcome(work: Callable[[], str]) -> tuple[str, str]:
     try:
-        return work(), painting.GOOD
+        return work(), render.GOOD
     except Exception as error:
-        return str(explain(error)), painting.BAD
+        return str(explain(error)), render.BAD

@@ -15,7 +15,7 @@ from textual.screen import Screen
 from textual.timer import Timer
 from textual.widgets import OptionList, Static
 
-from gemba_tasks.cli.cockpit import painting
+from gemba_tasks.cli.cockpit import render
 from gemba_tasks.cli.cockpit.overview import Overview, read_overview
 from gemba_tasks.core.errors import explain
 from gemba_tasks.core.project import Project
@@ -30,7 +30,7 @@ _EMPTY = "No session in the last day. Start one:\n\n  gemba beads ready\n  gemba
 
 
 class Shown(Static):
-    """Hidden while empty, and not laid out again for the same text."""
+    """A text that is hidden while empty, and is not laid out again unless it changes."""
 
     def show(self, content: Content) -> None:
         self.display = bool(content)
@@ -42,7 +42,7 @@ class SessionList(OptionList):
     BINDINGS: ClassVar[list[BindingType]] = [("j", "cursor_down"), ("k", "cursor_up")]
 
     def show(self, rows: list[Content], chosen: int | None) -> None:
-        """In place, which keeps the scroll position."""
+        """Replace the rows in place, which keeps the scroll position."""
         for index, (option, row) in enumerate(zip(self.options, rows, strict=False)):
             if not (isinstance(option.prompt, Content) and row.is_same(option.prompt)):
                 self.replace_option_prompt_at_index(index, row)
@@ -84,7 +84,7 @@ class Board(Screen[None]):
 
     def compose(self) -> ComposeResult:
         shown = self._shown
-        shown["header"].show(painting.line(self.project.name, "bold"))
+        shown["header"].show(render.line(self.project.name, "bold"))
         yield from (shown["header"], shown["warning"], shown["epics"], shown["heads"], self._list)
         yield self._detail
         yield from (shown["message"], shown["keys"])
@@ -105,7 +105,7 @@ class Board(Screen[None]):
             self._show("output", Content())
             self.say("")
             self._paint_selected()
-            # Not for each session that a held key passes over.
+            # Wait a moment, so as not to read each session that a held key passes over.
             if self._settling:
                 self._settling.stop()
             self._settling = self.set_timer(0.06, lambda: self.read_again("output", "git"))
@@ -115,7 +115,7 @@ class Board(Screen[None]):
             self._wakers[name].set()
 
     def say(self, words: str, style: str = "") -> None:
-        self._show("message", painting.text(words, style))
+        self._show("message", render.text(words, style))
         # Behind a dialog, Textual has been seen to keep the height of the message before.
         self._shown["message"].styles.min_height = min(words.count("\n") + 1, 5)
 
@@ -136,7 +136,7 @@ class Board(Screen[None]):
                     self._faults.pop(name, None)
                 except Exception as error:
                     fault = f"Cannot read the {name}: {explain(error).message}"
-                    self._faults[name] = painting.line(fault, painting.BAD)
+                    self._faults[name] = render.line(fault, render.BAD)
                 self._paint_warning()
                 # A slow read, such as git's in a huge worktree, is made less often.
                 pause = max(seconds, min(4 * (time.monotonic() - started), 6 * seconds))
@@ -155,7 +155,7 @@ class Board(Screen[None]):
         if session.id == self._output_of:
             following = self._output.is_vertical_scroll_end
             width = self._output.scrollable_content_region.width or self.size.width
-            self._show("output", painting.output(output, width))
+            self._show("output", render.output(output, width))
             if following:
                 self._output.scroll_end(animate=False)
 
@@ -174,20 +174,20 @@ class Board(Screen[None]):
         from gemba_tasks.scm.local_health import local_health
 
         if not worktree.is_dir():
-            return painting.line("there is no worktree", painting.WARN)
+            return render.line("there is no worktree", render.WARN)
         health = local_health(self.project, worktree, base)
         troubled = health.clean is not True or health.conflicts or health.status.operation
-        return painting.line(health.summary(), painting.WARN if troubled else painting.GOOD)
+        return render.line(health.summary(), render.WARN if troubled else render.GOOD)
 
     def show_overview(self, overview: Overview) -> None:
-        """The selection stays on its session, wherever that moves to."""
+        """Show a new overview. The selection stays on its session, wherever that moves to."""
         ids = [each.id for each in overview.sessions]
         before = self.selected.id if self.selected else None
         self.overview = overview
-        heads, rows = painting.session_table(overview)
+        heads, rows = render.session_table(overview)
         self._list.show(rows, ids.index(before) if before in ids else 0 if ids else None)
-        self._show("heads", heads if rows else painting.text(_EMPTY, painting.MUTED))
-        self._show("epics", painting.epics(overview.epics))
+        self._show("heads", heads if rows else render.text(_EMPTY, render.MUTED))
+        self._show("epics", render.epics(overview.epics))
         self._detail.visible = bool(rows)
         self.on_option_list_option_highlighted()
         self._paint_header()
@@ -195,19 +195,19 @@ class Board(Screen[None]):
 
     def _paint_header(self) -> None:
         checkout = self._health.get(self.project.root, Content())
-        self._show("header", painting.header(self.project.name, self.overview, checkout))
+        self._show("header", render.header(self.project.name, self.overview, checkout))
 
     def _paint_warning(self) -> None:
-        self._show("warning", next(iter(self._faults.values()), painting.warning(self.overview)))
+        self._show("warning", next(iter(self._faults.values()), render.warning(self.overview)))
 
     def _paint_selected(self) -> None:
-        self._show("keys", painting.key_bar(self.selected, self.waiting, self.size.width - 2))
+        self._show("keys", render.key_bar(self.selected, self.waiting, self.size.width - 2))
         if session := self.selected:
             named = f"{session.id} · {session.bead} · {session.title}"
-            self._facts.border_title = painting.line(named, "bold")
+            self._facts.border_title = render.line(named, "bold")
             width = self._facts.scrollable_content_region.width
             git = self._health.get(session.worktree)
-            self._show("facts", painting.facts(session, self.waiting, git, width))
+            self._show("facts", render.facts(session, self.waiting, git, width))
 
     def _show(self, name: str, content: Content) -> None:
         self._shown[name].show(content)

@@ -14,7 +14,7 @@ from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widgets import OptionList, Static, TextArea
 
-from gemba_tasks.cli.cockpit import painting
+from gemba_tasks.cli.cockpit import render
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import explain
 from gemba_tasks.ledger.escalations import Escalation
@@ -22,7 +22,7 @@ from gemba_tasks.sessions.provider import Decision
 
 
 class Composer(TextArea):
-    """Enter submits. Pasted line breaks stay in the text."""
+    """A text box in which Enter submits. Pasted line breaks stay in the text."""
 
     class Submitted(Message):
         pass
@@ -44,7 +44,7 @@ class Dialog(ModalScreen[Any]):
         Binding("pageup", "page(-1)", priority=True),
         Binding("pagedown", "page(1)", priority=True),
     ]
-    hints = painting.hints(Esc="close")
+    hints = render.hints(Esc="close")
 
     def __init__(self, title: str, body: Content | None = None) -> None:
         super().__init__()
@@ -54,7 +54,7 @@ class Dialog(ModalScreen[Any]):
 
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as box:
-            box.border_title = painting.line(self._heading, "bold")
+            box.border_title = render.line(self._heading, "bold")
             with VerticalScroll(id="body"):
                 yield Static(self._body, id="words")
             with Vertical(id="controls"):
@@ -71,8 +71,8 @@ class Dialog(ModalScreen[Any]):
             self.say("Working…")
             self.run_worker(self._attempt(work))
 
-    def say(self, words: str, style: str = painting.MUTED) -> None:
-        self._status.update(painting.text(words, style))
+    def say(self, words: str, style: str = render.MUTED) -> None:
+        self._status.update(render.text(words, style))
 
     def action_close(self) -> None:
         if not self._busy:
@@ -92,7 +92,7 @@ class Dialog(ModalScreen[Any]):
             with progress.reporting_to(tell):
                 result = await asyncio.to_thread(work)
         except Exception as error:
-            self.say(str(explain(error)), painting.BAD)
+            self.say(str(explain(error)), render.BAD)
             self._busy = False
         else:
             self.dismiss(result)
@@ -104,21 +104,21 @@ class Confirm(Dialog):
     def __init__(self, title: str, body: Content, verb: str, work: Callable[[], object]) -> None:
         super().__init__(title, body)
         self._work = work
-        self.hints = painting.hints(y=verb, Esc="change nothing")
+        self.hints = render.hints(y=verb, Esc="change nothing")
 
     def action_confirm(self) -> None:
         self.attempt(self._work)
 
 
-class Ask(Dialog):
+class TextEntry(Dialog):
     AUTO_FOCUS = "Composer"
 
     def __init__(
         self, title: str, body: str, verb: str, work: Callable[[str], object], draft: str = ""
     ) -> None:
-        super().__init__(title, painting.text(body, painting.MUTED))
+        super().__init__(title, render.text(body, render.MUTED))
         self._work, self._draft = work, draft
-        self.hints = painting.hints(Enter=verb, **{"Ctrl-J": "new line"}, Esc="cancel")
+        self.hints = render.hints(Enter=verb, **{"Ctrl-J": "new line"}, Esc="cancel")
 
     def controls(self) -> ComposeResult:
         yield Composer(self._draft, highlight_cursor_line=False)
@@ -131,7 +131,7 @@ class Ask(Dialog):
 
 
 class Respond(Dialog):
-    """No answer is chosen at first, so a stray Enter approves nothing."""
+    """Answers an escalation. No answer is chosen at first, so a stray Enter approves nothing."""
 
     AUTO_FOCUS = "Composer"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -147,7 +147,7 @@ class Respond(Dialog):
         self._waiting, self._work = list(waiting), work
         self._drafts: dict[str, str] = {}
         others = {"Tab": f"next of {len(waiting)}"} if len(waiting) > 1 else {}
-        self.hints = painting.hints(**{"↑↓": "choose"}, Enter="answer", **others, Esc="cancel")
+        self.hints = render.hints(**{"↑↓": "choose"}, Enter="answer", **others, Esc="cancel")
 
     @property
     def _answers(self) -> dict[Decision, str]:
@@ -159,12 +159,12 @@ class Respond(Dialog):
 
     def on_mount(self) -> None:
         escalation, listed = self._waiting[0], self.query_one(OptionList)
-        title = painting.line(f"{escalation.bead}: {painting.kind(escalation)}", "bold")
+        title = render.line(f"{escalation.bead}: {render.kind(escalation)}", "bold")
         self.query_one("#dialog").border_title = title
-        self.query_one("#words", Static).update(painting.asked(escalation))
+        self.query_one("#words", Static).update(render.asked(escalation))
         listed.can_focus = False
         listed.set_options(
-            Content.assemble((f"{decision:<9}", "bold"), painting.line(meaning))
+            Content.assemble((f"{decision:<9}", "bold"), render.line(meaning))
             for decision, meaning in self._answers.items()
         )
         listed.highlighted = None
@@ -190,6 +190,6 @@ class Respond(Dialog):
     def on_composer_submitted(self) -> None:
         chosen = self.query_one(OptionList).highlighted
         if chosen is None:
-            return self.say("Choose an answer with ↑ and ↓.", painting.WARN)
+            return self.say("Choose an answer with ↑ and ↓.", render.WARN)
         answer = list(self._answers)[chosen], self.query_one(Composer).text
         return self.attempt(partial(self._work, self._waiting[0].id, *answer))

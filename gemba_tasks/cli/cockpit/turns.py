@@ -11,7 +11,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import OptionList, Static
 
-from gemba_tasks.cli.cockpit import painting
+from gemba_tasks.cli.cockpit import render
 from gemba_tasks.core.errors import explain
 from gemba_tasks.core.text import one_line
 from gemba_tasks.ledger.sessions import Session
@@ -22,7 +22,7 @@ MAX_DIFF_LINES = 2000
 
 
 class Turns(ModalScreen[int]):
-    """Dismissed with how many turns to roll back, if the operator asks for that."""
+    """Lists a session's turns. It is dismissed with how many to roll back, if any."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         ("escape,q,t", "dismiss"),
@@ -42,10 +42,10 @@ class Turns(ModalScreen[int]):
 
     def compose(self) -> ComposeResult:
         title = f"Turns of {self._session.bead}  {self._session.title}"
-        yield Static(painting.line(title, "bold"), classes="bar line")
+        yield Static(render.line(title, "bold"), classes="bar line")
         yield from (self._list, self._pane)
         hints = {"↑↓": "turn", "PgUp PgDn": "scroll", "b": "roll back to before it", "Esc": "close"}
-        yield Static(painting.hints(**hints), classes="bar")
+        yield Static(render.hints(**hints), classes="bar")
 
     def on_mount(self) -> None:
         self._follow()
@@ -66,7 +66,7 @@ class Turns(ModalScreen[int]):
     async def _follow(self) -> None:
         turns = await asyncio.to_thread(list_turns, self._session)
         if not turns:
-            self._turn.update(painting.line("No turn yet.", painting.MUTED))
+            self._turn.update(render.line("No turn yet.", render.MUTED))
         if turns != self._turns:
             self._turns, chosen = turns, self._list.highlighted
             self._list.set_options(map(self._row, turns))
@@ -74,43 +74,43 @@ class Turns(ModalScreen[int]):
 
     @work(exclusive=True, group="turn")
     async def _show(self, turn: Turn) -> None:
-        self._turn.update(painting.line("Reading…", painting.MUTED))
+        self._turn.update(render.line("Reading…", render.MUTED))
         self._turn.update(await asyncio.to_thread(self._describe, turn))
         self._pane.scroll_home(animate=False)
 
     def _row(self, turn: Turn) -> Content:
-        style = {None: painting.WARN, "finished": painting.GOOD}.get(turn.ending, painting.BAD)
+        style = {None: render.WARN, "finished": render.GOOD}.get(turn.ending, render.BAD)
         return Content.assemble(
             f"{turn.number:>3}  ",
-            painting.line(turn.ending or "running", style).truncate(13, pad=True),
-            (f"{turn.checkpoint or '':<15}", painting.MUTED),
+            render.line(turn.ending or "running", style).truncate(13, pad=True),
+            (f"{turn.checkpoint or '':<15}", render.MUTED),
             one_line(turn.prompt[:1000], 200),
         )
 
     def _describe(self, turn: Turn) -> Content:
         thread = capability(self._session, "read_thread")
-        said = [_spoken(turn.prompt, 3, "> ", painting.MUTED), _spoken(turn.reply, 12)]
+        said = [_spoken(turn.prompt, 3, "> ", render.MUTED), _spoken(turn.reply, 12)]
         if not thread.available:
-            said = [painting.line(f"Files only: {thread.reason}.", painting.MUTED)]
+            said = [render.line(f"Files only: {thread.reason}.", render.MUTED)]
         return Content("\n\n").join([*filter(None, said), self._changes(turn)])
 
     def _changes(self, turn: Turn) -> Content:
         before, after = turn.start_checkpoint, turn.checkpoint
         if not before or (turn.ending and not after):
-            return painting.line("Its diff needs a checkpoint on each side of it.", painting.WARN)
+            return render.line("Its diff needs a checkpoint on each side of it.", render.WARN)
         try:
             patch = _patch(self._session, before, after).rstrip("\n")
         except Exception as error:
-            return painting.text(str(explain(error)), painting.BAD)
+            return render.text(str(explain(error)), render.BAD)
         shown = patch.split("\n", MAX_DIFF_LINES)
         if len(shown) > MAX_DIFF_LINES:
             shown[-1] = f"\nThere is more:  gemba checkpoint diff {before} {after or ''}"
-        so_far = [] if after else [painting.line("So far:", painting.MUTED)]
-        return painting.lines([*so_far, painting.diff("\n".join(shown) or "No file changed.")])
+        so_far = [] if after else [render.line("So far:", render.MUTED)]
+        return render.lines([*so_far, render.diff("\n".join(shown) or "No file changed.")])
 
 
 def _patch(session: Session, before: str, after: str | None) -> str:
-    """With no checkpoint after it, up to the files as they are now."""
+    """The diff of a turn. With no checkpoint after it, up to the files as they are now."""
     from gemba_tasks.checkpoints import capture, compare, objects
     from gemba_tasks.ledger import checkpoints
 
@@ -127,4 +127,4 @@ def _spoken(words: str, most: int, prefix: str = "", style: str = "") -> Content
     lines = [each for each in words.splitlines() if each.strip()]
     if len(lines) > most:
         lines[most:] = ["… (gemba thread has all of it)"]
-    return painting.text("\n".join(prefix + each for each in lines), style)
+    return render.text("\n".join(prefix + each for each in lines), style)

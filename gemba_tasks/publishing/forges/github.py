@@ -21,7 +21,7 @@ from gemba_tasks.core.clock import duration
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.core.text import one_line
 from gemba_tasks.publishing.forges.contract import Access, Proposal, PullRequest, PullRequestExists
-from gemba_tasks.publishing.forges.github_hosts import Host, Token
+from gemba_tasks.publishing.forges.github_hosts import GitHubHost, Token
 from gemba_tasks.scm.redaction import redacted
 from gemba_tasks.scm.remotes import Credential
 
@@ -41,10 +41,12 @@ _MERGE_STATES = {
 UNSTATED_WAIT = 60
 
 
-class GitHub:
+class GitHubForge:
     name = "GitHub"
 
-    def __init__(self, host: Host, repository: str, upstream: str | None, seconds: float) -> None:
+    def __init__(
+        self, host: GitHubHost, repository: str, upstream: str | None, seconds: float
+    ) -> None:
         self.host = host.name
         self._host = host
         self._repository = repository
@@ -253,7 +255,9 @@ def _checks(commit: Commit) -> dict[str, Any]:
     return {"checks": "passing" if runs or statuses else "none"}
 
 
-def _explain_refusal(error: GithubException, host: Host, token: Token, repo: str) -> GembaError:
+def _explain_refusal(
+    error: GithubException, host: GitHubHost, token: Token, repo: str
+) -> GembaError:
     headers = {name.lower(): value for name, value in (error.headers or {}).items()}
     said = one_line(redacted(_words(error.data), token.value), 300)
     login = f"the token from {token.source}"

@@ -26,7 +26,7 @@ class Token:
 
 
 @dataclass(frozen=True)
-class Host:
+class GitHubHost:
     name: str
     api: str
     variables: tuple[str, ...]
@@ -63,7 +63,7 @@ class Host:
 
 def find_repository(
     address: Address, upstreams: Sequence[Address], settings: Settings
-) -> tuple[Host, str, str | None] | None:
+) -> tuple[GitHubHost, str, str | None] | None:
     """Return the GitHub host, the repository and its upstream there; None for another forge."""
     host = find_host(address.host, settings)
     if not host or not _REPOSITORY.fullmatch(address.path):
@@ -72,7 +72,7 @@ def find_repository(
     return host, address.path, next(filter(_REPOSITORY.fullmatch, beside), None)
 
 
-def find_host(name: str, settings: Settings) -> Host | None:
+def find_host(name: str, settings: Settings) -> GitHubHost | None:
     """github.com, or a host that the user's own settings list. No other is ever sent a token."""
     name = _ALIASES.get(name, name)
     listed = {host.strip().lower(): api.strip() for host, api in settings.github.hosts.items()}
@@ -87,7 +87,7 @@ def find_host(name: str, settings: Settings) -> Host | None:
             f"github.hosts: the API address of {name} must start with https:// and hold no login.",
             f'Write it like "https://{name}/api/v3" in {user_config_path()}',
         )
-    return Host(name, apis[name].rstrip("/"), _token_variables(name, list(apis)))
+    return GitHubHost(name, apis[name].rstrip("/"), _token_variables(name, list(apis)))
 
 
 def _token_variables(name: str, hosts: list[str]) -> tuple[str, ...]:

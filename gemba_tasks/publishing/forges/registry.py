@@ -13,9 +13,9 @@ from gemba_tasks.scm.remotes import Remote
 def _github(address: Address, upstreams: Sequence[Address], settings: Settings) -> Forge | None:
     if not (found := find_repository(address, upstreams, settings)):
         return None
-    from gemba_tasks.publishing.forges.github import GitHub
+    from gemba_tasks.publishing.forges.github import GitHubForge
 
-    return GitHub(*found, settings.readiness.seconds)
+    return GitHubForge(*found, settings.readiness.seconds)
 
 
 # Each takes an address, those of the `upstream` remote and the settings, and gives a Forge or None.

@@ -98,7 +98,7 @@ def _of_this_bead() -> Iterator[None]:
 
 
 def _is_news(project: Project, ticket: Ticket, epic_id: str, tip: str) -> bool:
-    """Given out by another lead, or by this one just before a crash. It is followed as it is."""
+    """Whether the ticket is one to adopt: another lead's, or this one's from before a crash."""
     if ticket.epic != epic_id or placements.of_ticket(project, ticket.id):
         return False
     return ticket.is_open or bool(ticket.head and is_ancestor(project.root, ticket.head, tip))

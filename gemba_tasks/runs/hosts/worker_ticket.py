@@ -93,7 +93,7 @@ class Holder:
 
     @property
     def order(self) -> Order:
-        """What an earlier ticket left in the worktree is carried on with."""
+        """The order for the ticket's bead. It reuses a worktree that an earlier ticket left."""
         ticket = self._ticket
         earlier = sessions_of(self._project, ticket.bead)
         reuse = bool(earlier and earlier[-1].epic)
@@ -110,8 +110,9 @@ class Holder:
     def renew(self, client: SyncPrefectClient) -> None:
         """Tell the lead that this host is alive, and take the ticket again if the lease has lapsed.
 
-        The beat comes before the push. The lead reads the ticket before the beat, so either
-        it hears this host, or its withdrawal and this push race for the same commit.
+        The heartbeat label is written before the ticket is pushed, and the lead reads them in the
+        other order. So either it sees the heartbeat, or its withdrawal races this push and git
+        takes only one of them.
         """
         with self._renewing:
             began = time.time()
@@ -142,7 +143,7 @@ class Holder:
 
 
 @contextmanager
-def holding(project: Project, ticket: Ticket) -> Iterator[Holder]:
+def holding_ticket(project: Project, ticket: Ticket) -> Iterator[Holder]:
     holder = Holder(project, ticket)
     renewer = threading.Thread(target=copy_context().run, args=[holder.keep_renewing], daemon=True)
     Lease(project, ticket.id).drop()  # A run that is tried again must win the ticket again.

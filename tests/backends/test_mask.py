@@ -1,4 +1,4 @@
-from gemba_tasks.backends.docker.masking import Mask
+from gemba_tasks.backends.docker.mask import Mask
 
 
 def test_a_secret_is_masked_wherever_the_output_is_split():

@@ -61,7 +61,7 @@ def _call_on(host: str, flow: str, parameters: Mapping[str, Any]) -> dict[str, A
             time.sleep(0.2)
             run = call_api(endpoint, "GET", path)
     finally:
-        if run and run["state_type"] == "SCHEDULED":  # Or it would restore when nobody expects it.
+        if run and run["state_type"] == "SCHEDULED":  # A late restore would surprise the user.
             post(f"{path}/set_state", {"state": {"type": "CANCELLING"}})
     reply = pool.read_note(post, run["id"]) if run else {}
     if "error" in reply:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gemba_tasks.agents import controls
-from gemba_tasks.cli.turns import DELIVERIES as DELIVERIES
+from gemba_tasks.cli.turns import DELIVERIES
 from gemba_tasks.core import caller
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.rollback.wording import describe_result
@@ -36,7 +36,7 @@ def end(session: Session) -> str:
 
 
 def plan_rollback(session: Session, target: str) -> dict[str, Any]:
-    """A number of up to three digits counts turns; git takes no commit id that short."""
+    """Plan a rollback. Up to three digits count turns; git takes no commit id that short."""
     target = target.strip()
     counted = target.isdecimal() and len(target) <= 3
     asked: dict[str, object] = {"turns": int(target)} if counted else {"target": target}

@@ -44,7 +44,7 @@ def lines(parts: Iterable[Content]) -> Content:
 
 
 def output(screen: str, width: int) -> Content:
-    """An agent's terminal is wider than the pane. Its words wrap, but its frames are cut."""
+    """Fit an agent's wider terminal into the pane: its words wrap, but its frames are cut."""
     rows = (each.rstrip(" │") for each in screen.split("\n"))
     cut = (each[:width] if _FRAME.search(each) else each for each in rows)
     return text("\n".join(cut).strip("\n") or "No output yet.")
@@ -69,9 +69,11 @@ def warning(overview: Overview) -> Content:
 
 
 def epics(found: Sequence[Mapping[str, Any]]) -> Content:
-    shown = found if len(found) <= _MAX_EPICS else found[: _MAX_EPICS - 1]
-    more = [line(f"and {count(len(found) - len(shown), 'epic')} more", MUTED)]
-    return lines([*map(_epic, shown), *more * (shown is not found)])
+    if len(found) <= _MAX_EPICS:
+        return lines([*map(_epic, found)])
+    shown = found[: _MAX_EPICS - 1]
+    more = line(f"and {count(len(found) - len(shown), 'epic')} more", MUTED)
+    return lines([*map(_epic, shown), more])
 
 
 def session_table(overview: Overview) -> tuple[Content, list[Content]]:
@@ -99,7 +101,7 @@ def asked(escalation: Escalation) -> Content:
 
 
 def kind(escalation: Escalation) -> str:
-    marks = [escalation.urgency, escalation.source, *["deferred"] * bool(escalation.deferred)]
+    marks = [escalation.urgency, escalation.source, *(["deferred"] if escalation.deferred else [])]
     return f"{escalation.kind} ({', '.join(marks)})"
 
 
@@ -130,7 +132,7 @@ def facts(
 
 
 def key_bar(session: Session | None, waiting: Sequence[Escalation], width: int) -> Content:
-    """Keys that do not work now are struck out."""
+    """The line of keys. Those that do not work now are struck out."""
     hints = [
         hint(key.key, keys.label(name, session))
         if keys.availability(name, session, waiting).available
