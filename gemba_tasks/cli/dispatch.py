@@ -4,9 +4,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from gemba_tasks.cli import context, output
-from gemba_tasks.core.errors import GembaError, UsageError
+from gemba_tasks.core.errors import GembaError, Refused, UsageError
 from gemba_tasks.core.project import Project
-from gemba_tasks.core.text import one_line
+from gemba_tasks.core.text import one_line, printable
 from gemba_tasks.ledger.escalations import open_escalations
 from gemba_tasks.ledger.sessions import Session, find_session, reload, sessions_of_run
 from gemba_tasks.service.calls import Call, start_flow
@@ -25,6 +25,7 @@ def dispatch(
     publish: bool = False,
     limit: int | None = None,
     dry_run: bool = False,
+    trust: bool = False,
 ) -> int:
     """Give a bead, or a whole epic, to agents.
 
@@ -38,6 +39,7 @@ def dispatch(
         publish: Push the branch and open its pull request at the end.
         limit: For an epic: how many beads run at once.
         dry_run: For an epic: draw its graph and order, and start nothing.
+        trust: Let Claude Code trust this repository, instead of being asked.
     """
     from gemba_tasks.beads.stores import open_store
     from gemba_tasks.scm.branches import default_branch
@@ -55,6 +57,8 @@ def dispatch(
             raise UsageError(
                 "usage", "--keep is for one bead, and this is an epic.", "Leave it out."
             )
+        if not dry_run:
+            before_leaving(project, agent, trust=trust)
         return dispatch_epic(
             project,
             found.id,
@@ -71,6 +75,7 @@ def dispatch(
             f"--dry-run and --limit are for an epic, and {found.id} is none.",
             "Leave them out.",
         )
+    before_leaving(project, agent, trust=trust)
     parameters = {"project": project.root, "bead_id": found.id, "agent": agent, "base": base}
     call = start_flow("dispatch", parameters | {"keep": keep, "reuse": reuse, "publish": publish})
     launched = call.wait(lambda: _launched_by(project, call))
@@ -80,6 +85,46 @@ def dispatch(
         return 0
     output.note(_started(session))
     return _await_end(call, session)
+
+
+def before_leaving(project: Project, agent: str | None, *, trust: bool) -> None:
+    """Say and ask now what the user would otherwise find out in the morning."""
+    from gemba_tasks.agents.claude.trust import grant, is_trusted
+    from gemba_tasks.agents.registry import choose_profile
+    from gemba_tasks.core import caller
+    from gemba_tasks.core.settings import load_settings
+
+    settings = load_settings(project)
+    if not settings.verify.command:
+        output.note("Nothing will be checked: verify.command is not set. See:  gemba init")
+    try:
+        profile = choose_profile(project, agent or settings.dispatch.agent)
+    except Refused:
+        return  # The run says so, unless another host has the agent.
+    if trust:
+        grant(project)
+    elif is_trusted(project, profile, caller.environment()):
+        return
+    elif not output.interactive():
+        output.note(
+            "Claude Code will wait until you trust this repository. Answer that once, in"
+            " `gemba escalations`, or dispatch with --trust."
+        )
+    elif _agrees(f"Claude Code will run the hooks and settings in {project.root}. Trust it?"):
+        grant(project)
+    else:
+        raise Refused(
+            "not_trusted",
+            "Claude Code does not work in a repository that you do not trust.",
+            "Read its .claude folder and .mcp.json, then dispatch again.",
+        )
+
+
+def _agrees(question: str) -> bool:
+    try:
+        return input(f"{printable(question)} [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
 
 
 def _launched_by(project: Project, call: Call) -> Session | None:

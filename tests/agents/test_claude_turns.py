@@ -115,7 +115,7 @@ def test_interrupt_leaves_it_ready_and_the_next_turn_stands_alone(claude, model)
         claude.until(busy, prompt)
         assert claude.turns[-1].ending is None
         if prompt == "delegate":
-            model.when("delegate", delegate, Hang())  # For when it hears that its helper stopped.
+            model.when("<task-notification>", Hang())  # For when it hears that its helper stopped.
         claude.gemba("interrupt")
         assert claude.session.state == "ready", prompt
         assert claude.turn("now this").prompt == "now this"

@@ -15,6 +15,12 @@ def _text(content):
     return content or ""
 
 
+def _is_aside(text):
+    """Claude Code's own remarks, but for those that the model must answer."""
+    begins_turn = "Stop hook feedback:" in text or "<task-notification>" in text
+    return text.startswith("<system-reminder>") and not begins_turn
+
+
 def _named(*events):
     return "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
 
@@ -32,7 +38,7 @@ class Messages:
                     yield "call", block["name"]
                 elif block["type"] == "tool_result":
                     yield "result", _text(block.get("content"))
-                elif block["type"] == "text" and not block["text"].startswith("<system-reminder>"):
+                elif block["type"] == "text" and not _is_aside(block["text"]):
                     yield message["role"], block["text"]
 
     def native(self, step):

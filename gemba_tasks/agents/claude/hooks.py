@@ -6,6 +6,7 @@
 | `prompt`     | Claude Code's id for the latest prompt                              |
 | `queued`     | messages that it has accepted and not yet shown to the model        |
 | `background` | the reply so far, while the turn waits for subagents                |
+| `stopping`   | how the turn will end, unless another Stop hook sends the model back |
 | `requests`   | open requests: the subagent that made each, and a digest of the call |
 | `counted`    | the tokens already counted for the latest replies                   |
 | `heard`      | when a hook last reported                                           |
@@ -39,6 +40,7 @@ _SUMMARIES = ("command", "file_path", "notebook_path", "pattern", "url", "query"
 _PASTE_WRAPPER = re.compile(r'^</?pasted_content id="[^"]*">\n?', re.MULTILINE)
 _REPLIES_REMEMBERED = 100
 _MOST_WAITING = 100
+_CLOCK_SLACK_SECONDS = 0.01
 _QUEUED = "a message is queued"
 
 
@@ -55,6 +57,9 @@ def translate(session: Session, report: Report) -> Iterator[Event]:
         if session.degraded:
             yield events.Degraded("hook", None)
         name = hook["hook_event_name"]
+        if "stopping" in session.notes and "agent_id" not in hook:
+            yield from _after_stop(session, hook)
+            session = reload(session)
         if name in ("PreToolUse", "Stop", "StopFailure") and "agent_id" not in hook:
             yield from _follow(session, hook)
             session = reload(session)  # Each event is applied as it is yielded.
@@ -73,12 +78,18 @@ def end_turn(session: Session, source: Source, **data: Any) -> Iterator[Event]:
     """End the turn. Claude Code starts on any queued messages at once, and no hook says so."""
     yield from settle(session, lambda *_: True, "the turn ended")
     yield events.TurnEnded(source, **data, notes=_place(session.notes))
-    yield _notes(queued=None, background=None)
+    yield _notes(queued=None, background=None, stopping=None)
     if queued := session.notes.get("queued"):
         yield events.TurnStarted(
             source, "\n\n".join(queued), _place(session.notes), unannounced=True
         )
         yield _notes(prompt=None)  # The next hook tells the new turn's id.
+
+
+def finish_stop(session: Session) -> Iterator[Event]:
+    """End the turn as its Stop hook described it, now that no other hook has objected."""
+    stop = session.notes["stopping"]
+    yield from end_turn(session, "hook", reply=stop["reply"], background=stop["background"])
 
 
 def settle(
@@ -169,13 +180,23 @@ def _batch(session: Session, hook: Hook) -> Iterator[Event]:
 
 
 def _stop(session: Session, hook: Hook) -> Iterator[Event]:
+    """Note that the model has stopped. The project's own Stop hooks may yet send it back."""
     reply = hook.get("last_assistant_message") or ""
-    # A background shell may be a server that never ends, but a subagent is part of the turn.
     tasks = hook.get("background_tasks") or ()
-    if any(task.get("type") == "subagent" and task.get("status") == "running" for task in tasks):
+    running = {task.get("type") for task in tasks if task.get("status") == "running"}
+    # A background shell may be a server that never ends, but a subagent is part of the turn.
+    if "subagent" in running:
         yield _notes(background=reply)
     else:
-        yield from end_turn(session, "hook", reply=reply)
+        yield _notes(stopping={"reply": reply, "background": bool(running), "at": hook["at"]})
+
+
+def _after_stop(session: Session, hook: Hook) -> Iterator[Event]:
+    """Tell from the next hook whether the turn ended, or a Stop hook has made it go on."""
+    if hook.get("prompt_id") != session.notes.get("prompt"):
+        yield from finish_stop(session)
+    elif hook["hook_event_name"] != "UserPromptSubmit":
+        yield _notes(stopping=None)
 
 
 def _stop_failure(session: Session, hook: Hook) -> Iterator[Event]:
@@ -196,10 +217,14 @@ def _request(session: Session, report: dict[str, Any]) -> Iterator[Event]:
 
 
 def _usage(session: Session, report: Report) -> Iterator[Event]:
-    """A reply can be reported twice, and again with a higher count, so only growth is added."""
+    """Count tokens, and end a turn that the transcript says is over.
+
+    A reply can be reported twice, and again with a higher count, so only growth is added.
+    """
+    lines = report.body().splitlines()
     counted = dict(session.notes.get("counted", {}))
     added = [0, 0]
-    for reply in transcript.replies(report.body().splitlines()):
+    for reply in transcript.replies(lines):
         before = counted.pop(reply["message"]["id"], [0, 0])
         now = list(map(max, before, transcript.tokens(reply)))
         added = [total + new - old for total, new, old in zip(added, now, before, strict=True)]
@@ -207,6 +232,9 @@ def _usage(session: Session, report: Report) -> Iterator[Event]:
     yield _notes(counted=dict(list(counted.items())[-_REPLIES_REMEMBERED:]))
     if any(added):
         yield events.Usage("hook", *added)
+    stop = session.notes.get("stopping")
+    if stop and transcript.last_turn_end(lines) > stop["at"] - _CLOCK_SLACK_SECONDS:
+        yield from finish_stop(session)
 
 
 def _call(hook: Hook) -> list[str]:

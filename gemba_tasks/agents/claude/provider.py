@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gemba_tasks.agents.claude import hooks, keyboard, requests, screen_events
+from gemba_tasks.agents.claude import hooks, keyboard, requests, screen_events, trust
 from gemba_tasks.agents.claude.launch import as_text, check_arguments, first_launch, idle_launch
 from gemba_tasks.agents.claude.screen import CURSOR, look, look_until
 from gemba_tasks.agents.claude.transcript import Transcript
@@ -114,6 +114,8 @@ class Claude:
         if request.startswith("dialog-"):
             word = "Yes" if decision == "approve" else "No"
             keyboard.choose(session, request.removeprefix("dialog-"), word)
+            if escalation.kind == trust.KIND and decision == "approve":
+                trust.grant(session.project)  # The other sessions that wait now answer theirs.
         elif look_until(session, lambda now: now.in_dialog, 2):
             requests.answer(session, escalation, decision, text)
         else:

@@ -83,6 +83,10 @@ class Screen:
         return "\n".join(line.strip() for line in lines if line.strip())
 
     @property
+    def asks_for_trust(self) -> bool:
+        return self.dialog.lower().startswith("trust this") and "Yes" in self.choices
+
+    @property
     def dialog_key(self) -> str:
         return hashlib.sha256("".join(self.dialog.split()).encode()).hexdigest()[:16]
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gemba_tasks.agents.claude import hooks
+from gemba_tasks.agents.claude import hooks, keyboard, trust
 from gemba_tasks.agents.claude.screen import CURSOR, Screen, look
 from gemba_tasks.agents.claude.transcript import Transcript
+from gemba_tasks.core.errors import Refused
 from gemba_tasks.ledger import turns
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.sessions import events
@@ -43,6 +44,10 @@ def _at_start(session: Session) -> Iterator[Event]:
     screen = look(session)
     still = _still_for(session, screen.dialog_key if screen.box is None else "input")
     asking = screen.box is None and (CURSOR in screen.text or "enter" in screen.dialog.lower())
+    if asking and screen.asks_for_trust and _is_trusted(session):
+        with suppress(Refused):  # It was answered meanwhile.
+            keyboard.choose(session, screen.dialog_key, "Yes")
+        return
     request = f"dialog-{screen.dialog_key}" if asking else None
     if request != (before := session.notes.get("dialog")) and (still or not asking):
         yield events.Answered("backend", before or "")
@@ -55,18 +60,21 @@ def _at_start(session: Session) -> Iterator[Event]:
         yield events.State("backend", "stalled")
 
 
+def _is_trusted(session: Session) -> bool:
+    return trust.is_trusted(session.project, session.profile, session.caller_environment())
+
+
 def _dialog(session: Session, screen: Screen, request: str) -> Event:
     answers = {
         name: does for name, (word, does) in _DIALOG_ANSWERS.items() if word in screen.choices
     }
-    trust = screen.dialog.lower().startswith("trust this")
     attach = f"gemba attach {session.bead}"
     fix = (
         f"Approve to trust {session.project.root} and its worktrees, or decide there:  {attach}"
-        if trust
+        if screen.asks_for_trust
         else f"Answer it there:  {attach}"
     )
-    kind = "trust_dialog" if trust else "startup_dialog"
+    kind = trust.KIND if screen.asks_for_trust else "startup_dialog"
     prompt = f"Claude Code asks before it starts:\n\n{screen.dialog[-2000:]}\n\n{fix}"
     return events.Asked("backend", kind, prompt, answers=answers, request=request)
 
@@ -77,8 +85,11 @@ def _in_turn(session: Session) -> Iterator[Event]:
     if not still or screen.in_dialog or pending_reports(session.spool):
         return
     if screen.looks_idle and still > _IDLE_SECONDS + _LOOK_SECONDS and turns.turn_is_open(session):
-        ending = "finished" if session.degraded else "interrupted"
-        yield from hooks.end_turn(session, "backend", ending=ending)
+        if "stopping" in session.notes:
+            yield from hooks.finish_stop(session)
+        else:
+            ending = "finished" if session.degraded else "interrupted"
+            yield from hooks.end_turn(session, "backend", ending=ending)
     else:
         yield from hooks.settle(session, lambda *_: True)
 

@@ -26,6 +26,12 @@ def replies(lines: Iterable[bytes]) -> Iterator[Entry]:
     return (entry for entry in map(_entry, lines) if entry.get("type") == "assistant")
 
 
+def last_turn_end(lines: Iterable[bytes]) -> float:
+    """Return when a turn last ended with all its Stop hooks run, or 0 if none did."""
+    ends = (entry for entry in map(_entry, lines) if entry.get("subtype") == "turn_duration")
+    return max((datetime.fromisoformat(end["timestamp"]).timestamp() for end in ends), default=0)
+
+
 def tokens(reply: Entry) -> list[int]:
     """Input, cached or not, and output."""
     usage = reply["message"].get("usage") or {}
