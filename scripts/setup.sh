@@ -51,6 +51,23 @@ from_npm() {
         cp "$2" ".tools/$1/installed.json"
 }
 
+# Two small real projects, and all that their setups install, so that the tests need no network.
+sample_projects() {
+    folder=.tools/projects
+    wanted='cachetools==5.3.3 json-stable-stringify@1.0.1 pytest==8.3.5 setuptools==80.9.0 wheel==0.45.1'
+    [ "$(cat $folder/installed 2> /dev/null)" != "$wanted" ] || return 0
+    echo "Downloading into $folder: $wanted"
+    set -- $wanted
+    download='.venv/bin/python -m pip download -qq'
+    rm -rf $folder && mkdir -p $folder/unpacked &&
+        $download -d $folder --no-deps --no-binary cachetools "$1" &&
+        $download -d $folder/wheels "$3" "$4" "$5" && (
+            cd $folder && npm config get registry > npm-registry &&
+                tar -xzf "$(npm pack --silent "$2")" -C unpacked --strip-components 1 &&
+                npm install --prefix unpacked --cache npm-cache --ignore-scripts --no-audit --silent
+        ) && rm -r $folder/unpacked && echo "$wanted" > $folder/installed
+}
+
 # A test whose tool is missing is skipped by name, except in CI.
 or_skip() { [ -z "${CI:-}" ] && echo "That failed; the tests that need it will be skipped."; }
 
@@ -93,5 +110,6 @@ test)
     install_needed || or_skip
     from_npm npm tests/support/package.json || or_skip
     from_conda conda beads=0.62.0 bd || or_skip
+    sample_projects || or_skip
     ;;
 esac

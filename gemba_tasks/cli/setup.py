@@ -1,3 +1,5 @@
+import shlex
+import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -6,27 +8,65 @@ from gemba_tasks.core.text import count, one_line
 
 if TYPE_CHECKING:
     from gemba_tasks.doctor.findings import Finding
+    from gemba_tasks.doctor.trial import Trial
 
 
-def init() -> None:
-    """Find the installed agents and write a short configuration. No existing file is changed."""
+def init(*, no_trial: bool = False) -> int:
+    """Write a configuration for the installed agents and the project's tools, and try it.
+
+    No existing file is changed. Exits 1 if the setup fails or the check cannot run.
+
+    Args:
+        no_trial: Do not try the setup and the check in a fresh worktree.
+    """
+    from gemba_tasks.core.settings import load_settings
     from gemba_tasks.doctor.agents import INSTALL
-    from gemba_tasks.doctor.first_config import initialise
+    from gemba_tasks.doctor.first_config import files_to_commit, initialise
+    from gemba_tasks.doctor.trial import Trial, try_commands
 
     project = context.project()
     setup = initialise(project)
-    found = f"Found {', '.join(setup.agents)}."
-    lines = [
-        found if setup.agents else f"Found no agent. Install one, and run this again.\n{INSTALL}\n",
-        *(f"Wrote {path.relative_to(project.root)}" for path in setup.written),
-        *(f"Kept {path.relative_to(project.root)} as it was" for path in setup.kept),
-        "",
-        "Next, name your test command in .gemba/config.toml. Then:",
-        "  gemba doctor",
-        '  gemba beads add "TITLE"',
-        "  gemba dispatch BEAD",
-    ]
-    output.show(asdict(setup), "\n".join(lines))
+    settings = load_settings(project)
+    to_commit = files_to_commit(project, settings.worktrees.setup or "")
+    has_commands = settings.worktrees.setup or settings.verify.command
+    trial = try_commands(project, settings) if has_commands and not no_trial else Trial()
+    lines = []
+    if found := ", ".join([*setup.agents, *setup.toolchains]):
+        lines.append(f"Found {found}.")
+    if not setup.agents:
+        lines.append(f"Found no agent. Install one, and run this again.\n{INSTALL}\n")
+    lines += [f"Wrote {path.relative_to(project.root)}" for path in setup.written]
+    lines += [f"Kept {path.relative_to(project.root)} as it was" for path in setup.kept]
+    lines += _trial_report(trial)
+    if not settings.verify.command:
+        lines.append("Nothing will be checked until you set verify.command in .gemba/config.toml.")
+    if to_commit:
+        commit = f"git add {shlex.join(to_commit)} && git commit -m 'Set up Gemba'"
+        lines += ["", "Agents start from commits, so commit these:", f"  {commit}"]
+    if trial.usable:
+        lines += ["", "Then:", '  gemba beads add "TITLE"', "  gemba dispatch BEAD"]
+    result = asdict(setup) | {"trial": asdict(trial), "to_commit": to_commit}
+    output.show(result, "\n".join(lines))
+    return 0 if trial.usable else 1
+
+
+def _trial_report(trial: "Trial") -> list[str]:
+    lines = []
+    for each in trial.attempts:
+        endings = {0: "passed.", None: "ran out of time:"}
+        lines.append(f"The {each.name} {endings.get(each.status, f'exited with {each.status}:')}")
+        if each.status != 0:
+            lines.append(textwrap.indent(each.output.rstrip(), "  "))
+    if not trial.usable:
+        lines.append("Mend that command in .gemba/config.toml, and try it again:  gemba init")
+    elif any(each.status for each in trial.attempts):
+        lines.append("No bead closes until the check passes. Mend it, or make that the first bead.")
+    if trial.unignored:
+        listed = one_line(" ".join(trial.unignored), 300)
+        lines.append(
+            f"They leave files that every agent would commit. Ignore or commit them:  {listed}"
+        )
+    return lines
 
 
 def doctor() -> int:

@@ -23,14 +23,43 @@ def path_with(tmp_path):
 
 
 def test_init_writes_the_installed_agents_and_never_overwrites(repo, path_with):
-    repo.write({"package.json": "{}"})
+    repo.write({"package.json": '{"scripts": {"test": "node --test"}}'})
     env = path_with("codex", "opencode")
-    assert repo.gemba("init", env=env)["agents"] == ["codex", "opencode"]
+    assert repo.gemba("init", "--no-trial", env=env)["agents"] == ["codex", "opencode"]
     assert [each.provider for each in load_profiles(repo.project)] == ["codex", "opencode"]
-    config = repo.path / ".gemba/config.toml"
-    config.write_text(config.read_text().replace("# command", "command"))
+    assert load_settings(repo.project).verify.command == "CI=true npm test"
+    (repo.path / ".gemba/config.toml").write_text("")
     assert repo.gemba("init", env=env)["written"] == []
-    assert load_settings(repo.project).verify.command == "npm test"
+    assert load_settings(repo.project).verify.command is None
+
+
+def test_init_tries_the_commands_on_what_is_committed(repo):
+    tools.require("make")
+    repo.commit({"Makefile": "setup:\n\tcp requirements.in made\ntest:\n\tgrep left made\n"})
+    repo.write({"requirements.in": "left"})
+
+    told = repo.run("init", status=1).stdout
+    assert "The setup exited with 2" in told and "No such file" in told
+    assert "git add .gemba/config.toml requirements.in && git commit" in told
+
+    repo.commit({"requirements.in": "right"})
+    assert "No bead closes until the check passes" in repo.run("init").stdout
+
+    repo.commit({"requirements.in": "left"})
+    trial = repo.gemba("init")["trial"]
+    assert [(each["name"], each["status"]) for each in trial["attempts"]] == [
+        ("setup", 0),
+        ("check", 0),
+    ]
+    assert trial["unignored"] == ["made"]
+    assert not (repo.path / "made").exists()
+    assert len(repo.git("worktree", "list").splitlines()) == 1
+
+
+def test_init_fails_if_the_check_cannot_start_and_says_if_there_is_none(repo):
+    assert "Nothing will be checked" in repo.run("init").stdout
+    repo.write({".gemba/config.toml": '[verify]\ncommand = "no-such-runner"'})
+    assert "The check exited with 127" in repo.run("init", status=1).stdout
 
 
 def test_init_with_no_agent_says_how_to_get_one(repo, path_with):
