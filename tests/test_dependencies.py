@@ -35,3 +35,10 @@ def test_every_imported_library_is_declared_and_pinned():
     ]
     assert missing == []
     assert declared - pinned == set()
+
+
+def test_every_package_goes_into_the_wheel():
+    listed = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    folders = {source.parent for source in (CHECKOUT / "gemba_tasks").rglob("*.py")}
+    packages = {".".join(folder.relative_to(CHECKOUT).parts) for folder in folders}
+    assert packages - set(listed["packages"]) == set()

@@ -31,7 +31,14 @@ def repo():
 
 def stage_epic(repo, title, **standing):
     repo.add_bead("app-9", title, issue_type="epic")
-    epics.begin(repo.project, open_store(repo.project).load().get("app-9"), "run", "url", {})
+    epics.begin(
+        repo.project,
+        open_store(repo.project).load().get("app-9"),
+        "run",
+        "url",
+        {},
+        retry_failed=True,
+    )
     epics.save_status(repo.project, EpicStatus("app-9", **standing))
 
 
