@@ -9,7 +9,7 @@ work=$(mktemp -d /tmp/gemba-newest.XXXXXX)
 drop=''
 
 as_user() {
-    $drop env -i PATH="$work/env/bin:/usr/local/bin:/usr/bin:/bin" HOME="$work/home" USER=tester \
+    $drop env -i PATH="$work/home/venv/bin:$work/env/bin:/usr/local/bin:/usr/bin:/bin" HOME="$work/home" USER=tester \
         LANG=C.UTF-8 TERM=xterm-256color CI="${CI:-}" DO_NOT_TRACK=1 \
         PREFECT_SERVER_ANALYTICS_ENABLED=false "$@"
 }
@@ -28,7 +28,8 @@ git ls-files -z --cached --others --exclude-standard | tar -c --null -T - | tar 
 github=.tools/openapi/node_modules/@octokit/openapi/generated/api.github.com.json
 [ ! -f $github ] || tar -c $github | tar -x -C "$work/gemba"
 cd "$work/gemba"
-"$work/env/bin/uv" pip install --quiet --no-cache --compile-bytecode --python "$work/env/bin/python" \
+"$work/env/bin/python" -m venv --without-pip "$work/home/venv"
+"$work/env/bin/uv" pip install --quiet --no-cache --python "$work/home/venv/bin/python" \
     --constraint constraints.txt --editable '.[dev]'
 
 if [ "$(id -u)" = 0 ]; then

@@ -4,6 +4,7 @@ They inherit the user's, less whatever leads to the user's checkout or active en
 an editable install there, a check would test the wrong files.
 """
 
+import glob
 import os
 import re
 import shutil
@@ -11,8 +12,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from gemba_tasks.backends.ports import ports_of
 from gemba_tasks.core.home import home
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sandbox.variables import with_git_settings
+from gemba_tasks.scm.layout import common_folder
 
 OWN_PROGRAM_FOLDERS = (".venv/bin", "node_modules/.bin")
 
@@ -36,6 +40,11 @@ def mcp_command(session: Session) -> Path:
     return session.kit / "bin" / "gemba-mcp"
 
 
+def hook_settings(session: Session) -> Path:
+    """Return the file that names the hooks, where `core.hooksPath` misses in a worktree."""
+    return session.kit / "hooks.gitconfig"
+
+
 def session_variables(session: Session) -> dict[str, str]:
     variables = {
         "GEMBA_SESSION_ID": session.id,
@@ -49,13 +58,18 @@ def session_variables(session: Session) -> dict[str, str]:
     }
     if not session.profile.container:
         variables |= {"GEMBA_MCP_COMMAND": str(mcp_command(session)), "GEMBA_HOME": str(home())}
-    return session.profile.env | variables
+    port = str(ports_of(session)[0])
+    return {"PORT": port} | session.profile.env | variables | {"GEMBA_PORT": port}
 
 
 def inherited_variables(session: Session) -> dict[str, str]:
     """Return the variables of the command that dispatched it, aimed at `session.worktree`."""
+    variables = session.caller_environment()
+    if hook_settings(session).exists():
+        in_worktrees = f"includeIf.gitdir:{glob.escape(str(common_folder(session.project)))}/.path"
+        variables = with_git_settings(variables, {in_worktrees: str(hook_settings(session))})
     return worktree_variables(
-        session.caller_environment(),
+        variables,
         checkout=session.project.root,
         worktree=session.worktree,
         links=session.kit / "tools",

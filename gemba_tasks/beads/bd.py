@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from gemba_tasks.beads.contract import BeadStore, changed_since
+from gemba_tasks.beads.contract import BeadStore, changed_since, described
 from gemba_tasks.beads.graph import Graph, claim_obstacle
 from gemba_tasks.beads.lines import read_lines
 from gemba_tasks.beads.model import Bead, Draft
@@ -102,9 +102,13 @@ class BdStore(BeadStore):
         with self._turn():
             return self._export()
 
+    def state_changes(self, snapshot: bytes) -> list[tuple[str, str, str]]:
+        with self._turn():
+            return described(changed_since(self._load_or_none(), snapshot))
+
     def restore_states(self, snapshot: bytes) -> None:
         with self._turn():
-            changed = changed_since(self._load(), snapshot)
+            changed = changed_since(self._load_or_none(), snapshot)
             if gone := [json.dumps(then.fields) + "\n" for now, then in changed if now is None]:
                 with self._file("".join(gone)) as path:
                     self._write("import", path)
@@ -131,6 +135,15 @@ class BdStore(BeadStore):
             Bead(bead.fields, ready_in_bd=True) if bead.id in ready else bead
             for bead in graph.beads.values()
         )
+
+    def _load_or_none(self) -> Graph:
+        """Load the beads. There are none once `git clean -x` has deleted the database."""
+        try:
+            return self._load()
+        except GembaError as error:
+            if error.code != "bd_no_database":
+                raise
+            return Graph()
 
     def _export(self) -> bytes:
         return self._run("export", "--all")  # A plain export omits gates, which can block.
@@ -187,6 +200,9 @@ class BdStore(BeadStore):
             raise TransientError("bd_timeout", message, fix) from error
         if done.returncode:
             cause = one_line((done.stderr or done.stdout).decode(errors="replace"), 500)
+            if "no beads database found" in cause:
+                fix = "See which checkpoint has the beads:  gemba doctor"
+                raise GembaError("bd_no_database", f"bd has no database in {self.folder}.", fix)
             kind = TransientError if done.returncode < 0 or _PASSING.search(cause) else GembaError
             raise kind("bd_failed", f"bd {args[0]} failed: {cause}", fix)
         return done.stdout

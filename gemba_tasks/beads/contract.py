@@ -85,10 +85,11 @@ class BeadStore(Protocol):
 
     def state_changes(self, snapshot: bytes) -> list[tuple[str, str, str]]:
         """The id, the status now and the status then, of each bead whose status differs."""
-        return [
-            (then.id, now.status if now else "deleted", then.status)
-            for now, then in changed_since(self.load(), snapshot)
-        ]
+        return described(changed_since(self.load(), snapshot))
+
+
+def described(changed: list[tuple[Bead | None, Bead]]) -> list[tuple[str, str, str]]:
+    return [(then.id, now.status if now else "deleted", then.status) for now, then in changed]
 
 
 def changed_since(graph: Graph, snapshot: bytes) -> list[tuple[Bead | None, Bead]]:

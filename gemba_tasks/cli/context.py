@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from gemba_tasks.core import progress
 from gemba_tasks.core.project import Project
-from gemba_tasks.scm.layout import find_project
+from gemba_tasks.worktrees.location import open_project
 
 if TYPE_CHECKING:
     from gemba_tasks.ledger.epics import EpicRecord
@@ -39,7 +39,7 @@ def folder() -> Path:
 def project() -> Project:
     from gemba_tasks.rollback.recovery import recover_interrupted_restore
 
-    found = find_project(folder())
+    found = open_project(folder())
     if recovered := recover_interrupted_restore(found):
         progress.report(recovered)
     return found

@@ -42,6 +42,7 @@ class Lock(StrEnum):
     WORKTREE_LIST = "worktrees.lock"
     CONTAINER_GIT = "./sync.lock"
     BEADS = "beads.lock"
+    PORTS = "ports.lock"
     TMUX_SOCKET = "{}.lock"
     MIGRATION = "ledger.lock"
 

@@ -1,6 +1,7 @@
 """A project is a git repository's main checkout, with a folder of state under `GEMBA_HOME`."""
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -27,12 +28,38 @@ class Project:
 
     @property
     def beads(self) -> Path:
-        return self.root / ".beads"
+        """The tracker's folder: at the top, or else in a monorepo's subfolder."""
+        return self._at_top_or_in_subfolder(".beads", self._subfolder)
+
+    @property
+    def config(self) -> Path:
+        """The folder `.gemba`: at the top, or else beside the tracker's."""
+        return self._at_top_or_in_subfolder(".gemba", self.root)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it has state in `GEMBA_HOME`."""
+        return home().joinpath("projects", self.key, "root").exists()
+
+    @cached_property
+    def location(self) -> dict[str, str]:
+        """What has been noted of this path, by `worktrees/location.py`."""
+        try:
+            return dict(json.loads(self._location_file.read_bytes()))
+        except OSError:
+            return {}
+
+    def note(self, **facts: str) -> None:
+        """Add to `location`."""
+        if facts.items() - self.location.items():
+            self.location.update(facts, version="1", root=str(self.root))
+            state_folder("locations")
+            write_atomically(self._location_file, json.dumps(self.location).encode(), sync=True)
 
     @cached_property
     def key(self) -> str:
-        """Names the project within `GEMBA_HOME`."""
-        return hashlib.sha256(os.fsencode(self.root)).hexdigest()[:12]
+        """Names the project within `GEMBA_HOME`. One that is moved keeps its key."""
+        return self.location.get("key") or self._location_file.stem
 
     @cached_property
     def state(self) -> Path:
@@ -41,6 +68,19 @@ class Project:
         if not (folder / "root").exists():
             write_atomically(folder / "root", os.fsencode(self.root), sync=True)
         return folder
+
+    @property
+    def _location_file(self) -> Path:
+        name = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:12]
+        return home() / "locations" / f"{name}.json"
+
+    @property
+    def _subfolder(self) -> Path:
+        return self.root / self.location.get("subfolder", "")
+
+    def _at_top_or_in_subfolder(self, name: str, otherwise: Path) -> Path:
+        found = (each for each in (self.root, self._subfolder) if (each / name).exists())
+        return next(found, otherwise) / name
 
 
 def in_every_project(action: Callable[[Project], Iterable[T] | None]) -> list[T]:

@@ -18,7 +18,7 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.doctor import agents, machine, project_checks, versions
 from gemba_tasks.doctor.findings import Finding, failed
-from gemba_tasks.scm.layout import find_project
+from gemba_tasks.worktrees.location import open_project
 
 Check = tuple[str, Callable[[], Iterable[Finding]]]
 _OF_A_PROJECT = {
@@ -34,7 +34,7 @@ _OF_A_PROJECT = {
 def examine(folder: Path) -> list[Finding]:
     project, outside = None, []
     try:
-        project = find_project(folder)
+        project = open_project(folder)
     except Refused as error:
         if error.code == "no_such_folder":
             raise

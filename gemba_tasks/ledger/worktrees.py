@@ -1,6 +1,8 @@
 """Worktrees whose setup has run, with the files in each that are no agent's work."""
 
 import json
+import os
+from collections.abc import Callable
 from pathlib import Path
 
 from gemba_tasks.core.project import Project
@@ -28,6 +30,19 @@ def setup_digest(project: Project, worktree: Path) -> str | None:
 
 def save_setup_digest(project: Project, worktree: Path, digest: str | None) -> None:
     database.update(project, "worktrees", {"path": str(worktree)}, setup_digest=digest)
+
+
+def move_paths(project: Project, moved: Callable[[Path], Path]) -> None:
+    """Replace each stored path of a checkout. A setup runs again where its folder has moved."""
+    columns = {"work": "worktree", "worktrees": "path", "checkpoint_parts": "worktree"}
+    with database.transaction(project):
+        for table, column in columns.items():
+            for (old,) in database.query(project, f"SELECT DISTINCT {column} FROM {table}"):
+                path = moved(Path(os.fsdecode(old)))
+                if (new := os.fsencode(path) if isinstance(old, bytes) else str(path)) != old:
+                    sql = f"UPDATE OR REPLACE {table} SET {column} = ? WHERE {column} = ?"
+                    database.query(project, sql, new, old)
+                    save_setup_digest(project, path, None)
 
 
 def forget_setup(project: Project, worktree: Path) -> None:

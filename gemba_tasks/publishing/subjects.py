@@ -17,6 +17,7 @@ from gemba_tasks.scm.git import is_ancestor
 from gemba_tasks.scm.layout import linked_worktrees
 from gemba_tasks.scm.remotes import diverged
 from gemba_tasks.scm.status import branch_in
+from gemba_tasks.scm.submodules import unpushed_pointer
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def push_obstacle(
     theirs = health.heads.get(candidate.branch)
     if health.remote and theirs and not is_ancestor(project.root, theirs, candidate.head):
         return diverged(health.remote, candidate.branch)
-    return None
+    return unpushed_pointer(project, candidate.head)
 
 
 def pull_request_obstacle(

@@ -2,9 +2,11 @@
 
 import hashlib
 import re
+import shlex
 
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import count
 from gemba_tasks.scm.git import commit_of, git, try_git
 
 
@@ -27,6 +29,19 @@ def epic_branch(epic_id: str) -> str:
 
 def branch_tip(project: Project, branch: str) -> str | None:
     return commit_of(project.root, f"refs/heads/{branch}")
+
+
+def lag_behind_upstream(project: Project, base: str) -> str | None:
+    """Say how far a local branch is behind its upstream as last fetched, and how to catch up."""
+    listing = "--format=%(refname)%00%(upstream:short)%00%(upstream:track,nobracket)"
+    listed = git(project.root, "for-each-ref", "--count=1", listing, f"refs/heads/{base}")
+    found = re.fullmatch(rf"refs/heads/{re.escape(base)}\0(.*)\0.*behind (\d+)", listed)
+    if not found:
+        return None
+    return (
+        f"{base} is {count(int(found[2]), 'commit')} behind {found[1]}, which agents will not see."
+        f" Pull first, or start from there:  --base {shlex.quote(found[1])}"
+    )
 
 
 def default_branch(project: Project) -> str:

@@ -14,13 +14,18 @@ def _included_files(checkout: Path) -> list[str]:
     if not patterns.is_file():
         return []
     listing = git(checkout, "ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
-    return [path for path in listing.split("\0") if path and not path.endswith("/")]
+    return listing.split("\0")
 
 
 def copy_included(checkout: Path, worktree: Path) -> list[str]:
     """Copy them in, replacing nothing, and return the paths of all that are now there."""
+    return copy_files(checkout, worktree, _included_files(checkout))
+
+
+def copy_files(checkout: Path, worktree: Path, names: list[str]) -> list[str]:
+    """Copy the files that the worktree lacks, and return the paths of all that are now there."""
     present = []
-    for name in _included_files(checkout):
+    for name in (each for each in names if each and not each.endswith("/")):
         target = worktree / name
         if not target.parent.resolve().is_relative_to(worktree.resolve()):
             continue  # A symlink on this branch leads out of the worktree.

@@ -19,9 +19,12 @@ def find_project(path: Path) -> Project:
         raise Refused("no_such_folder", f"{path} is not a folder.", "Check the path after -C.")
     asked = ("--path-format=absolute", "--git-dir", "--git-common-dir", "--show-toplevel")
     answer = run_git(path, "rev-parse", *asked, ok=None)
-    if answer.returncode == 0:
-        own, common, top = (Path(os.fsdecode(line)) for line in answer.stdout.splitlines())
-        return Project(top if own == common else _main_checkout(common))
+    # In a bare repository, git prints the two folders and then fails.
+    match [Path(os.fsdecode(line)) for line in answer.stdout.splitlines()]:
+        case [own, common, top] if own == common:
+            return Project(top)
+        case [_, common, *_] if root := _main_checkout(common):
+            return Project(root)
     # Checkpoints outlive `rm -rf .git`, so a folder that Gemba knows is still a project.
     for project in known_projects():
         if path.is_relative_to(project.root) or path.is_relative_to(f"{project.root}.worktrees"):
@@ -60,8 +63,13 @@ def linked_worktrees(project: Project) -> dict[Path, Path]:
 
     This is the repository's own record. An agent can rewrite the `.git` file in a worktree.
     """
-    common, found = find_common_folder(project), {}
-    for pointer in sorted(common.glob("worktrees/*/gitdir")) if common else ():
+    common = find_common_folder(project)
+    return _worktrees_in(common) if common else {}
+
+
+def _worktrees_in(common: Path) -> dict[Path, Path]:
+    found = {}
+    for pointer in sorted(common.glob("worktrees/*/gitdir")):
         # It is missing or empty while the worktree is being added or removed.
         if recorded := os.fsdecode(read_plain(pointer, 8192)).rstrip("\r\n"):
             found[(pointer.parent / recorded).parent.resolve()] = pointer.parent
@@ -70,8 +78,9 @@ def linked_worktrees(project: Project) -> dict[Path, Path]:
 
 def own_folder(project: Project, worktree: Path) -> Path:
     """The folder that holds the HEAD and index of the main checkout or a linked worktree."""
-    if worktree == project.root:
-        return common_folder(project)
+    if worktree == project.root:  # Beside a bare repository, it is a linked worktree too.
+        is_plain = (worktree / ".git").is_dir()
+        return (not is_plain and linked_worktrees(project).get(worktree)) or common_folder(project)
     if not worktree.is_dir():
         raise Refused(
             "worktree_gone",
@@ -109,8 +118,21 @@ def git_folders(checkout: Path) -> tuple[Path, Path]:
     return Path(own), Path(common)
 
 
-def _main_checkout(git_folder: Path) -> Path:
-    if git_folder.name == ".git":
-        return git_folder.parent
-    # A submodule's git folder names its checkout; a bare repository has none.
-    return (git_folder / (try_git(git_folder, "config", "core.worktree") or ".")).resolve()
+def _main_checkout(common: Path) -> Path | None:
+    """Find the checkout that stands for a repository. None for a bare one that has no worktree."""
+    is_bare = git(common, f"--git-dir={common}", "config", "--default=no", "--bool", "core.bare")
+    if common.name == ".git" and is_bare == "false":
+        return common.parent
+    if named := try_git(common, f"--git-dir={common}", "config", "core.worktree"):
+        return (common / named).resolve()  # That of a submodule.
+    # The one that was chosen before stays, whichever branch it is on now.
+    for project in known_projects():
+        if (project.root / ".git").is_file() and find_common_folder(project) == common:
+            return project.root
+    own = {path: folder for path, folder in _worktrees_in(common).items() if path.is_dir()}
+
+    def branch(folder: Path) -> str | None:
+        return try_git(folder, f"--git-dir={folder}", "symbolic-ref", "-q", "HEAD")
+
+    default = branch(common)
+    return min(own, key=lambda path: branch(own[path]) != default, default=None)

@@ -11,8 +11,8 @@ from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import GitError, git, git_command
 from gemba_tasks.scm.layout import own_folder, untrusted_git
+from gemba_tasks.scm.submodules import MAX_NESTING, pointers_in
 
-MAX_NESTING = 8
 _OPERATIONS = {
     "rebase-merge": "rebase",
     "rebase-apply/applying": "am",
@@ -128,11 +128,9 @@ def _dirty_submodules(git_folder: Path, files: Path, env: dict[str, str], depth:
             git_command(files, "submodule", "deinit", "--all"),
         )
     listed = untrusted_git(git_folder, files, "ls-files", "--stage", "-z", env=env)
-    entries = (entry for entry in listed.split("\0") if entry.startswith("160000"))
-    links = {path: facts.split()[1] for facts, path in (e.split("\t", 1) for e in entries)}
     return [
         path
-        for path, commit in links.items()
+        for path, commit in pointers_in(listed).items()
         if (files / path / ".git").exists() and _differs(git_folder, files / path, commit, depth)
     ]
 

@@ -1,5 +1,7 @@
 """The worktrees of beads: listing, making and removing them."""
 
+import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +9,7 @@ from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm.branches import branch_tip, safe_name
 from gemba_tasks.scm.git import git, run_git
+from gemba_tasks.scm.layout import linked_worktrees
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ def list_worktrees(project: Project) -> list[Worktree]:
 
 
 def all_checkouts(project: Project) -> list[Worktree]:
+    """List the main checkout, and then every other."""
     worktrees = []
     # Git fails to list while a worktree is half added. It has only had -z since 2.36.
     with locked(project.state / Lock.WORKTREE_LIST):
@@ -31,8 +35,9 @@ def all_checkouts(project: Project) -> list[Worktree]:
         fields = dict(line.partition(" ")[::2] for line in block.splitlines())
         branch = fields.get("branch", "").removeprefix("refs/heads/") or None
         path = Path(fields["worktree"])
-        worktrees.append(Worktree(path, fields.get("HEAD", ""), branch, "locked" in fields))
-    return worktrees
+        if "bare" not in fields:
+            worktrees.append(Worktree(path, fields.get("HEAD", ""), branch, "locked" in fields))
+    return sorted(worktrees, key=lambda each: each.path != project.root)
 
 
 def is_bead_worktree(worktree: Worktree) -> bool:
@@ -65,12 +70,22 @@ def add_worktree(project: Project, path: Path, branch: str | None, start: str) -
         git(project.root, "worktree", "add", "--no-checkout", *how)
 
 
-def fill_worktree(path: Path) -> None:
-    # Parallel checkout is only used from a hundred files up.
-    git(path, "-c", "checkout.workers=0", "reset", "--quiet", "--hard", "--no-recurse-submodules")
-
-
 def remove_worktree(project: Project, path: Path) -> None:
     """The caller has made sure that nothing in it is lost."""
+    if path.is_dir() and path in linked_worktrees(project):
+        remove_folder(path)
     with locked(project.state / Lock.WORKTREE_LIST):
         run_git(project.root, "worktree", "remove", "--force", "--force", path)
+
+
+def remove_folder(path: Path) -> None:
+    """Delete a folder with all that is in it, read-only folders included. No link is followed."""
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        waiting = [path]
+        for folder in waiting:
+            folder.chmod(0o700)
+            with os.scandir(folder) as entries:
+                waiting += [Path(each) for each in entries if each.is_dir(follow_symlinks=False)]
+        shutil.rmtree(path)

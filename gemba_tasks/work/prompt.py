@@ -39,10 +39,7 @@ def compose_prompt(
             if each.is_container
         ),
         ("What its blockers did", _blockers(project, graph, bead)),
-        *(
-            (f"Project {name}", read_text(project.root / ".gemba" / f"{name}.md"))
-            for name in _GUIDANCE
-        ),
+        *((f"Project {name}", read_text(project.config / f"{name}.md")) for name in _GUIDANCE),
         ("Asking", f"{_MODES[profile.interaction_mode]}\n\n{_mode_section(project, profile)}"),
         ("Finishing", _finishing(check)),
     ]
@@ -90,7 +87,7 @@ def _finishing(check: str | None) -> str:
 
 
 def _mode_section(project: Project, profile: Profile) -> str:
-    path = project.root / (profile.interaction_profile or ".gemba/interaction_profile.md")
+    path = project.root / (profile.interaction_profile or project.config / "interaction_profile.md")
     if profile.interaction_profile and not path.is_file():
         raise Refused(
             "no_interaction_profile",

@@ -17,6 +17,7 @@ from gemba_tasks.scm.branches import bead_branch, branch_tip
 from gemba_tasks.scm.git import is_ancestor, merge_base, try_git
 from gemba_tasks.scm.layout import linked_worktrees
 from gemba_tasks.worktrees import workspace
+from gemba_tasks.worktrees.checkout import fill_checkout
 from gemba_tasks.worktrees.spares import take_spare
 
 
@@ -73,14 +74,14 @@ def make_worktree(session: Session) -> None:
             worktrees.add_worktree(project, path, session.branch, session.base_commit)
     if earlier:
         progress.report(f"Carrying on from the existing branch {session.branch}, in {path}.")
-    if not _is_filled(project, path):
-        with progress.if_slow(f"Checking out the files of {path}..."):
-            worktrees.fill_worktree(path)
+    with progress.if_slow(f"Checking out the files of {path}..."):
+        fill_checkout(project, path, session)
     backend_of(session).prepare(session)
     if earlier and not is_ancestor(project.root, session.base_commit, earlier):
         progress.report(f"It was stale, with no work of its own; moving it up to {session.base}.")
         workspace.worktree_git(session, "merge", "--quiet", "--ff-only", session.base_commit)
         backend_of(session).sync_branch(session)
+        fill_checkout(project, path, session)
 
 
 def _path_for(project: Project, bead_id: str, branch: str, settings: Settings) -> Path:

@@ -16,7 +16,8 @@ from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.scm import worktrees
 from gemba_tasks.scm.branches import branch_tip
 from gemba_tasks.scm.git import git
-from gemba_tasks.scm.layout import common_folder
+from gemba_tasks.scm.layout import own_folder
+from gemba_tasks.worktrees.checkout import Checkout
 from gemba_tasks.worktrees.workspace import host_git
 
 # About 10,000 files.
@@ -27,7 +28,7 @@ _NAME = ".gemba-spare"
 
 def order_spare(session: Session) -> None:
     """Ask the service for one beside this session's worktree, if the repository is large."""
-    index = common_folder(session.project) / "index"
+    index = own_folder(session.project, session.project.root) / "index"
     if index.exists() and index.stat().st_size >= LARGE_INDEX_BYTES:
         order = {"path": str(session.worktree.with_name(_NAME)), "commit": session.base_commit}
         write_atomically(session.project.state / "spare.wanted", json.dumps(order).encode())
@@ -84,7 +85,7 @@ def _make(project: Project, path: Path, commit: str) -> None:
         return
     begun.touch()
     worktrees.add_worktree(project, path, None, commit)
-    worktrees.fill_worktree(path)
+    Checkout(project, path).write_files()  # Git moves no worktree that has submodules.
     # Git rereads files that are no older than the second in which its index was written.
     time.sleep(1.1)
     git(path, "update-index", "--refresh", "--force-write-index")

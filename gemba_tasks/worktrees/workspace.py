@@ -1,5 +1,6 @@
 """Commands in a session's worktree. They run where its agent runs, so a sandbox holds them too."""
 
+import os
 from pathlib import Path
 
 from gemba_tasks.backends.backend import Finished
@@ -10,6 +11,7 @@ from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.ledger.worktrees import provided_files, save_provided
 from gemba_tasks.scm.git import GitError
 from gemba_tasks.scm.layout import own_folder, untrusted_git
+from gemba_tasks.scm.submodules import MAX_NESTING, is_populated, pointers_in
 
 # Without the last option git would run inside nested repositories, under their configuration.
 _STATUS = ("status", "--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty")
@@ -41,7 +43,23 @@ def host_git(project: Project, worktree: Path, *args: str) -> str:
 
 
 def uncommitted_work(session: Session) -> list[str]:
-    return _work_in(session.project, session.worktree, worktree_git(session, *_STATUS))
+    """List the files that differ from the last commit, in submodules too, and are the agent's."""
+    entries = worktree_git(session, *_STATUS).split("\0")
+    for path in submodules_of(session):
+        listed = filter(None, worktree_git(session, "-C", path, *_STATUS).split("\0"))
+        entries += [f"{entry[:3]}{path}/{entry[3:]}" for entry in listed]
+    return _work_in(session.project, session.worktree, "\0".join(entries))
+
+
+def submodules_of(session: Session, below: str = "", depth: int = 0) -> dict[str, str]:
+    """Return the path and the staged commit of each submodule that is there, outermost first."""
+    found: dict[str, str] = {}
+    if depth <= MAX_NESTING and (session.worktree / below / ".gitmodules").is_file():
+        staged = worktree_git(session, "-C", below or ".", "ls-files", "--stage", "-z")
+        for name, commit in pointers_in(staged).items():
+            if is_populated(session.worktree, path := os.path.join(below, name)):
+                found |= {path: commit} | submodules_of(session, path, depth + 1)
+    return found
 
 
 def uncommitted_in(project: Project, worktree: Path) -> list[str]:
@@ -54,11 +72,17 @@ def provided_as_they_were(session: Session) -> list[str]:
 
 
 def mark_provided(session: Session, *, while_unchanged: list[str], always: list[str]) -> None:
+    provide(session.project, session.worktree, while_unchanged=while_unchanged, always=always)
+
+
+def provide(
+    project: Project, worktree: Path, *, while_unchanged: list[str], always: list[str]
+) -> None:
     """Keep these files out of commits: by-products until someone edits them, secrets for good."""
-    provided = provided_files(session.project, session.worktree) or {}
-    provided |= {path: _signature(session.worktree / path) for path in while_unchanged}
+    provided = provided_files(project, worktree) or {}
+    provided |= {path: _signature(worktree / path) for path in while_unchanged}
     provided |= dict.fromkeys(always)
-    save_provided(session.project, session.worktree, provided)
+    save_provided(project, worktree, provided)
 
 
 def _signature(path: Path) -> str:

@@ -29,6 +29,7 @@ SPENT = {
         ("internalServerError", "High demand.", SPENT, "error", None),
         (None, "Missing environment variable.", {}, "error", None),
     ],
+    ids=["usage", "rate", "quota", "demand", "other"],  # A time in an id differs between workers.
 )
 def test_only_limits_that_lift_are_waited_for(cause, message, limits, ending, retry_at):
     data = ending_of({"codexErrorInfo": cause, "message": message}, limits)

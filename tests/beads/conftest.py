@@ -1,5 +1,6 @@
 import os
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -19,6 +20,7 @@ def new_bd_repo(repo, tmp_path):
     program.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     program.chmod(0o755)
     repo.write({".beads/metadata.json": '{"backend": "dolt"}'})
+    subprocess.run([program, "init"], cwd=repo.path, check=True)
     repo.env["PATH"] = f"{program.parent}{os.pathsep}{os.environ['PATH']}"
     with caller.acting_for(os.environ | repo.env):
         yield repo

@@ -8,7 +8,7 @@ import pytest
 
 from gemba_tasks.beads.plan import Limits, Plan
 from gemba_tasks.beads.stores import open_store
-from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.work.upkeep import renew_claims
 from tests.support.sessions import stage_session
 
@@ -52,6 +52,17 @@ def test_the_claim_of_a_live_session_outlasts_its_lease(new_bd_repo, store, bd):
     bd("wait 200")
     bd("reclaim")
     assert [bead.id for bead in store.load().ready()] == [abandoned.id]
+
+
+def test_a_deleted_database_is_made_again_from_a_snapshot(new_bd_repo, store):
+    bead = store.add("Keep me")
+    snapshot = store.snapshot()
+    (new_bd_repo.path / ".beads/stand-in.json").unlink()
+    with pytest.raises(GembaError, match="has no database"):
+        store.load()
+    assert store.state_changes(snapshot) == [(bead.id, "deleted", "open")]
+    store.restore_states(snapshot)
+    assert store.load().get(bead.id).title == "Keep me"
 
 
 def test_ready_agrees_with_bd(new_bd_repo, store, bd):

@@ -31,6 +31,9 @@ class Bd:
     def issue(self):
         return self.issues.get(self.words[-1]) or sys.exit(f"issue {self.words[-1]} not found")
 
+    def do_init(self):
+        """The database is made when it is saved."""
+
     def do_export(self):
         for issue in self.issues.values():
             print(json.dumps({name: value for name, value in issue.items() if value != ""}))
@@ -152,6 +155,8 @@ def main(command, *arguments):
         else:
             words.append(argument)
     bd = Bd(options, words)
+    if not bd.file.exists() and command not in ("init", "import"):  # cmd/bd/main.go
+        sys.exit("Error: no beads database found")
     getattr(bd, f"do_{command}")()
     bd.file.write_text(json.dumps(bd.data))
 
