@@ -42,7 +42,7 @@ def dispatch(
         trust: Let Claude Code trust this repository, instead of being asked.
     """
     from gemba_tasks.beads.stores import open_store
-    from gemba_tasks.scm.branches import default_branch
+    from gemba_tasks.scm.branches import default_branch, lag_behind_upstream
 
     project = context.project()
     try:
@@ -59,6 +59,8 @@ def dispatch(
             )
         if not dry_run:
             before_leaving(project, agent, trust=trust)
+            if lag := lag_behind_upstream(project, base or default_branch(project)):
+                output.note(lag)
         return dispatch_epic(
             project,
             found.id,
@@ -76,6 +78,8 @@ def dispatch(
             "Leave them out.",
         )
     before_leaving(project, agent, trust=trust)
+    if lag := lag_behind_upstream(project, base or default_branch(project)):
+        output.note(lag)
     parameters = {"project": project.root, "bead_id": found.id, "agent": agent, "base": base}
     call = start_flow("dispatch", parameters | {"keep": keep, "reuse": reuse, "publish": publish})
     launched = call.wait(lambda: _launched_by(project, call))

@@ -14,6 +14,7 @@ from gemba_tasks.core.settings import Settings
 from gemba_tasks.scm import worktrees
 from gemba_tasks.scm.branches import default_branch
 from gemba_tasks.scm.includes import copy_included
+from gemba_tasks.worktrees.checkout import fill_checkout
 from gemba_tasks.worktrees.workspace import host_git
 
 # What a shell exits with for a program that it cannot run or find.
@@ -81,7 +82,7 @@ def _fresh_worktree(project: Project, settings: Settings) -> Iterator[Path]:
         folder = Path(parent, project.name)
         worktrees.add_worktree(project, folder, None, start)
         try:
-            worktrees.fill_worktree(folder)
+            fill_checkout(project, folder)
             yield folder
         finally:
             worktrees.remove_worktree(project, folder)

@@ -64,7 +64,7 @@ def test_the_agent_gets_the_callers_environment_and_prefect_does_not(service, re
         {"script": 'cp "$GEMBA_PROMPT_FILE" got'},
         {"binary": "sh", "args": ["-c", 'printf %s "$1" > got', "-", "{{prompt}}"]},
         {
-            "script": "sed '/^Gemba does that\\|Gemba does that.$/q' > got",
+            "script": "sed '/Gemba closes it.$/q' > got",
             "preamble": "first_message",
         },
     ],
