@@ -42,7 +42,7 @@ def dispatch(
         trust: Let Claude Code trust this repository, instead of being asked.
     """
     from gemba_tasks.beads.stores import open_store
-    from gemba_tasks.scm.branches import default_branch, lag_behind_upstream
+    from gemba_tasks.scm.branches import default_branch
 
     project = context.project()
     try:
@@ -58,9 +58,7 @@ def dispatch(
                 "usage", "--keep is for one bead, and this is an epic.", "Leave it out."
             )
         if not dry_run:
-            before_leaving(project, agent, trust=trust)
-            if lag := lag_behind_upstream(project, base or default_branch(project)):
-                output.note(lag)
+            before_leaving(project, agent, base, trust=trust)
         return dispatch_epic(
             project,
             found.id,
@@ -77,9 +75,7 @@ def dispatch(
             f"--dry-run and --limit are for an epic, and {found.id} is none.",
             "Leave them out.",
         )
-    before_leaving(project, agent, trust=trust)
-    if lag := lag_behind_upstream(project, base or default_branch(project)):
-        output.note(lag)
+    before_leaving(project, agent, base, trust=trust)
     parameters = {"project": project.root, "bead_id": found.id, "agent": agent, "base": base}
     call = start_flow("dispatch", parameters | {"keep": keep, "reuse": reuse, "publish": publish})
     launched = call.wait(lambda: _launched_by(project, call))
@@ -91,13 +87,16 @@ def dispatch(
     return _await_end(call, session)
 
 
-def before_leaving(project: Project, agent: str | None, *, trust: bool) -> None:
+def before_leaving(project: Project, agent: str | None, base: str | None, *, trust: bool) -> None:
     """Say and ask now what the user would otherwise find out in the morning."""
     from gemba_tasks.agents.claude.trust import grant, is_trusted
     from gemba_tasks.agents.registry import choose_profile
     from gemba_tasks.core import caller
     from gemba_tasks.core.settings import load_settings
+    from gemba_tasks.scm.branches import default_branch, lag_behind_upstream
 
+    if lag := lag_behind_upstream(project, base or default_branch(project)):
+        output.note(lag)
     settings = load_settings(project)
     if not settings.verify.command:
         output.note("Nothing will be checked: verify.command is not set. See:  gemba init")

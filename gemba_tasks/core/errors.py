@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gemba_tasks.core.masking import masked
+
 
 class GembaError(Exception):
     """Something is wrong. `fix` says what to do about it, a line for each way.
@@ -19,7 +21,8 @@ class GembaError(Exception):
         self.fix = fix
 
     def __str__(self) -> str:
-        return "\n  ".join([self.message, *self.fix.splitlines()])
+        # Prefect keeps this text, and a cause may quote what a command printed.
+        return masked("\n  ".join([self.message, *self.fix.splitlines()]))
 
     def as_json(self) -> dict[str, str]:
         return {"code": self.code, "message": self.message, "fix": self.fix}

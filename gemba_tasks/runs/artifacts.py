@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.filters import ArtifactFilter
 
+from gemba_tasks.core.masking import masked
 from gemba_tasks.core.text import one_line
 from gemba_tasks.runs import current
 from gemba_tasks.service.endpoint import run_url
@@ -33,6 +34,7 @@ def publish(name: str, markdown: str, *, of: str = "") -> None:
     key = re.sub(r"[^a-z0-9]+", "-", f"{name} {of}".lower()).strip("-")
     if len(key) > 100:
         key = f"{key[:90]}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
+    markdown = masked(markdown)
     client, run = current.client(), current.flow_run()
     same = ArtifactFilter.model_validate(
         {"key": {"any_": [key]}, "flow_run_id": {"any_": [run.id]}}

@@ -4,6 +4,7 @@ from functools import cache
 
 from prefect.events import emit_event
 
+from gemba_tasks.core.masking import masked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import host_name
 from gemba_tasks.core.text import one_line
@@ -40,12 +41,14 @@ EVENTS = {
     "restore.planned": ("A rollback was planned, and nothing has changed.", "target changes"),
     "restore.done": ("A rollback was carried out.", "undo_checkpoint changes"),
 }
+_FREE_TEXT = ("detail", "prompt", "resolution")
 _host = cache(host_name)  # The service restarts when the name changes.
 
 
 def emit(name: str, project: Project, subject: str, **payload: str | float | None) -> None:
     """Emit `gemba.NOUN.VERB`, given `NOUN.VERB`, about the noun whose id is `subject`."""
     assert name in EVENTS, name
+    payload |= {key: masked(str(payload[key])) for key in _FREE_TEXT if payload.get(key)}
     noun = name.partition(".")[0]
     emit_event(
         f"gemba.{name}",

@@ -22,6 +22,7 @@ from prefect.logging.loggers import task_run_logger
 from prefect.states import Paused, Pending
 
 from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.masking import masked
 from gemba_tasks.core.text import printable
 
 # The timeline shows each step's end, and `log_retry` or the failed state tells of each fault.
@@ -91,6 +92,13 @@ def _spell_out_ending(record: logging.LogRecord) -> bool:
     return True
 
 
+def _mask(record: logging.LogRecord) -> bool:
+    record.msg, record.args = masked(record.getMessage()), ()
+    return True
+
+
 logging.getLogger("prefect.task_runs").addFilter(_is_news)
 logging.getLogger("prefect.task_runs").addFilter(_spell_out_ending)
 logging.getLogger("prefect.flow_runs").addFilter(_spell_out_ending)
+logging.getLogger("prefect.task_runs").addFilter(_mask)
+logging.getLogger("prefect.flow_runs").addFilter(_mask)

@@ -1,15 +1,20 @@
 """What the Prefect UI and its automations are told of a session."""
 
 import shlex
+from dataclasses import replace
 
 from prefect import get_run_logger
 
+from gemba_tasks.core.files import read_plain
+from gemba_tasks.core.masking import masked, secret_values, without_echoes
 from gemba_tasks.core.text import fenced, one_line
 from gemba_tasks.ledger import escalations, evidence, turns
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.runs import artifacts, current, events
 from gemba_tasks.sessions import views
 from gemba_tasks.sessions.transcript import recent_output
+
+_PROMPT_BYTES = 4 * 1024 * 1024
 
 
 def emit(session: Session, name: str, **payload: str | float | None) -> None:
@@ -35,7 +40,8 @@ def tag_run(session: Session) -> None:
 def show_session(session: Session) -> None:
     if not any(tag.startswith("fidelity:") for tag in current.flow_run().tags):
         tag_run(session)  # It ended before its agent started.
-    facts = views.session_facts(session)
+    # An agent's arguments may hold its prompt.
+    facts = views.session_facts(replace(session, command=session.command[:1]))
     rows = [
         (artifacts.Markdown(name if position == 0 else ""), line)
         for name, value in facts.items()
@@ -51,7 +57,10 @@ def show_session(session: Session) -> None:
 
 
 def show_output(session: Session) -> None:
-    tail = fenced(recent_output(session, 60) or "(no output)")
+    task = read_plain(session.prompt_file, _PROMPT_BYTES).decode(errors="replace")
+    prompts = [task, *(turn.prompt for turn in turns.list_turns(session))]
+    output = without_echoes(recent_output(session, 60), prompts)
+    tail = fenced(masked(output, *secret_values(session.profile.env)) or "(no output)")
     whole = f"The whole transcript: {artifacts.code(session.transcript)}"
     artifacts.publish("transcript", f"{tail}\n\n{whole}", of=session.bead)
 

@@ -75,7 +75,7 @@ def _without_secrets(session: Session, happened: Sequence[Event]) -> Sequence[Ev
     if not (box and (box.secrets or box.pass_env)):
         return happened
     from gemba_tasks.backends.docker.launch_files import values_to_mask
-    from gemba_tasks.backends.docker.mask import Mask
+    from gemba_tasks.core.masking import Mask
 
     mask = Mask(values_to_mask(session, box))
     return [replace(event, **mask.apply_to(event.values())) for event in happened]

@@ -21,12 +21,12 @@ from gemba_tasks.backends.docker.engine import ENGINE_LOST, connected, ensure_im
 from gemba_tasks.backends.docker.git_sync import sync_git
 from gemba_tasks.backends.docker.launch_files import SCRIPT, write_launch
 from gemba_tasks.backends.docker.layout import ContainerSetup
-from gemba_tasks.backends.docker.mask import Mask
 from gemba_tasks.backends.docker.mounts import worktree_inside
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError, TransientError
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.home import home, state_folder
+from gemba_tasks.core.masking import Mask
 from gemba_tasks.ledger.profile import Container
 from gemba_tasks.ledger.sessions import Session
 

@@ -11,6 +11,7 @@ from gemba_tasks.backends.script import exports
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import read_text, write_atomically
+from gemba_tasks.core.masking import secret_values
 from gemba_tasks.ledger.profile import Container
 from gemba_tasks.ledger.sessions import Session
 
@@ -24,7 +25,6 @@ trap : INT QUIT TERM HUP
 export PATH={helpers}:"$PATH" LANG="${{LANG:-C.UTF-8}}"
 {command}
 """
-_LOOKS_SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 
 
 def find_secrets(box: Container) -> dict[str, str]:
@@ -44,7 +44,7 @@ def values_to_mask(session: Session, box: Container) -> bytes:
     dispatcher = session.caller_environment()
     with caller.acting_for(dispatcher):
         secrets = [_secret(name) for name in box.secrets]
-    keys = [dispatcher.get(name, "") for name in box.pass_env if _LOOKS_SECRET.search(name)]
+    keys = secret_values({name: dispatcher.get(name, "") for name in box.pass_env})
     return os.fsencode("\n".join([*secrets, *keys]))
 
 

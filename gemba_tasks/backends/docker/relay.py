@@ -20,9 +20,9 @@ from pathlib import Path
 from gemba_tasks.backends.backend import Exit
 from gemba_tasks.backends.docker.engine import ENGINE_LOST, connected, exit_of
 from gemba_tasks.backends.docker.layout import ContainerSetup, ending_file
-from gemba_tasks.backends.docker.mask import Mask
 from gemba_tasks.core.errors import GembaError, TransientError
 from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.masking import Mask
 
 _RESTART_SECONDS = 120
 _HOLD_SECONDS = 0.25
