@@ -32,7 +32,7 @@ def is_placeholder(name: str, status: os.stat_result) -> bool:
 
 
 def mark_sandboxed(git_folder: Path) -> None:
-    """`git_folder` is where the repository keeps the worktree's HEAD. The mark goes with it."""
+    """Switch filters off for the worktree that has this git folder, for as long as it exists."""
     (git_folder / MARK).touch()
 
 

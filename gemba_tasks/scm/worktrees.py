@@ -41,7 +41,7 @@ def all_checkouts(project: Project) -> list[Worktree]:
 
 
 def is_bead_worktree(worktree: Worktree) -> bool:
-    """By its folder too, since an agent may have left its branch."""
+    """Whether it is a bead's, by its branch or its folder: an agent may have left the branch."""
     return (worktree.branch or "").startswith("bead/") or worktree.path.name.startswith("bead-")
 
 
@@ -71,7 +71,7 @@ def add_worktree(project: Project, path: Path, branch: str | None, start: str) -
 
 
 def remove_worktree(project: Project, path: Path) -> None:
-    """The caller has made sure that nothing in it is lost."""
+    """Remove a worktree by force. The caller has made sure that nothing in it is lost."""
     if path.is_dir() and path in linked_worktrees(project):
         remove_folder(path)
     with locked(project.state / Lock.WORKTREE_LIST):

@@ -22,7 +22,7 @@ from gemba_tasks.worktrees.spares import take_spare
 
 
 @dataclass(frozen=True)
-class Placement:
+class WorktreePlan:
     worktree: Path
     branch: str
     base_commit: str
@@ -30,7 +30,7 @@ class Placement:
 
 def plan_placement(
     project: Project, bead_id: str, start: str, settings: Settings, *, reuse: bool
-) -> Placement:
+) -> WorktreePlan:
     """Decide where the bead will be worked on, changing nothing."""
     branch = bead_branch(bead_id)
     path = _path_for(project, bead_id, branch, settings)
@@ -42,7 +42,7 @@ def plan_placement(
                 f"git cannot have both a branch named bead and {branch}.",
                 "Rename it:  git branch -m bead OTHER-NAME",
             )
-        return Placement(path, branch, start)
+        return WorktreePlan(path, branch, start)
     go_on = f"Carry on from it:  gemba dispatch {shlex.quote(bead_id)} --reuse"
     dirty = workspace.uncommitted_in(project, path) if _is_filled(project, path) else []
     if dirty and not reuse:
@@ -52,9 +52,9 @@ def plan_placement(
             f"{go_on}\nOr commit or discard the changes there first.",
         )
     if is_ancestor(project.root, start, tip):
-        return Placement(path, branch, start)
+        return WorktreePlan(path, branch, start)
     if is_ancestor(project.root, tip, start):
-        return Placement(path, branch, tip if dirty else start)
+        return WorktreePlan(path, branch, tip if dirty else start)
     shared = merge_base(project.root, start, tip)
     if not reuse or not shared:
         raise Refused(
@@ -62,7 +62,7 @@ def plan_placement(
             f"{branch} is stale: it has commits of its own, and its base has moved on since.",
             f"{go_on}\nOr put it aside:  gemba clean && git branch -m {branch} old/{branch}",
         )
-    return Placement(path, branch, shared)
+    return WorktreePlan(path, branch, shared)
 
 
 def make_worktree(session: Session) -> None:
@@ -116,6 +116,6 @@ def _path_for(project: Project, bead_id: str, branch: str, settings: Settings) -
 
 
 def _is_filled(project: Project, path: Path) -> bool:
-    """Git writes the index last, so a checkout that was cut short has none."""
+    """Whether the checkout is whole. Git writes the index last, so one cut short has none."""
     own_folder = linked_worktrees(project).get(path)
     return bool(own_folder and (own_folder / "index").exists() and (path / ".git").exists())

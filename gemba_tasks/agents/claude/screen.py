@@ -53,7 +53,7 @@ class Screen:
 
     @property
     def looks_idle(self) -> bool:
-        """A draft hides one sign of work and streaming another, so it must also stand still."""
+        """Whether no sign of work shows. A draft or streaming can hide one, so look twice."""
         busy = _SPINNER.match(self._status) or _BUSY_HINT.search(f"{self.box}{self.footer}")
         return not (self.in_dialog or busy)
 

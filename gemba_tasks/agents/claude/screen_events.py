@@ -95,7 +95,7 @@ def _in_turn(session: Session) -> Iterator[Event]:
 
 
 def _has_unheard_replies(session: Session) -> bool:
-    """A hook follows each reply. Replies in the transcript with none mean that hooks are off."""
+    """Whether the transcript has replies that no hook followed, which means that hooks are off."""
     transcript = Transcript.of(session, session.notes.get("transcript"))
     checked, now = session.folder / "transcript-checked", time.time()
     with suppress(OSError, LookupError, ValueError, TypeError, AttributeError):

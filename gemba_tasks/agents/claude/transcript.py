@@ -33,7 +33,7 @@ def last_turn_end(lines: Iterable[bytes]) -> float:
 
 
 def tokens(reply: Entry) -> list[int]:
-    """Input, cached or not, and output."""
+    """Count a reply's tokens: input, cached or not, and output."""
     usage = reply["message"].get("usage") or {}
     return [sum(usage.get(name) or 0 for name in _INPUT_COUNTS), usage.get("output_tokens") or 0]
 
@@ -50,7 +50,7 @@ class Transcript:
         return cls(Path(str(path)), container_home(session) if session.profile.container else None)
 
     def modified(self) -> float | None:
-        """None if there is no such file within reach."""
+        """When the file was last written. None if there is no such file within reach."""
         with self._open() as file:
             return os.fstat(file.fileno()).st_mtime if file else None
 
