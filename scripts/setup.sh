@@ -109,6 +109,8 @@ test)
     [ "$(uname)" != Darwin ] || need bd '' beads
     install_needed || or_skip
     from_npm npm tests/support/package.json || or_skip
+    from_npm hooks tests/support/hooks-package.json || or_skip
+    from_conda git git=2.56 git || or_skip
     from_conda conda beads=0.62.0 bd || or_skip
     sample_projects || or_skip
     ;;

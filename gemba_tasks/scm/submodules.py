@@ -49,15 +49,18 @@ def clone(source: Path, folder: Path) -> None:
     run_git(source, "-c", settings[0], "clone", *options, *configured, "--", source, folder)
 
 
-def is_saved(project: Project, path: str, commit: str) -> bool:
-    """Say whether a submodule's commit would outlast the worktree that it was made in."""
-    source = source_of(project, path)
-    return bool(source and commit_of(source, commit) and _refs_with(source, commit, "refs"))
+def are_saved(source: Path, commits: list[str]) -> bool:
+    """Say whether the refs of `source` hold all of these commits, so that they will last."""
+    asked = ("rev-list", "--max-count=1", "--stdin", "--not", "--all")
+    answer = run_git(source, *asked, stdin="\n".join(commits).encode(), ok=None)
+    return answer.returncode == 0 and not answer.stdout
 
 
 def save_commit(project: Project, checkout: Path, path: str, commit: str) -> None:
     """Copy a commit from a worktree's submodule to the project's, where no branch moves."""
-    if not (source := source_of(project, path)):
+    if (source := source_of(project, path)) and are_saved(source, [commit]):
+        return
+    if not source:
         source, hashes = _own_source(project, path), "sha1" if len(commit) == 40 else "sha256"
         git(project.root, "init", "--quiet", "--bare", f"--object-format={hashes}", source)
     options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
@@ -81,7 +84,7 @@ def unpushed_pointer(project: Project, head: str) -> Refused | None:
     listed = git(project.root, *raw, "--ignore-submodules=none", head, "--not", "--remotes", "--")
     for commit, path in re.findall(rf":\d+ {_GITLINK} \w+ (\w+) \w+\0([^\0]+)\0", listed):
         source = source_of(project, path)
-        if source and commit_of(source, commit) and not _refs_with(source, commit, "refs/remotes"):
+        if source and commit_of(source, commit) and not _is_on_a_remote(source, commit):
             push = git_command(source, "push", "origin", f"{commit}:refs/heads/BRANCH")
             return Refused(
                 "submodule_not_pushed",
@@ -97,5 +100,5 @@ def _own_source(project: Project, path: str) -> Path:
     return common_folder(project) / "gemba-modules" / quote(path, safe="")
 
 
-def _refs_with(source: Path, commit: str, below: str) -> bool:
-    return bool(git(source, "for-each-ref", "--count=1", f"--contains={commit}", below))
+def _is_on_a_remote(source: Path, commit: str) -> bool:
+    return bool(git(source, "for-each-ref", "--count=1", f"--contains={commit}", "refs/remotes"))

@@ -62,8 +62,12 @@ class Checkout:
 
     @cached_property
     def settings(self) -> dict[str, str]:
-        listed = git(self.project.root, "config", "--list", "-z").split("\0")
-        return dict(each.partition("\n")[::2] for each in listed)
+        listed = run_git(self.project.root, "config", "--list", "-z", hooks=True).stdout
+        return dict(each.partition("\n")[::2] for each in os.fsdecode(listed).split("\0"))
+
+    @property
+    def has_own_filters(self) -> bool:
+        return bool(untrusted_filters(self.settings))
 
     @cached_property
     def policy(self) -> Policy | None:

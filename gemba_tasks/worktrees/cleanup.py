@@ -1,101 +1,167 @@
-"""Removing finished worktrees, and never one that holds anything found nowhere else."""
+"""Removing finished worktrees and merged branches, and nothing that is found nowhere else."""
 
-import filecmp
-import fnmatch
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from gemba_tasks.checkpoints.capture import forget_worktree
+from gemba_tasks.core.errors import GembaError, explain
 from gemba_tasks.core.project import Project
-from gemba_tasks.ledger.sessions import claim_lock, latest_in_worktree, live_beads
+from gemba_tasks.ledger.epics import running_epics
+from gemba_tasks.ledger.sessions import (
+    Session,
+    claim_lock,
+    latest_in_worktree,
+    live_beads,
+    sessions_of_epic,
+)
 from gemba_tasks.ledger.worktrees import forget_setup, provided_files
-from gemba_tasks.scm.git import git
-from gemba_tasks.scm.layout import linked_worktrees
-from gemba_tasks.scm.worktrees import Worktree, list_worktrees, remove_worktree
+from gemba_tasks.scm import submodules
+from gemba_tasks.scm.branches import bead_branch, default_branch, epic_branch
+from gemba_tasks.scm.epic_branches import branch_tips
+from gemba_tasks.scm.git import git, is_ancestor
+from gemba_tasks.scm.merges import holds_work_of
+from gemba_tasks.scm.worktrees import Worktree, all_checkouts, list_worktrees, remove_worktree
 from gemba_tasks.worktrees import workspace
+from gemba_tasks.worktrees.by_products import first_unique
+from gemba_tasks.worktrees.checkout import Checkout
 from gemba_tasks.worktrees.spares import remove_spare
 
-# Ignored files that a tool makes again by itself.
-_REBUILT = (
-    *("__pycache__", "*.py[co]", "*.egg-info", ".venv", "venv", ".tox", ".nox", ".*_cache"),
-    *("node_modules", "target", "build", "dist", ".next", ".gradle", ".cache", ".hypothesis"),
-    *("*.o", "*.class", ".coverage", "coverage", "htmlcov", ".DS_Store"),
-)
+_IGNORED = ("ls-files", "-z", "--others", "--exclude-standard", "--ignored", "--directory")
 
 
 @dataclass(frozen=True)
-class Disposal:
+class Finding:
     path: Path
     reason: str | None
     """Why it is kept."""
 
 
-def clean(project: Project, *, dry_run: bool, discard_ignored: bool) -> list[Disposal]:
-    """Remove the finished worktrees of sessions, and no others. Branches are always kept."""
-    verdicts = []
-    for worktree in list_worktrees(project):
-        if session := latest_in_worktree(project, worktree.path):
-            with claim_lock(project, session.bead):
-                live = session.bead in live_beads(project)
-                reason = (
-                    "its session is live"
-                    if live
-                    else _reason_to_keep(project, worktree, discard_ignored)
-                )
-                if not reason and not dry_run:
-                    remove_worktree(project, worktree.path)
-                    forget_setup(project, worktree.path)
-                    forget_worktree(project, worktree.path)
-            verdicts.append(Disposal(worktree.path, reason))
+class _Keep(Exception):
+    """The reason why a worktree stays."""
+
+
+def clean(project: Project, *, dry_run: bool, discard_ignored: bool) -> list[Finding]:
+    """Remove each worktree that a session has used and that holds nothing of its own."""
+    findings = [
+        _remove_if_safe(session, worktree, dry_run=dry_run, discard_ignored=discard_ignored)
+        for worktree in list_worktrees(project)
+        if (session := latest_in_worktree(project, worktree.path))
+    ]
     if not dry_run and (spare := remove_spare(project)):
-        verdicts.append(Disposal(spare, None))
-    return verdicts
+        findings.append(Finding(spare, None))
+    return findings
 
 
-def _reason_to_keep(project: Project, worktree: Worktree, discard_ignored: bool) -> str | None:
+def remove_landed(session: Session) -> Finding | None:
+    """Remove an ended session's worktree, as `clean` would. None if it is gone already."""
+    for worktree in list_worktrees(session.project):
+        if worktree.path == session.worktree:
+            return _remove_if_safe(session, worktree, dry_run=False, discard_ignored=False)
+    return None
+
+
+def merged_branches(project: Project, leaving: list[Path]) -> dict[str, str]:
+    """Return the bead and epic branches, with their tips, whose work the default branch has.
+
+    Those of a live session or a running epic are left out, and so are those that are checked out,
+    unless in a worktree that is `leaving`.
+    """
+    if not (tips := branch_tips(project)):
+        return {}
+    running = [epic.id for epic in running_epics(project)]
+    beads = [each.bead for epic in running for each in sessions_of_epic(project, epic)]
+    in_use = {each.branch for each in all_checkouts(project) if each.path not in leaving}
+    in_use |= {*map(epic_branch, running), *map(bead_branch, [*beads, *live_beads(project)])}
+    default = default_branch(project)
+    merged: dict[str, str] = {}
+    # Epics first: when one is squashed, only its own branch shows that its beads are in.
+    for branch, tip in sorted(tips.items(), reverse=True):
+        epics = (commit for name, commit in merged.items() if name.startswith("epic/"))
+        in_an_epic = any(is_ancestor(project.root, tip, each) for each in epics)
+        if in_an_epic or holds_work_of(project.root, default, tip):
+            merged[branch] = tip
+    return {name: merged[name] for name in sorted(merged.keys() - in_use - {default})}
+
+
+def delete_branches(project: Project, tips: dict[str, str]) -> None:
+    """Delete each branch, provided that it has not moved from its tip."""
+    for branch, tip in tips.items():
+        git(project.root, "update-ref", "-d", f"refs/heads/{branch}", tip)
+
+
+def _remove_if_safe(
+    session: Session, worktree: Worktree, *, dry_run: bool, discard_ignored: bool
+) -> Finding:
+    project = session.project
+    with claim_lock(project, session.bead):
+        try:
+            _require_nothing_unique(session, worktree, discard_ignored)
+            if not dry_run:
+                forget_worktree(project, worktree.path)
+                remove_worktree(project, worktree.path)
+                forget_setup(project, worktree.path)
+        except _Keep as reason:
+            return Finding(worktree.path, str(reason))
+        except (GembaError, OSError) as error:  # One that cannot be read must not stop the rest.
+            return Finding(worktree.path, explain(error).message)
+    return Finding(worktree.path, None)
+
+
+def _require_nothing_unique(session: Session, worktree: Worktree, discard_ignored: bool) -> None:
+    project, path = session.project, worktree.path
+    if session.bead in live_beads(project):
+        raise _Keep("its session is live")
     if worktree.locked:
-        return "it is locked"
+        raise _Keep("it is locked")
     reachable = ("for-each-ref", "--count=1", f"--contains={worktree.head}")
     if not worktree.branch and not git(project.root, *reachable):
-        return "it has commits that are on no branch"
-    if not worktree.path.is_dir():
-        return None
-    if not (worktree.path / ".git").is_file():
-        return "git no longer knows it as a worktree"
-    if dirty := workspace.uncommitted_in(project, worktree.path):
-        return f"it has uncommitted work, such as {dirty[0]}"
-    entries = workspace.host_git(project, worktree.path, "ls-files", "-z", "-v", "--stage").split(
-        "\0"
-    )
-    for entry in filter(None, entries):
-        path = worktree.path / entry.partition("\t")[2]
-        if entry[2:8] == "160000" and (path / ".git").exists():
-            return f"it holds a repository of its own, {path.name}"
-        if (entry[0].islower() or entry[0] == "S") and path.exists():
-            return f"git was told to overlook changes to {path.name}"
-    if (linked_worktrees(project)[worktree.path] / "modules").is_dir():
-        return "it holds the repositories of submodules"
-    if not discard_ignored and (unique := _ignored_and_unique(project, worktree.path)):
-        return f"it has ignored files found nowhere else, such as {unique} (--discard-ignored)"
-    return None
+        raise _Keep("it has commits that are on no branch")
+    if not path.is_dir():
+        return
+    if not (path / ".git").is_file():
+        raise _Keep("git no longer knows it as a worktree")
+    checkout = Checkout(project, path)
+    # A filter can tell whether a file has changed only where it may run.
+    confined = checkout.has_own_filters and checkout.runs_here and not session.profile.container
+    at_top = checkout.git if confined else partial(workspace.host_git, project, path)
+    ignored = _inspect(checkout, at_top, "")
+    provided = (provided_files(project, path) or {}).items()
+    included = [name for name, signature in provided if signature is None]
+    setups = workspace.times_of_commands(project, path)
+    if not discard_ignored and (
+        name := first_unique(path, project.root, ignored + included, setups)
+    ):
+        raise _Keep(f"it has ignored files found nowhere else, such as {name} (--discard-ignored)")
 
 
-def _ignored_and_unique(project: Project, worktree: Path) -> str | None:
-    others = ("ls-files", "-z", "--others", "--exclude-standard", "--ignored", "--directory")
-    provided = provided_files(project, worktree) or {}
-    secrets = [name for name, signature in provided.items() if signature is None]
-    waiting = [
-        worktree / name
-        for name in [*workspace.host_git(project, worktree, *others).split("\0"), *secrets]
-        if name
-    ]
-    while waiting:
-        path = waiting.pop()
-        twin = project.root / path.relative_to(worktree)
-        if path.is_symlink() or any(fnmatch.fnmatch(path.name, name) for name in _REBUILT):
-            continue
-        if path.is_dir():
-            waiting += path.iterdir()
-        elif path.is_file() and not (twin.is_file() and filecmp.cmp(path, twin, shallow=False)):
-            return str(path.relative_to(worktree))
-    return None
+def _inspect(checkout: Checkout, ask: Callable[..., str], below: str) -> list[str]:
+    """Look for work that git can see, here and in submodules, and list what git ignores."""
+    project, top = checkout.project, checkout.folder
+    entries = filter(None, ask(*workspace.STATUS).split("\0"))
+    status = [f"{entry[:3]}{os.path.join(below, entry[3:])}" for entry in entries]
+    if dirty := workspace.work_in(project, top, status):
+        raise _Keep(f"it has uncommitted work, such as {dirty[0]}")
+    ignored = [os.path.join(below, name) for name in ask(*_IGNORED).split("\0") if name]
+    for entry in filter(None, ask("ls-files", "-z", "-v", "--stage").split("\0")):
+        path = os.path.join(below, entry.partition("\t")[2])
+        if entry[2:8] == "160000" and (top / path).is_dir() and any((top / path).iterdir()):
+            ignored += _inspect_submodule(checkout, path)
+        elif (entry[0].islower() or entry[0] == "S") and (top / path).is_file():
+            raise _Keep(f"git was told to overlook changes to {path}")
+    return ignored
+
+
+def _inspect_submodule(checkout: Checkout, path: str) -> list[str]:
+    source = submodules.source_of(checkout.project, path)
+    if not source or not submodules.is_populated(checkout.folder, path):
+        raise _Keep(f"the project has no copy of what is in {path}")
+    ask = partial(checkout.git, "-C", path)
+    tips = ask(
+        "rev-list", "--no-walk", "HEAD", "--branches", "--tags", "--glob=refs/stas[h]"
+    ).split()
+    if not submodules.are_saved(source, tips):
+        raise _Keep(f"its submodule {path} has commits that exist nowhere else")
+    return _inspect(checkout, ask, path)

@@ -35,5 +35,4 @@ def commit_leftovers(session: Session, paths: list[str], message: str) -> None:
 def save_commits(session: Session) -> None:
     """Copy the commit that each submodule is set to into the project's own submodule."""
     for path, commit in workspace.submodules_of(session).items():
-        if not submodules.is_saved(session.project, path, commit):
-            submodules.save_commit(session.project, session.worktree, path, commit)
+        submodules.save_commit(session.project, session.worktree, path, commit)

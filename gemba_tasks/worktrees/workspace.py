@@ -1,20 +1,26 @@
 """Commands in a session's worktree. They run where its agent runs, so a sandbox holds them too."""
 
 import os
+import re
+import time
 from pathlib import Path
 
 from gemba_tasks.backends.backend import Finished
 from gemba_tasks.backends.environment import session_variables
 from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.core.files import read_plain, write_atomically
 from gemba_tasks.core.project import Project
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.ledger.worktrees import provided_files, save_provided
 from gemba_tasks.scm.git import GitError
-from gemba_tasks.scm.layout import own_folder, untrusted_git
+from gemba_tasks.scm.layout import linked_worktrees, own_folder, untrusted_git
 from gemba_tasks.scm.submodules import MAX_NESTING, is_populated, pointers_in
 
+# It is kept in the worktree's git folder, and so goes when the worktree does.
+_COMMAND_TIMES = "gemba-commands"
+_FILE_CLOCK_LAG = 0.01
 # Without the last option git would run inside nested repositories, under their configuration.
-_STATUS = ("status", "--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty")
+STATUS = ("status", "--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty")
 
 
 def try_worktree_git(session: Session, *args: str) -> Finished:
@@ -33,8 +39,20 @@ def worktree_git(session: Session, *args: str) -> str:
 
 
 def run_command(session: Session, command: str, minutes: float) -> Finished:
-    argv = ["sh", "-c", command]
-    return backend_of(session).run(session, argv, session_variables(session), minutes * 60)
+    """Run a command of the project's, such as the setup. What it writes is nobody's work."""
+    argv, start = ["sh", "-c", command], time.time() - _FILE_CLOCK_LAG
+    done = backend_of(session).run(session, argv, session_variables(session), minutes * 60)
+    if own := linked_worktrees(session.project).get(session.worktree):
+        before = read_plain(own / _COMMAND_TIMES, 4096)
+        write_atomically(own / _COMMAND_TIMES, f"{start} {time.time()}\n".encode() + before)
+    return done
+
+
+def times_of_commands(project: Project, worktree: Path) -> list[tuple[float, float]]:
+    """Return the start and the end of the latest runs of `run_command` in a worktree."""
+    noted = read_plain(own_folder(project, worktree) / _COMMAND_TIMES, 4096)
+    spans = re.findall(rb"(?m)^(\d+\.\d+) (\d+\.\d+)\n", noted)
+    return [(float(start), float(end)) for start, end in spans]
 
 
 def host_git(project: Project, worktree: Path, *args: str) -> str:
@@ -44,11 +62,11 @@ def host_git(project: Project, worktree: Path, *args: str) -> str:
 
 def uncommitted_work(session: Session) -> list[str]:
     """List the files that differ from the last commit, in submodules too, and are the agent's."""
-    entries = worktree_git(session, *_STATUS).split("\0")
+    entries = worktree_git(session, *STATUS).split("\0")
     for path in submodules_of(session):
-        listed = filter(None, worktree_git(session, "-C", path, *_STATUS).split("\0"))
+        listed = filter(None, worktree_git(session, "-C", path, *STATUS).split("\0"))
         entries += [f"{entry[:3]}{path}/{entry[3:]}" for entry in listed]
-    return _work_in(session.project, session.worktree, "\0".join(entries))
+    return work_in(session.project, session.worktree, entries)
 
 
 def submodules_of(session: Session, below: str = "", depth: int = 0) -> dict[str, str]:
@@ -63,7 +81,7 @@ def submodules_of(session: Session, below: str = "", depth: int = 0) -> dict[str
 
 
 def uncommitted_in(project: Project, worktree: Path) -> list[str]:
-    return _work_in(project, worktree, host_git(project, worktree, *_STATUS))
+    return work_in(project, worktree, host_git(project, worktree, *STATUS).split("\0"))
 
 
 def provided_as_they_were(session: Session) -> list[str]:
@@ -98,7 +116,8 @@ def _untouched(project: Project, worktree: Path) -> list[str]:
     return [path for path, was in provided if was is None or was == _signature(worktree / path)]
 
 
-def _work_in(project: Project, worktree: Path, status: str) -> list[str]:
+def work_in(project: Project, worktree: Path, status: list[str]) -> list[str]:
+    """Pick from the entries of `STATUS` the paths that are someone's work."""
     provided = set(_untouched(project, worktree))
-    entries = filter(None, status.split("\0"))
+    entries = filter(None, status)
     return [entry[3:] for entry in entries if entry[3:] not in provided or entry[0] not in " ?"]

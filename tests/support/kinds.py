@@ -33,6 +33,10 @@ def run(repo, *command):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def passes(folder, script):
+    return subprocess.run(["sh", "-ec", script], cwd=folder).returncode == 0
+
+
 def add_submodule(repo, source, path):
     repo.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", str(source.path), path)
     repo.git("commit", "-qm", f"Add {path}")

@@ -12,13 +12,18 @@ IN_CI = bool(os.environ.get("CI"))
 # Read before the tests clear it. Only installers and the user's Docker engine may see it.
 USER_ENVIRONMENT = dict(os.environ)
 
-_FOLDERS = [TOOLS / "npm/node_modules/.bin", TOOLS / "conda/bin"]
+_FOLDERS = [TOOLS / "npm/node_modules/.bin", TOOLS / "hooks/node_modules/.bin", TOOLS / "conda/bin"]
 _SEARCHED = os.pathsep.join([*map(str, _FOLDERS), os.environ["PATH"], "/usr/sbin", "/sbin"])
 
 
 def missing(name):
     """Skip on a user's machine; fail in CI, where everything must run."""
     (pytest.fail if IN_CI else pytest.skip)(f"{name} is not installed; `make test` installs it")
+
+
+def new_git():
+    """A git with features that Debian's lacks, such as reftable."""
+    return shutil.which("git", path=TOOLS / "git/bin") or missing("git 2.56")
 
 
 def require(program):

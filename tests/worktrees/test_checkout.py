@@ -1,7 +1,5 @@
 """Filling a worktree, in each kind of repository, with no service."""
 
-import subprocess
-
 import pytest
 
 from gemba_tasks.scm.branches import lag_behind_upstream
@@ -10,6 +8,7 @@ from gemba_tasks.scm.submodules import save_commit, unpushed_pointer
 from gemba_tasks.scm.worktrees import add_worktree, all_checkouts
 from gemba_tasks.worktrees.checkout import fill_checkout
 from tests.support import kinds
+from tests.support.kinds import passes
 from tests.support.repo import Repo
 
 
@@ -20,10 +19,6 @@ def filled(repo, name="side"):
     return Repo(side)
 
 
-def passes(repo, script):
-    return subprocess.run(["sh", "-ec", script], cwd=repo.path).returncode == 0
-
-
 @pytest.mark.parametrize(
     "make",
     [kinds.submodules, kinds.git_crypt, kinds.own_filter, kinds.lfs, kinds.sparse_and_partial],
@@ -31,12 +26,12 @@ def passes(repo, script):
 def test_a_checkout_is_as_its_owner_has_it_at_any_commit(make, tmp_path):
     kind = make(tmp_path)
     side = filled(kind.repo)
-    assert passes(side, kind.has) and side.git("status", "--porcelain") == ""
+    assert passes(side.path, kind.has) and side.git("status", "--porcelain") == ""
 
     later = kind.repo.commit({"README.md": "Later\n"})
-    assert passes(side, "git ls-files -z --recurse-submodules | xargs -0 rm -f")
+    assert passes(side.path, "git ls-files -z --recurse-submodules | xargs -0 rm -f")
     fill_checkout(kind.repo.project, side.path, commit=later)
-    assert passes(side, kind.has) and side.git("status", "--porcelain") == ""
+    assert passes(side.path, kind.has) and side.git("status", "--porcelain") == ""
     assert side.git("rev-parse", "HEAD") == later
 
 
@@ -45,7 +40,7 @@ def test_a_filter_in_the_commit_cannot_write_the_main_checkout(tmp_path, monkeyp
     kind = kinds.own_filter(tmp_path)
     kind.repo.commit({"flip.sh": f"touch {kind.repo.path}/escaped; tr a-z n-za-m\n"})
     (kind.repo.path / "escaped").unlink(missing_ok=True)
-    assert passes(filled(kind.repo), kind.has)
+    assert passes(filled(kind.repo).path, kind.has)
     assert not (kind.repo.path / "escaped").exists()
 
 
@@ -78,7 +73,7 @@ def test_a_pointer_is_published_only_once_a_remote_has_its_commit(repo, tmp_path
 
     refusal = unpushed_pointer(repo.project, side.git("rev-parse", "HEAD"))
     assert f"tiles is set to {commit[:12]}" in refusal.message
-    assert passes(repo, refusal.fix.splitlines()[0].partition(":  ")[2])
+    assert passes(repo.path, refusal.fix.splitlines()[0].partition(":  ")[2])
     assert unpushed_pointer(repo.project, side.git("rev-parse", "HEAD")) is None
 
 
