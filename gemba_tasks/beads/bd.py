@@ -52,6 +52,7 @@ class BdStore(BeadStore):
         options += [f"--priority={draft.priority}", "--silent"]
         options += [f"--labels={_csv(label)}" for label in draft.labels]
         options += [f"--deps={_csv(blocker)}" for blocker in draft.blockers]
+        options += [f"--deps={_csv(f'discovered-from:{draft.origin}')}"] if draft.origin else []
         options += [f"--parent={draft.parent}"] if draft.parent else []
         options += ["--body-file=-"] if draft.description else []
         with self._turn():

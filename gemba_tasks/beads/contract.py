@@ -58,6 +58,7 @@ class BeadStore(Protocol):
         parent: str | None = None,
         blockers: Sequence[str] = (),
         labels: Sequence[str] = (),
+        origin: str | None = None,
     ) -> Bead:
         title = title.strip()
         if not 0 < len(title) <= MAX_TITLE:
@@ -80,7 +81,7 @@ class BeadStore(Protocol):
             )
         kind = issue_type.strip().lower()
         unique = tuple(dict.fromkeys(blockers)), tuple(dict.fromkeys(labels))
-        bead_id = self.create(Draft(title, description, kind, priority, parent, *unique))
+        bead_id = self.create(Draft(title, description, kind, priority, parent, *unique, origin))
         return self.load().get(bead_id)
 
     def state_changes(self, snapshot: bytes) -> list[tuple[str, str, str]]:

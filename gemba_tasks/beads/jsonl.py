@@ -45,6 +45,7 @@ class JsonlStore(BeadStore):
         with self._editing() as edit:
             bead_id = _new_id(edit.lines, draft.parent, self.project.name)
             edges = [(draft.parent, "parent-child"), *((each, "blocks") for each in draft.blockers)]
+            edges.append((draft.origin, "discovered-from"))
             fields = {
                 "id": bead_id,
                 "title": draft.title,

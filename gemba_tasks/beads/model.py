@@ -155,6 +155,8 @@ class Draft:
     parent: str | None = None
     blockers: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
+    origin: str | None = None
+    """The bead during whose work this one was found."""
 
 
 def read_priority(value: object) -> int:
