@@ -47,13 +47,13 @@ def pytest_unconfigure():
     shutil.rmtree(SANDBOX, ignore_errors=True)
 
 
-@pytest.fixture(autouse=True)
-def writable_test_folder(tmp_path, monkeypatch):
+@pytest.fixture(scope="session", autouse=True)
+def writable_test_folders(tmp_path_factory):
     """Let scripted agents signal through `tmp_path`, as a user's `sandbox.write` would.
 
     The repository, its worktrees, credentials and Gemba's state in it stay out of their reach.
     """
-    monkeypatch.setenv("GEMBA_SANDBOX__WRITE", json.dumps([str(tmp_path)]))
+    os.environ["GEMBA_SANDBOX__WRITE"] = json.dumps([str(tmp_path_factory.getbasetemp())])
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 """Any command-line agent: Gemba starts it, shows its output, and hears what it reports."""
 
+import os
 import re
 from collections.abc import Iterable
 
 from gemba_tasks.backends.backend import Launch
+from gemba_tasks.backends.environment import inherited_variables, path_outside
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.ledger.escalations import Escalation
@@ -77,6 +79,15 @@ class Invoked:
 
     def return_to(self, session: Session, notes: dict[str, object]) -> None:
         raise _lacking(session, "rollback_conversation")
+
+
+def split_path(session: Session) -> tuple[str, str]:
+    """Return the `PATH` of an agent CLI that is itself unconfined, and that of its commands.
+
+    Only the second has the worktree's own folders, where the agent can put any program.
+    """
+    path = (inherited_variables(session) | session.profile.env)["PATH"]
+    return path_outside(session.worktree, path), f"{session.kit / 'bin'}{os.pathsep}{path}"
 
 
 def has_placeholder(profile: Profile) -> bool:

@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from gemba_tasks.agents.invoked import (
@@ -61,7 +63,27 @@ class OpenCode(Invoked):
             server = {"type": "local", "command": [str(mcp_command(session))], "enabled": True}
             config["mcp"] = config.get("mcp", {}) | {"gemba": server}
         env = {_CONFIG: json.dumps(config, ensure_ascii=False)}
-        return Launch([profile.binary, "run", *args], env, stdin=session.prompt_file)
+        argv = [profile.binary, "run", *args]
+        return Launch(argv, env, stdin=session.prompt_file, writes=_own_folders(session))
+
+
+def _own_folders(session: Session) -> tuple[Path, ...]:
+    """Make the folders that OpenCode needs, and return those of its login and conversations."""
+    if session.profile.container:
+        return ()
+    given = session.caller_environment() | session.profile.env
+    usual = {"DATA": ".local/share", "STATE": ".local/state", "CONFIG": ".config"}
+    home = Path(given.get("HOME") or Path.home())
+    data, state, config = (
+        Path(given.get(f"XDG_{kind}_HOME") or home / folder, "opencode")
+        for kind, folder in usual.items()
+    )
+    for folder in (data, state, config):
+        folder.mkdir(parents=True, exist_ok=True)
+    # It writes this at its first start, and gives up if it cannot.
+    with suppress(OSError), (config / ".gitignore").open("x") as ignore:
+        ignore.write("node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore")
+    return data, state
 
 
 def _users_config(profile: Profile, callers: Mapping[str, str]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import read_toml
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.validation import checked_domain, plain_keys, problems
-from gemba_tasks.ledger.profile import Container, Profile
+from gemba_tasks.ledger.profile import Container, Grants, Profile
 
 _PROVIDER_OF_BINARY = {"claude": "claude", "gemba-codex-driver": "codex", "opencode": "opencode"}
 _SHELLS = {"bash", "dash", "fish", "ksh", "sh", "zsh"}
@@ -27,7 +27,7 @@ _PROFILE = TypeAdapter(Profile)
 
 
 def registry_path(project: Project) -> Path:
-    return project.root / ".gemba" / "agents.toml"
+    return project.config / "agents.toml"
 
 
 def built_in_profiles() -> list[Profile]:
@@ -149,6 +149,8 @@ def _with_provider(profile: Profile) -> Profile:
         model = ["--model", profile.model] if profile.model else []
         args = [*model, *profile.args, *([] if given else ["--", "{{prompt}}"])]
         return replace(profile, provider="generic", args=args, preamble=None)
+    if provider == "codex" and re.search("danger.full.access", " ".join(profile.args), re.I):
+        profile = replace(profile, sandbox=Grants(enabled=False))
     return replace(profile, provider=provider, binary=os.path.expanduser(profile.binary))
 
 

@@ -45,8 +45,8 @@ def confined_git(policy: Policy, args: Sequence[str], notes: Path) -> Finished:
     `notes` is a folder of Gemba's that the sandbox can read.
     """
     variables = caller.environment() | _GIT_VARIABLES
-    if placeholders_in(policy.folder):
-        variables = ignoring_placeholders(policy.folder, notes, variables)
+    if names := placeholders_in(policy.folder):
+        variables = ignoring_placeholders(policy.folder, notes / "ignored-now", variables, names)
     argv = [caller.which("git") or "git", "-c", f"core.hooksPath={os.devnull}", *args]
     command = confined_offline(policy, argv, variables)
     done = subprocess.run(

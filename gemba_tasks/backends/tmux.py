@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gemba_tasks.backends.backend import Exit, Finished, Handle, Launch
+from gemba_tasks.backends.environment import inherited_variables
 from gemba_tasks.backends.script import agent_command, exports
 from gemba_tasks.backends.tmux_server import socket_path, tmux, tmux_binary
 from gemba_tasks.core import caller, progress
@@ -82,7 +83,12 @@ class TmuxBackend:
             progress.report(f'The sandbox of "{profile.name}". {summary}')
 
     def prepare(self, session: Session) -> None:
-        if (policy := session_policy(session)) and policy.repository:
+        if not (policy := session_policy(session)):
+            return
+        from gemba_tasks.sandbox.commands import lay_out_programs
+
+        lay_out_programs(policy, session.kit / "bin")
+        if policy.repository:
             policy.repository.lay_out()
             policy.repository.pack_loose_objects()
 
@@ -117,14 +123,17 @@ class TmuxBackend:
             os.close(terminal)
 
     def paste(self, session: Session, text: str) -> None:
-        data = printable(text).encode()
+        text = printable(text)
         if not self.reads_keys(session):
             # In line mode the kernel drops all past 1,024 bytes of a line; Ctrl-D hands them on.
-            data = re.sub(rb"([^\n]{1000})(?=[^\n])", b"\\1\x04", data)
+            text = re.sub(r"([^\n]{250})(?=[^\n])", "\\1\0", text)
         buffer = session.folder / "paste"
-        write_atomically(buffer, data)
         load = ("load-buffer", "-b", session.id, _literal(str(buffer)))
-        _to_pane(session, *load, ";", "paste-buffer", "-dp", "-b", session.id)
+        for number, piece in enumerate(text.split("\0")):
+            if number:
+                self.press(session, "C-d")  # As a key, since tmux 3.7 escapes it in a paste.
+            write_atomically(buffer, piece.encode())
+            _to_pane(session, *load, ";", "paste-buffer", "-dp", "-b", session.id)
         buffer.unlink()
 
     def press(self, session: Session, *keys: str) -> None:
@@ -168,12 +177,13 @@ class TmuxBackend:
         if running.exists():  # The service died during the last one, which may live on.
             end_all(partial(marked_processes, mark, None))
         running.touch()
-        variables = _variables(session, env) | {caller.PROCESS_MARK: mark}
+        there = replace(session, worktree=folder or session.worktree)
+        variables = _variables(there, env) | {caller.PROCESS_MARK: mark}
         if policy := session_policy(session, folder):
             finished, stopped = run_confined(policy, argv, variables, seconds)
             _report_stopped(session, stopped)
         else:
-            finished = run_bounded(argv, folder or session.worktree, variables, seconds)
+            finished = run_bounded(argv, there.worktree, variables, seconds)
         running.unlink(missing_ok=True)
         return finished
 
@@ -213,12 +223,13 @@ def _new_pane(session: Session, launch: Launch) -> str:
     with suppress(FileExistsError):
         os.mkfifo(session.folder / "alive", 0o600)
     record = f"exec cat >> {shlex.quote(str(session.transcript))}"
+    window = _literal(session.branch).replace(".", "-")  # tmux 3.7 refuses a dot in the name.
     # One tmux call, so that the transcript is on before the agent's first byte.
     (pane,) = (
         _panes(session)
         if session.launches > 1 and _panes(session)
         else tmux(
-            *("new-session", "-d", "-s", session.id, "-n", _literal(session.branch), "-c", "/"),
+            *("new-session", "-d", "-s", session.id, "-n", window, "-c", "/"),
             *("-x", "160", "-y", "48", "-P", "-F", "#{pane_id}"),
             *("env", "-i", "TERM=screen-256color", "/bin/sh", str(script), ";"),
             *("pipe-pane", "-t", f"={session.id}:", _literal(record).replace("%", "%%")),
@@ -263,7 +274,7 @@ def _report_stopped(session: Session, stopped: str) -> None:
 
 
 def _variables(session: Session, extra: dict[str, str]) -> dict[str, str]:
-    inherited = session.caller_environment()
+    inherited = inherited_variables(session)
     kept = {name: value for name, value in inherited.items() if name not in _TERMINAL_VARIABLES}
     variables = kept | extra | {caller.PROCESS_MARK: session.id}
     path = variables.get("PATH", os.defpath)
@@ -311,4 +322,4 @@ def _script_pid(session: Session) -> int | None:
 def _processes(session: Session) -> list["psutil.Process"]:
     from gemba_tasks.backends.processes import marked_processes
 
-    return marked_processes(session.id, _script_pid(session))
+    return marked_processes(session.id, _script_pid(session), session.worktree)

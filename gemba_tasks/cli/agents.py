@@ -3,16 +3,23 @@ from typing import Any
 from gemba_tasks.agents.providers import provider_named
 from gemba_tasks.agents.registry import is_installed, load_profiles
 from gemba_tasks.cli import context, output
+from gemba_tasks.core.settings import Settings, load_settings
 from gemba_tasks.ledger.profile import Profile
+from gemba_tasks.sandbox.approvals import approvals, approvals_path
+from gemba_tasks.sandbox.enforcement import enforcement_for
 from gemba_tasks.sessions.capabilities import VERBS, profile_capability
 
 
 def agents() -> None:
-    listed = [_view(profile) for profile in load_profiles(context.project())]
-    output.show(listed, lambda: "\n\n".join(map(_describe, listed)))
+    project = context.project()
+    settings, always = load_settings(project), approvals(project)
+    listed = [_view(profile, settings, always) for profile in load_profiles(project)]
+    remembered = {"Always allowed": "\n".join(always), "  Kept in": approvals_path(project)}
+    last = [output.facts(remembered)] if always else []
+    output.show(listed, lambda: "\n\n".join([*map(_describe, listed), *last]))
 
 
-def _view(profile: Profile) -> dict[str, Any]:
+def _view(profile: Profile, settings: Settings, always: list[str]) -> dict[str, Any]:
     traits = provider_named(profile.provider).traits(profile)
     return {
         "name": profile.name,
@@ -23,6 +30,7 @@ def _view(profile: Profile) -> dict[str, Any]:
         "installed": is_installed(profile),
         "hooks": traits.hooks,
         "mcp": traits.mcp,
+        "sandbox": enforcement_for(profile, settings).as_json(profile) | {"always": always},
         "capabilities": {
             name: profile_capability(profile.name, traits.lacks, name).as_json() for name in VERBS
         },
@@ -37,6 +45,7 @@ def _describe(agent: dict[str, Any]) -> str:
         "  Runs": f"provider {agent['provider']}, in {agent['backend']}",
         "  Model": agent["model"] or "its own default",
         "  Signals": f"hooks: {agent['hooks']}, MCP: {'yes' if agent['mcp'] else 'no'}",
+        "  Sandbox": "\n".join(agent["sandbox"]["summary"]),
         "  Can": ", ".join(able),
         "  Cannot": ", ".join(name for name in VERBS if name not in able),
         "  Limits": "\n".join(agent["limitations"]),

@@ -34,7 +34,7 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.validation import Table, checked_domain, plain_keys, problems
 
 # These say where tokens go and who may run code here, so a cloned project cannot set them.
-USER_ONLY = ("prefect", "github", "host")
+USER_ONLY = ("prefect", "github", "host", "notify")
 
 
 def _time_of_day(value: object) -> object:
@@ -67,6 +67,17 @@ class Host(Table):
     """This host's clones of the projects whose epics are spread over the work pool."""
     lease_seconds: Annotated[float, Field(ge=5, le=86400)] = 60
     """A host that is not heard for this long freezes its agents, and at twice this loses them."""
+    keep_awake: bool = True
+    """Keep this machine from falling asleep while a session is at work or waits for you."""
+
+
+class Notify(Table):
+    desktop: bool = True
+    """Show notices on this machine's desktop."""
+    urls: list[SecretStr] = Field(default_factory=list)
+    """Apprise addresses to send them to, such as a phone's or a chat's."""
+    command: str = ""
+    """A shell command that gets each as a line of JSON: `event`, `project`, `bead` and `text`."""
 
 
 class GitHub(Table):
@@ -90,7 +101,8 @@ class Worktrees(Table):
     root: Path | None = None
     """Where worktrees go, relative to the main checkout. Default: `../<repo>.worktrees`."""
     setup: str | None = None
-    """A shell command that runs once in each new worktree."""
+    """A shell command that readies each worktree. It runs again there when it, a manifest, a lock
+    file or a tracked file that it names has changed."""
     setup_minutes: PositiveFloat = 30
     """The time limit of the setup command."""
     spare: bool = True
@@ -139,7 +151,7 @@ class Checkpoints(Table):
 
 
 class Sandbox(Table):
-    enabled: bool = False
+    enabled: bool = True
     """Confine agents, the setup, the check and git hooks. Only your own settings may set it."""
     write: list[str] = Field(default_factory=list)
     """More folders that they may write."""
@@ -162,6 +174,7 @@ class Settings(BaseSettings):
     prefect: Prefect = Prefect()
     host: Host = Host()
     github: GitHub = GitHub()
+    notify: Notify = Notify()
     dispatch: Dispatch = Dispatch()
     worktrees: Worktrees = Worktrees()
     verify: Verify = Verify()
@@ -197,7 +210,7 @@ def host_name() -> str:
 
 
 def project_config_path(project: Project) -> Path:
-    return project.root / ".gemba" / "config.toml"
+    return project.config / "config.toml"
 
 
 def load_settings(project: Project | None = None) -> Settings:

@@ -5,6 +5,8 @@ import tempfile
 from pathlib import Path
 
 from gemba_tasks.core.home import state_folder
+from gemba_tasks.core.settings import load_settings
+from gemba_tasks.sandbox.enforcement import enforcement_for
 from gemba_tasks.scm.git import git
 
 _CHECK = """\
@@ -43,7 +45,7 @@ def make_sample_project() -> Path:
         "README.md": "A small shop, made by `gemba demo`.\n",
         "prices.txt": "tea 3\ncake 4\n",
         "check.sh": _CHECK,
-        ".gemba/agents.toml": _AGENTS,
+        ".gemba/agents.toml": _AGENTS + _unless_sandboxed(),
         ".gemba/config.toml": '[verify]\ncommand = "sh check.sh"\n',
         ".gemba/scripted-agent.sh": Path(__file__).with_name("agent.sh").read_text(),
         ".beads/issues.jsonl": "".join(f"{json.dumps(_bead(id_))}\n" for id_ in _BEADS),
@@ -57,6 +59,11 @@ def make_sample_project() -> Path:
     git(root, "add", "--all", "--force")
     git(root, "commit", "--quiet", "--message=Open the shop")
     return root
+
+
+def _unless_sandboxed() -> str:
+    """Return the line that lets Gemba's own script run on a machine that has no sandbox."""
+    return "sandbox = false\n" if enforcement_for(None, load_settings()).fix else ""
 
 
 def _bead(id_: str) -> dict[str, object]:

@@ -8,11 +8,13 @@ from gemba_tasks.agents.providers import provider_named
 from gemba_tasks.backends.registry import backend_named
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.settings import load_settings
 from gemba_tasks.core.text import one_line
 from gemba_tasks.doctor.findings import Finding, failed
 from gemba_tasks.doctor.logins import LOGINS
 from gemba_tasks.doctor.probes import SECONDS
 from gemba_tasks.ledger.profile import Profile
+from gemba_tasks.sandbox.enforcement import enforcement_for
 
 INSTALL = (
     "Claude Code:  npm install -g @anthropic-ai/claude-code\n"
@@ -43,8 +45,8 @@ def _check_agent(profile: Profile) -> Iterator[Finding]:
             return
         backend_named(profile.backend).check(profile, program)
     except GembaError as error:
-        # Missing tmux has a line of its own, and must not hide a missing program.
-        if error.code != "tmux_missing" or profile.container:
+        # These have lines of their own, and must not hide a missing program.
+        if error.code not in ("tmux_missing", "no_sandbox") or profile.container:
             yield failed("docker" if error.code.startswith("docker") else "agent", error)
             return
     with caller.acting_for(caller.environment() | profile.env):
@@ -56,11 +58,25 @@ def _check_agent(profile: Profile) -> Iterator[Finding]:
         return
     else:
         yield Finding("agent", "ok", f"{traits.fidelity}, {path}")
+        yield _check_sandbox(profile)
     if profile.provider in LOGINS and not traits.mcp:
         fix = "gemba-state and gemba-ask do the same. For MCP, run it outside a container."
         yield Finding("mcp", "warning", "this agent gets no MCP server.", fix)
     if profile.provider in LOGINS and path and not profile.container:
         yield Finding("login", *LOGINS[profile.provider](path, profile))
+
+
+def _check_sandbox(profile: Profile) -> Finding:
+    """Try the sandbox that would hold this agent."""
+    enforced = enforcement_for(profile, load_settings())
+    shown = enforced.as_json(profile)
+    if enforced.confines_agent:
+        tried = f"{shown['commands']} allowed a write inside, and stopped one outside"
+        own = shown["agent"] != shown["commands"]
+        return Finding("sandbox", "ok", f"{shown['agent']}'s own; {tried}" if own else tried)
+    if not enforced.fix:
+        return Finding("sandbox", "warning", f"unconfined, since {enforced.cause}")
+    return Finding("sandbox", "problem", " ".join(shown["summary"][:2]), enforced.fix)
 
 
 def _has_image(image: str) -> bool:

@@ -83,7 +83,8 @@ def _git_mounts(repository: Repository) -> _Mounts:
     chain = [shared / "packed-refs", *(shared / f"gemba-link-{n}" for n in range(1, _LINKS))]
     for link, target in zip(chain, [*chain[1:], real / "packed-refs"], strict=True):
         mounts[link] = ["--symlink", str(target)]
-    mounts[shared / "packed-refs.new"] = ["--ro-bind", os.devnull]
+    for link in (chain[0], chain[-1]):
+        mounts[Path(f"{link}.new")] = ["--ro-bind", os.devnull]
     mounts |= _writable(repository.writable()) | _read_only(repository.guarded())
     if repository.ref and repository.reflog:
         others = (path for path in repository.ref.parent.iterdir() if path != repository.ref)

@@ -3,12 +3,14 @@
 import socket
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gemba_tasks.core import caller
+from gemba_tasks.core.files import write_atomically
 from gemba_tasks.sandbox import bubblewrap, seatbelt
-from gemba_tasks.sandbox.policy import Policy
+from gemba_tasks.sandbox.policy import SEATBELT, Policy
 from gemba_tasks.sandbox.proxy import Proxy, loopback_ports, proxy_variables
 from gemba_tasks.sandbox.variables import adapted, without_secrets
 
@@ -31,7 +33,7 @@ class Command:
 def confined_agent(policy: Policy, argv: Sequence[str], variables: Mapping[str, str]) -> Command:
     """Wrap a whole agent CLI, to run in a terminal. It keeps its network."""
     policy = policy.for_whole_agent()
-    if policy.program == seatbelt.PROGRAM:
+    if policy.program == SEATBELT:
         return confined_offline(policy, argv, variables)
     command = confined_offline(policy, bubblewrap.entering(argv), variables)
     return replace(command, argv=[*_PAST_CTRL_C, *command.argv])
@@ -40,7 +42,7 @@ def confined_agent(policy: Policy, argv: Sequence[str], variables: Mapping[str, 
 def guarded_agent(policy: Policy, argv: Sequence[str], variables: Mapping[str, str]) -> Command:
     """Wrap an agent CLI whose own sandbox confines its commands, to run in a terminal."""
     _lay_out(policy)
-    if policy.program != seatbelt.PROGRAM:  # Seatbelt cannot start inside itself.
+    if policy.has_guard:
         guard = (policy.program, *bubblewrap.guard(policy), "--")
         argv = [*_PAST_CTRL_C, *guard, *bubblewrap.entering(argv)]
     return Command(list(argv), adapted(policy, variables))
@@ -50,7 +52,7 @@ def confined_offline(policy: Policy, argv: Sequence[str], variables: Mapping[str
     """Wrap a command with no proxy, so that it reaches no host unless the network is left open."""
     _lay_out(policy)
     given = without_secrets(policy, adapted(policy, variables))
-    if policy.program == seatbelt.PROGRAM:
+    if policy.program == SEATBELT:
         given["TMPDIR"] = str(policy.temporary)
         return Command([policy.program, "-p", seatbelt.profile(policy), *argv], given)
     return Command([policy.program, *bubblewrap.confine(policy, argv, given), "--", *argv], given)
@@ -71,7 +73,7 @@ def confined(
             return
         proxy = stack.enter_context(Proxy(policy.domains, variables))
         descriptors: tuple[int, ...] = ()
-        if policy.program == seatbelt.PROGRAM:
+        if policy.program == SEATBELT:
             listener = socket.create_server(("127.0.0.1", 0))
             port = listener.getsockname()[1]
             proxy.serve(lambda: [listener])
@@ -83,6 +85,17 @@ def confined(
             proxy.serve(lambda: _received(outside, len(ports)))
         command = confined_offline(policy, argv, {**variables, **proxy_variables(port)})
         yield replace(command, descriptors=descriptors, refused_hosts=proxy.refused)
+
+
+def lay_out_programs(policy: Policy, folder: Path) -> None:
+    """Fill the first folder on an agent's `PATH` with the programs that the sandbox needs."""
+    stand_in = Path(__file__).with_name("bin").joinpath("bd").read_bytes()
+    for name in ("bd", "gemba"):
+        write_atomically(folder / name, stand_in, mode=0o755)
+    # An agent CLI looks these up outside its sandbox, and the worktree has folders on its `PATH`.
+    for program in filter(None, (policy.program, caller.which("socat"), caller.which("git"))):
+        with suppress(FileExistsError):
+            (folder / Path(program).name).symlink_to(program)
 
 
 def _received(channel: socket.socket, most: int) -> list[socket.socket]:

@@ -131,6 +131,7 @@ def session_policy(session: Session, folder: Path | None = None) -> "Policy | No
 
     if session.profile.container:
         return None
+    session.folder.mkdir(parents=True, exist_ok=True)
     with caller.acting_for(session.caller_environment() or caller.environment()):
         settings = session_settings(session)
         if not (program := _enforce(session, settings).program):

@@ -8,8 +8,9 @@ from pathlib import Path
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.text import one_line
-from gemba_tasks.sandbox import bubblewrap, seatbelt
-from gemba_tasks.sandbox.policy import Policy
+from gemba_tasks.sandbox import bubblewrap
+from gemba_tasks.sandbox.commands import confined_offline
+from gemba_tasks.sandbox.policy import SEATBELT, Policy
 
 _INSTALL = (
     "Debian or Ubuntu:  sudo apt-get install bubblewrap socat\n"
@@ -21,54 +22,57 @@ _ALLOW = (
 )
 _SECONDS = 20
 # Failures are tried again, so that a fix holds without restarting the service.
-_worked: set[tuple[str, ...]] = set()
+_worked: set[tuple[str, str]] = set()
 
 
 def sandbox_program() -> str:
     """Return the sandbox that confines a whole command here. Raise `Refused` if there is none."""
-    if sys.platform == "darwin":
-        _try_seatbelt()
-        return seatbelt.PROGRAM
-    if not (program := caller.which("bwrap")):
+    program = SEATBELT if sys.platform == "darwin" else caller.which("bwrap")
+    if not program:
         raise Refused("no_sandbox", "bubblewrap is not installed.", _INSTALL)
-    _try("bubblewrap cannot start", program, *bubblewrap.ISOLATED, "--unshare-net")
+    if (program, "alone") not in _worked:
+        if cause := _failure_of_trial(program):
+            raise Refused("no_sandbox", f"{program} does not work: {cause}", _fix_for(program))
+        _worked.add((program, "alone"))
     return program
 
 
 def require_own_sandbox(provider: str, program: str) -> None:
     """Raise `Refused` if the sandbox of Claude Code or Codex cannot start inside Gemba's guard."""
-    if program == seatbelt.PROGRAM:
+    if program == SEATBELT:
         return
     if provider == "claude" and not caller.which("socat"):
         raise Refused("no_sandbox", "Claude Code's sandbox needs socat.", _INSTALL)
-    inner = (program, *bubblewrap.ISOLATED, "--unshare-user", "--unshare-net")
-    _try("bubblewrap cannot start inside itself", program, *bubblewrap.UNCHANGED, *inner)
+    if (program, "nested") not in _worked:
+        inner = (program, *bubblewrap.ISOLATED, "--unshare-user", "--unshare-net", "/bin/sh", "-c")
+        if cause := _failure_of([program, *bubblewrap.UNCHANGED, *inner, ":"]):
+            raise Refused("no_sandbox", f"{program} cannot start inside itself: {cause}", _ALLOW)
+        _worked.add((program, "nested"))
 
 
-def _try(failure: str, *command: str) -> None:
-    if command not in _worked:
-        if cause := _failure_of(*command, "/bin/sh", "-c", ":"):
-            raise Refused("no_sandbox", f"{failure}: {cause}", _ALLOW)
-        _worked.add(command)
+def _fix_for(program: str) -> str:
+    return "Start Gemba outside any other sandbox." if program == SEATBELT else _ALLOW
 
 
-def _try_seatbelt() -> None:
-    """Load a real profile, and see that it allows one write and stops another."""
-    if (seatbelt.PROGRAM,) in _worked:
-        return
+def _failure_of_trial(program: str) -> str | None:
+    """Confine a real command, and see that one write is allowed and another is stopped."""
     with tempfile.TemporaryDirectory() as name:
-        inside = Path(name).resolve() / "inside"
+        inside = (outside := Path(name).resolve()) / "inside"
         inside.mkdir()
-        places = (inside, inside, inside, (inside,), (), ())
-        profile = seatbelt.profile(Policy(seatbelt.PROGRAM, *places, None, (), frozenset()))
-        script = ("/bin/sh", "-c", 'touch "$0/a" && ! touch "$0/../b"', str(inside))
-        if cause := _failure_of(seatbelt.PROGRAM, "-p", profile, *script):
-            fix = "Start Gemba from a terminal that is not itself in a sandbox."
-            raise Refused("no_sandbox", f"Seatbelt does not work: {cause}", fix)
-    _worked.add((seatbelt.PROGRAM,))
+        policy = Policy(
+            *(program, inside, inside, inside),
+            write=(inside,),
+            read=(outside,),
+            hidden=(),
+            repository=None,
+            domains=(),
+            withheld=frozenset(),
+        )
+        script = ["/bin/sh", "-c", 'true > "$0/a" && ! true > "$0/../b"', str(inside)]
+        return _failure_of(confined_offline(policy, script, {}).argv)
 
 
-def _failure_of(*command: str) -> str | None:
+def _failure_of(command: list[str]) -> str | None:
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS, cwd="/"

@@ -12,12 +12,13 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.ledger.profile import Grants, Profile
 from gemba_tasks.sandbox.registries import registry_hosts
 from gemba_tasks.sandbox.repository import Repository
+from gemba_tasks.scm.layout import common_folder
 from gemba_tasks.scm.worktrees import worktree_root
 
 if TYPE_CHECKING:
     from gemba_tasks.core.settings import Sandbox, Settings
-from gemba_tasks.scm.layout import common_folder
 
+SEATBELT = "/usr/bin/sandbox-exec"
 # Below the user's home. The settings of pip and npm stay readable, since installs need them.
 CREDENTIALS = (
     *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".git-credential-cache", ".password-store"),
@@ -67,6 +68,11 @@ class Policy:
     withheld: frozenset[str]
     """Variables that commands do not get."""
 
+    @property
+    def has_guard(self) -> bool:
+        """Say whether Gemba can guard the repository around an agent's own sandbox."""
+        return self.program != SEATBELT  # It cannot start inside itself.
+
     def read_only(self) -> "Policy":
         """Return the policy for one who only looks: neither the files nor git can be written."""
         kept = (self.temporary, self.cache)
@@ -88,9 +94,14 @@ class Policy:
         path, named = path.resolve(), {*self.read, *self.hidden, *self.write}
         return next((each for each in (path, *path.parents) if each in named), None) in self.write
 
-    def hidden_apart(self) -> list[Path]:
-        """List the hidden paths for a sandbox that cannot open anything inside a hidden folder."""
-        return [part for path in self.hidden for part in _around(path, (*self.read, *self.write))]
+    def hidden_whole(self) -> list[Path]:
+        """List what an agent's own sandbox must hide. It closes all sockets by itself.
+
+        It can open nothing inside a hidden folder, so Gemba's state is left to the guard.
+        """
+        state = home().resolve()
+        secrets = [path for path in self.hidden if path != state and not path.is_socket()]
+        return secrets if self.has_guard else [*secrets, state / "service"]
 
 
 def policy_for(
@@ -152,13 +163,3 @@ def _secret_paths(users_home: Path, variables: Mapping[str, str]) -> Iterator[Pa
 def _is_opened(secret: Path, grants: tuple[Path, ...]) -> bool:
     """Say whether a grant names it. One for a wider folder, such as the home, reveals nothing."""
     return secret in grants or (secret.parent in grants and str(secret).endswith(_LOGINS))
-
-
-def _around(hidden: Path, opened: tuple[Path, ...]) -> Iterator[Path]:
-    if hidden in opened or not hidden.exists():
-        return
-    if any(path.is_relative_to(hidden) for path in opened):
-        for child in hidden.iterdir():
-            yield from _around(child, opened)
-    else:
-        yield hidden

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from gemba_tasks.sandbox.policy import Policy
 
-PROGRAM = "/usr/bin/sandbox-exec"
 _START = """\
 (version 1)
 (allow default)

@@ -12,6 +12,8 @@ from gemba_tasks.core.text import one_line
 from gemba_tasks.ledger import escalations, turns
 from gemba_tasks.ledger.lease import await_lease
 from gemba_tasks.ledger.sessions import Session, control_lock
+from gemba_tasks.sandbox.enforcement import agent_policy
+from gemba_tasks.sandbox.explanation import FOR_THE_AGENT
 from gemba_tasks.sessions import events, lifecycle
 from gemba_tasks.sessions.checkpoints import save_commits
 from gemba_tasks.sessions.provider import Provider
@@ -31,6 +33,8 @@ def start_agent(session: Session, provider: Provider) -> Session:
             return session
         session = stop_agent(session, provider)
         prompt = (session.folder / "task.md").read_text()
+        if session.role == "author" and agent_policy(session):
+            prompt += f"\n## The sandbox\n\n{FOR_THE_AGENT}\n"
         if session.follow_up:
             again = "Work on this task has begun; it is in your worktree."
             prompt += f"\n## Since then\n\n{again}\n\n{session.follow_up}\n"

@@ -11,7 +11,7 @@ from gemba_tasks.sessions.events import Event
 from gemba_tasks.sessions.spool import Report
 
 Delivery = Literal["confirmed", "queued", "unconfirmed"]
-Decision = Literal["approve", "deny", "modify", "defer"]
+Decision = Literal["approve", "always", "deny", "modify", "defer"]
 
 
 class Provider(Protocol):

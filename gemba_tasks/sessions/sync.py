@@ -35,7 +35,7 @@ def sync(session: Session, provider: Provider) -> Session:
         exited_at = time.time()
         while reports := pending_reports(session.spool):
             exited_at = next((each.at for each in reports if each.channel == "wake"), exited_at)
-            session = _consume(session, provider, reports)
+            session = _consume(session, provider, _without_requests(session, reports))
         if session.process != "running":
             return session
         happened = list(provider.observe(session))
@@ -67,6 +67,16 @@ def _record_unless_stopped(session: Session, happened: Iterable[Event]) -> Sessi
         if (current.process, current.launches) != (session.process, session.launches):
             return current
         return record(session, *happened)
+
+
+def _without_requests(session: Session, reports: list[Report]) -> list[Report]:
+    """Answer the requests for beads, which may be slow and so must not hold the ledger."""
+    for report in reports:
+        if report.channel == "beads":
+            from gemba_tasks.sessions.bead_requests import answer
+
+            answer(session, report)
+    return [report for report in reports if report.channel != "beads"]
 
 
 def _consume(session: Session, provider: Provider, reports: list[Report]) -> Session:

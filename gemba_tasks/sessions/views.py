@@ -8,6 +8,7 @@ from gemba_tasks.core.clock import duration, iso
 from gemba_tasks.ledger import turns
 from gemba_tasks.ledger.escalations import Escalation, open_escalations
 from gemba_tasks.ledger.sessions import Session, seconds_spent
+from gemba_tasks.sandbox.enforcement import Enforcement, recorded_enforcement
 from gemba_tasks.sessions.capabilities import VERBS, capability
 
 
@@ -15,6 +16,7 @@ def session_json(session: Session, waiting: Sequence[Escalation] | None = None) 
     """`waiting` is the project's open escalations, for callers that show many sessions."""
     if waiting is None:
         waiting = open_escalations(session.project, session)
+    enforced = Enforcement() if session.profile.container else recorded_enforcement(session)
     plain = ("id", "bead", "title", "epic", "agent", "state", "state_source", "detail", "activity")
     placed = ("cwd", "branch", "base", "command", "pane_id", "container_id", "attach_command")
     linked = ("exit_status", "start_checkpoint", "flow_run_id", "flow_run_url")
@@ -28,6 +30,7 @@ def session_json(session: Session, waiting: Sequence[Escalation] | None = None) 
         "hooks": session.traits.hooks,
         "mcp": session.traits.mcp,
         "bridge": _bridge(session),
+        "sandbox": enforced.as_json(session.profile) if enforced else None,
         "degraded": session.degraded,
         "limitations": session.traits.limitations,
         "tokens": session.tokens_in + session.tokens_out if session.traits.reports_tokens else None,
@@ -66,6 +69,7 @@ def session_facts(session: Session) -> dict[str, object]:
         "Model": view["model"],
         "Signals": f"hooks: {view['hooks']}, MCP: {'yes' if view['mcp'] else 'missing'}",
         "Backend": f"{view['backend']} {place}",
+        "Sandbox": view["sandbox"] and "\n".join(view["sandbox"]["summary"]),
         "Worktree": session.worktree,
         "Cwd": session.cwd,
         "Branch": f"{session.branch} (for {session.base})",

@@ -8,7 +8,7 @@ import pytest
 from gemba_tasks.agents.claude.screen import CURSOR
 from gemba_tasks.ledger.events import events_of
 from tests.agents.watching import Watched
-from tests.support.claude import BEAD, COMMIT, TASK, guarded, times_heard
+from tests.support.claude import BEAD, COMMIT, TASK, guarded, outside_the_sandbox, times_heard
 from tests.support.model_script import Call, Fail, Hang, Mcp, Say, Shell, Write
 
 pytestmark = pytest.mark.slow
@@ -55,7 +55,7 @@ def test_a_bead_goes_from_dispatch_to_closed_with_no_prompt_for_permission(claud
 
 
 def test_requests_are_answered_from_outside_or_in_the_pane_and_only_once(claude, repo, model):
-    slow = Shell("sh -c 'until [ -e go ]; do sleep 0.1; done'")
+    slow = outside_the_sandbox("sh -c 'until [ -e go ]; do sleep 0.1; done'")
     one, two = question("Which store?", "SQLite", "Postgres"), question("Where?", "A", "B", "C")
     steps = guarded("yes"), guarded("no"), slow, guarded("next"), ask(one)
     model.when(TASK, *steps, ask(one, two | {"multiSelect": True}), guarded("never"))

@@ -74,7 +74,7 @@ def test_a_bead_is_committed_from_the_sandbox_and_closed(repo, service, model, c
 
 
 def test_approvals_and_questions_reach_the_operator(repo, service, model, config):
-    outside = repo.path.parent
+    outside, repo.env["GEMBA_SANDBOX__WRITE"] = repo.path.parent, "[]"
     model.when(
         TASK,
         outside_the_sandbox(f"touch {outside}/approved"),

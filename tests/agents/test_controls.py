@@ -7,22 +7,18 @@ import psutil
 import pytest
 
 from tests.support import tools
+from tests.support.processes import agent_processes
 from tests.support.repo import GEMBA
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
 
-def is_running(pid):
+def is_running(process):
     try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-def pids_in(path, count):
-    wait_for(lambda: path.exists() and len(path.read_text().split()) >= count)
-    return [int(word) for word in path.read_text().split()]
 
 
 def test_end_stops_all_of_one_sessions_processes_and_none_of_its_neighbours(
@@ -30,13 +26,10 @@ def test_end_stops_all_of_one_sessions_processes_and_none_of_its_neighbours(
 ):
     repo.add_bead("app-7")
     repo.add_bead("app-7.2")
-    note = f'>> {tmp_path}/"$GEMBA_BEAD_ID"'
     daemon = "python -c 'import os, time; os.setsid(); time.sleep(600)'"
-    repo.add_agent(
-        "forker", f"trap '' TERM HUP; ({daemon} & echo $! {note}); echo $$ {note}; sleep 600"
-    )
+    repo.add_agent("forker", f"trap '' TERM HUP; ({daemon} &); sleep 600; exit")
     ended, spared = (repo.gemba("dispatch", bead) for bead in ("app-7", "app-7.2"))
-    doomed, safe = (pids_in(tmp_path / bead, 2) for bead in ("app-7", "app-7.2"))
+    doomed, safe = (agent_processes(tmp_path, bead, 3) for bead in ("app-7", "app-7.2"))
 
     assert repo.gemba("end", "app-7")["state"] == "canceled"
 
@@ -52,16 +45,17 @@ def test_end_stops_all_of_one_sessions_processes_and_none_of_its_neighbours(
 
 def test_pause_resume_and_recycle(service, repo, tmp_path):
     repo.add_bead("app-1")
-    repo.add_agent("sleeper", f"echo $$ >> {tmp_path}/pids; exec sleep 600")
+    repo.add_agent("sleeper", f"touch {tmp_path}/up; exec sleep 600")
     session = repo.gemba("dispatch", "app-1")
-    (first,) = pids_in(tmp_path / "pids", 1)
+    wait_for((tmp_path / "up").exists)
+    first = agent_processes(tmp_path, "app-1")[0]
 
     assert repo.gemba("pause", "app-1")["state"] == "suspended"
-    assert psutil.Process(first).status() == psutil.STATUS_STOPPED
+    assert first.status() == psutil.STATUS_STOPPED
     assert repo.gemba("resume", "app-1")["state"] == "working"
-    wait_for(lambda: psutil.Process(first).status() != psutil.STATUS_STOPPED)
+    wait_for(lambda: first.status() != psutil.STATUS_STOPPED)
     assert repo.gemba("recycle", "app-1")["id"] == session["id"]
-    assert [is_running(pid) for pid in pids_in(tmp_path / "pids", 2)] == [False, True]
+    assert not is_running(first) and is_running(agent_processes(tmp_path, "app-1")[0])
 
     for command, name in [("interrupt", "interrupt"), ("thread", "read_thread")]:
         assert session["capabilities"][name]["reason"] in repo.refused(command, "app-1")["message"]

@@ -26,14 +26,12 @@ VICTIMS = ("executor", "agent", "server", "cli", "tmux")
 DIAMOND = {"e.1": [], "e.2": ["e.1"], "e.3": ["e.1"], "e.4": ["e.2", "e.3"]}
 # It writes each deed in a journal, outside the worktree, only once the deed is done.
 AGENT = """
-for pid in $(cat "$JOURNAL/$GEMBA_BEAD_ID.pids" 2>/dev/null); do
-    case $(ps -o stat= -o args= -p $pid) in
-        [!Z]*JOURNAL*) echo "$GEMBA_BEAD_ID" >> "$JOURNAL/twins";;
-    esac
-done
-echo $$ >> "$JOURNAL/$GEMBA_BEAD_ID.pids"
+exec 8> "$JOURNAL/$GEMBA_BEAD_ID.lock"
+python3 -ISc 'import fcntl; fcntl.flock(8, fcntl.LOCK_EX | fcntl.LOCK_NB)' ||
+    echo "$GEMBA_BEAD_ID" >> "$JOURNAL/twins"
+start=$(od -An -N4 -tx1 /dev/urandom | tr -d ' ')
 for step in 1 2 3; do
-    name=$GEMBA_BEAD_ID-$$-$step
+    name=$GEMBA_BEAD_ID-$start-$step
     echo $name > $name && echo $name >> "$JOURNAL/files"
     gemba-state working --note $name && echo $name >> "$JOURNAL/reports"
     sleep 0.3

@@ -12,6 +12,7 @@ from tests.hosts.fleet import AUTH, Host, clone_of, make_remote, prefect_server
 from tests.support import tools
 from tests.support.crew import Crew
 from tests.support.postgres import postgres
+from tests.support.processes import agent_processes
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -19,7 +20,6 @@ pytestmark = pytest.mark.slow
 LEASE_SECONDS = 8
 # Before it is held back, it says where it is and leaves a draft.
 AGENT = """
-echo $$ > "$GATES/$GEMBA_BEAD_ID.pid"
 env > "$GATES/$GEMBA_BEAD_ID.env"
 cp "$GEMBA_PROMPT_FILE" "$GATES/$GEMBA_BEAD_ID.prompt"
 echo "$GEMBA_HOME" >> "$GEMBA_BEAD_ID.draft"
@@ -71,7 +71,7 @@ def fleet(hosts, repo, tmp_path):
 
 
 def agent_of(fleet, bead):
-    return psutil.Process(int((fleet.crew.folder / f"{bead}.pid").read_text()))
+    return agent_processes(fleet.crew.folder.parent, bead)[0]
 
 
 def await_epic(repo, fleet):

@@ -12,6 +12,7 @@ import pytest
 
 from gemba_tasks.service.calls import start_flow
 from tests.runs.forms import await_form
+from tests.support.processes import agent_processes
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -101,7 +102,7 @@ def test_cancel_ends_the_agent_and_retry_starts_no_second_one(service, repo, pag
     session = repo.gemba("dispatch", "app-1")
     run_id = session["flow_run_id"]
     wait_for(lambda: (tmp_path / "pids").exists() and (tmp_path / "pids").read_text())
-    agent = psutil.Process(int((tmp_path / "pids").read_text()))
+    agent = agent_processes(tmp_path, "app-1")[0]
 
     # Prefect offers Retry only for a run that has ended, as one has that it takes for crashed.
     service.set_state(run_id, "CRASHED")
@@ -117,7 +118,7 @@ def test_cancel_ends_the_agent_and_retry_starts_no_second_one(service, repo, pag
     service.await_state(run_id, "CANCELLED")
     repo.await_state("app-1", "canceled")
     assert not agent.is_running() or agent.status() == psutil.STATUS_ZOMBIE
-    assert (tmp_path / "pids").read_text() == f"{agent.pid}\n"
+    assert len((tmp_path / "pids").read_text().split()) == 1
     assert repo.bead("app-1")["status"] == "open"
     assert (Path(session["worktree"]) / "draft").exists()
 

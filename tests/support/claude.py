@@ -9,7 +9,7 @@ from gemba_tasks.ledger import turns
 from gemba_tasks.ledger.escalations import open_escalations
 from gemba_tasks.ledger.sessions import find_session
 from tests.support.agent_homes import CONVERSATION, claude_env
-from tests.support.model_script import Shell
+from tests.support.model_script import Call, Shell
 from tests.support.sessions import force
 from tests.support.waiting import wait_for
 
@@ -18,9 +18,13 @@ TASK = f"Your task is bead {BEAD}"
 COMMIT = Shell("git add -A && git commit -m 'Do the work'")
 
 
+def outside_the_sandbox(command):
+    return Call("Bash", {"command": command, "dangerouslyDisableSandbox": True})
+
+
 def guarded(name):
-    """A command that needs permission, and leaves a file if it runs."""
-    return Shell(f"sh -c 'echo ran > {name}'")
+    """A command that asks to leave the sandbox, and leaves a file if it runs."""
+    return outside_the_sandbox(f"sh -c 'echo ran > {name}'")
 
 
 def times_heard(model, words):

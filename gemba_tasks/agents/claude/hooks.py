@@ -163,6 +163,8 @@ def _tool(session: Session, hook: Hook) -> Iterator[Event]:
         waiting = session.notes.get("requests", {})
         own = next((request for request, call in waiting.items() if call == _call(hook)), None)
         yield from settle(session, lambda request, _: request == own)
+        if stopped := requests.stopped_in_result(session, hook):
+            yield events.Output("hook", "sandbox", stopped)
     summary = next((str(arguments[key]) for key in _SUMMARIES if key in arguments), "")
     files = [summary.removeprefix(f"{session.cwd}/")] if name in _EDITORS else []
     changed = files if status == "finished" else []
@@ -211,6 +213,10 @@ def _request(session: Session, report: dict[str, Any]) -> Iterator[Event]:
     waiting = session.notes.get("requests", {})
     if not requests.REQUEST_NAME.fullmatch(name) or len(waiting) >= _MOST_WAITING:
         raise ValueError("it is no request of Claude Code's")
+    if verdict := requests.answer_unasked(session, name, hook):
+        if "message" in verdict:
+            yield events.Output("hook", "sandbox", verdict["message"])
+        return
     yield _notes(requests=waiting | {name: _call(hook)})
     asked = requests.describe(hook["tool_name"], hook["tool_input"])
     yield events.Asked("hook", **asked, request=name)

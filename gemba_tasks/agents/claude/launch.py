@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gemba_tasks.agents.claude import sandbox
 from gemba_tasks.agents.invoked import fill_placeholders
 from gemba_tasks.backends.backend import Launch
 from gemba_tasks.backends.environment import mcp_command
@@ -14,6 +15,7 @@ from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import read_text, write_atomically
 from gemba_tasks.ledger.profile import Profile
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sandbox.enforcement import agent_policy
 
 _REPORTED = (
     "SessionStart",
@@ -34,8 +36,11 @@ _USAGE_PAUSES = {
 }
 # Just under the longest timer that Claude Code's runtime has.
 _REQUEST_SECONDS = 24 * 86400
-_ALLOWED_COMMANDS = ("gemba-state", "gemba-ask", "git add", "git commit", "git mv", "git rm")
-_MODE_FLAGS = {"--permission-mode", "--dangerously-skip-permissions"}
+# With no sandbox, these alone run unasked.
+_ALLOWED_COMMANDS = (
+    *("gemba-state", "gemba-ask", "git add", "git commit", "git mv", "git rm"),
+    *(f"bd {verb}" for verb in ("blocked", "dep tree", "list", "prime", "ready", "search", "show")),
+)
 _NO_TERMINAL_OR_HOOKS = {"-p", "--print", "--bare", "--safe-mode", "--bg", "--background"}
 _OWN_CONVERSATION = {"-c", "--continue", "-r", "--resume", "--session-id", "-w", "--worktree"}
 _VARIABLES = {
@@ -82,20 +87,27 @@ def idle_launch(session: Session, *extra: str) -> Launch:
     folder.mkdir(exist_ok=True)
     for script in Path(__file__).parent.glob("*.sh"):
         write_atomically(folder / script.name, script.read_bytes(), mode=0o755)
-    if not (_flags(args) & _MODE_FLAGS or own_settings.get("permissions", {}).get("defaultMode")):
-        args += ["--permission-mode", "acceptEdits"]
+    mode = _mode_in(args) or own_settings.get("permissions", {}).get("defaultMode")
+    policy = agent_policy(session)
+    # In the sandbox, a mode that the user chose for working by hand must not stop the night.
+    if not mode and (policy or profile.container or not sandbox.users_mode(session)):
+        args += ["--permission-mode", mode := "acceptEdits"]
     if profile.model and "--model" not in _flags(args):
         args += ["--model", profile.model]
     if not profile.container:
         servers = {"mcpServers": {"gemba": {"command": str(mcp_command(session))}}}
         args += ["--mcp-config", _saved(folder / "mcp.json", servers)]
-    settings = _merged(_settings(session), own_settings)
+    settings, variables = _merged(_settings(session), own_settings), dict(_VARIABLES)
+    if policy:
+        # Last, since a profile that switched only the sandbox off would leave Bash allowed.
+        settings = _merged(settings, sandbox.settings(session, policy, mode, settings))
+        variables |= sandbox.variables(session, policy)
     argv = [profile.binary, *args, "--settings", _saved(folder / "settings.json", settings), *extra]
     if profile.container:
         trusted = {session.cwd: {"hasTrustDialogAccepted": True}}
         state = json.dumps({"hasCompletedOnboarding": True, "projects": trusted})
         argv = ["sh", "-c", _SEED_HOME, state, *argv]
-    return Launch(argv, env=dict(_VARIABLES))
+    return Launch(argv, env=variables, own_sandbox=True)
 
 
 def as_text(message: str) -> str:
@@ -169,6 +181,13 @@ def _merged(ours: Any, theirs: Any) -> Any:
     if isinstance(ours, dict) and isinstance(theirs, dict):
         return ours | {key: _merged(ours.get(key), value) for key, value in theirs.items()}
     return ours + theirs if isinstance(ours, list) and isinstance(theirs, list) else theirs
+
+
+def _mode_in(args: list[str]) -> str | None:
+    if "--dangerously-skip-permissions" in args:
+        return "bypassPermissions"
+    found = re.search(r"(?:^| )--permission-mode[= ](\S+)", " ".join(args))
+    return found[1] if found else None
 
 
 def _flags(args: list[str]) -> set[str]:

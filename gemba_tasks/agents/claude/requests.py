@@ -6,13 +6,18 @@ can reach no other request.
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
+from gemba_tasks.agents.claude import sandbox
 from gemba_tasks.core.errors import UsageError
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.text import spelled_out
 from gemba_tasks.ledger.escalations import Escalation
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sandbox import approvals
+from gemba_tasks.sandbox.enforcement import agent_policy, recorded_enforcement
+from gemba_tasks.sandbox.explanation import stopped_in
 from gemba_tasks.sessions.provider import Decision
 
 REQUEST_NAME = re.compile(r"[0-9]{1,20}\.[0-9]{1,20}")
@@ -38,8 +43,32 @@ def describe(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
             "data": {"input": arguments},
         }
     # Claude Code takes a plan as approved only if it is handed back.
-    data = {"input": arguments} if tool == "ExitPlanMode" else {}
-    return {"kind": "permission_prompt", "prompt": _call_text(tool, arguments), "data": data}
+    asked = {"kind": "permission_prompt", "prompt": _call_text(tool, arguments)}
+    if tool == "ExitPlanMode":
+        return asked | {"data": {"input": arguments}}
+    return asked | {"answers": approvals.WITH_ALWAYS, "data": {"rule": _rule(tool, arguments)}}
+
+
+def answer_unasked(session: Session, request: str, hook: dict[str, Any]) -> dict[str, str] | None:
+    """Give the answer that the user has remembered or the sandbox implies, if there is one."""
+    verdict = None
+    if approvals.is_approved(session, _rule(hook["tool_name"], hook["tool_input"])):
+        verdict = {"behavior": "allow"}
+    elif policy := agent_policy(session):
+        verdict = sandbox.verdict(policy, hook)
+    if verdict:
+        _deliver(session, request, verdict)
+    return verdict
+
+
+def stopped_in_result(session: Session, hook: dict[str, Any]) -> str:
+    """Return what the sandbox stopped in a command that has ended."""
+    enforced = recorded_enforcement(session)
+    if hook["tool_name"] != "Bash" or not (enforced and enforced.confines_agent):
+        return ""
+    result = hook.get("tool_response") or {}
+    texts = (hook.get("error"), result.get("stdout"), result.get("stderr"))
+    return stopped_in("\n".join(filter(None, texts)))
 
 
 def answer(session: Session, escalation: Escalation, decision: Decision, text: str) -> None:
@@ -48,20 +77,35 @@ def answer(session: Session, escalation: Escalation, decision: Decision, text: s
     if escalation.kind == "question" and arguments and decision != "deny":
         answers = _answers(arguments["questions"], text)
         verdict = {"behavior": "allow", "updatedInput": arguments | {"answers": answers}}
-    elif decision == "approve":
+    elif decision in ("approve", "always"):
+        if decision == "always":
+            approvals.remember(session, escalation.data["rule"])
         verdict = {"behavior": "allow"} | ({"updatedInput": arguments} if arguments else {})
     else:
         verdict = {"behavior": "deny", "message": f"The operator declined. {text}".strip()}
-    output = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": verdict}}
-    write_atomically(
-        session.inbox / str(escalation.request), json.dumps(output).encode(), mode=0o644
-    )
+    _deliver(session, str(escalation.request), verdict)
 
 
 def release(session: Session, request: str) -> None:
     """Let the hook go. Claude Code leaves it running when the answer is given in the pane."""
     if not (session.inbox / request).exists():
         (session.inbox / request).touch(0o644)
+
+
+def _deliver(session: Session, request: str, verdict: Mapping[str, Any]) -> None:
+    output = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": verdict}}
+    write_atomically(session.inbox / request, json.dumps(output).encode(), mode=0o644)
+
+
+def _rule(tool: str, arguments: dict[str, Any]) -> str:
+    """Name a request as `always` remembers it, without what changes from one call to the next."""
+    if tool == "Bash" and arguments.get("dangerouslyDisableSandbox"):
+        return approvals.to_leave(arguments["command"])
+    if tool == "Bash":
+        return f"run: {arguments.get('command')}"
+    if tool in sandbox.EDITORS:
+        return f"edit: {arguments.get('file_path', arguments.get('notebook_path'))}"
+    return f"{tool}: {json.dumps(arguments, sort_keys=True, ensure_ascii=False)}"
 
 
 def _call_text(tool: str, arguments: dict[str, Any]) -> str:

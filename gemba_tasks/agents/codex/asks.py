@@ -3,13 +3,14 @@
 import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gemba_tasks.agents.codex.app_server import Json
 from gemba_tasks.agents.codex.items import plain_command
 from gemba_tasks.core.text import spelled_out
 
+WANTS_TO_RUN = "Codex wants to run: "
 _SHOWN_WHOLE = 19_000
 _REFUSALS = {"deny": "refuse it", "modify": "refuse, with TEXT"}
 
@@ -22,19 +23,25 @@ class Ask:
     """Codex's answer for a decision and its text; None while a request has more questions."""
     choices: list[str] = field(default_factory=list)
     answers: dict[str, str] | None = None
+    command: str | None = None
+    """What it wants to run outside the sandbox, if that is all that it asks."""
     key: str = field(default_factory=lambda: os.urandom(8).hex())
     """Codex numbers requests from 0 at each start, so a late answer could match its ids."""
 
     def as_event(self) -> Json:
         shown = {"kind": self.kind, "prompt": self.prompt, "choices": self.choices}
-        return shown | {"answers": self.answers, "request": self.key}
+        data = {"command": self.command} if self.command else None
+        return shown | {"answers": self.answers, "request": self.key, "data": data}
 
 
 def asks_in(method: str, params: Json, item: Json) -> list[Ask]:
     """Empty for a request that Gemba cannot serve. `item` is the one that it is about."""
     match method:
         case "item/commandExecution/requestApproval":
-            return [_permission(_command(params), params, _decision)]
+            ask = _permission(_command(params), params, _decision)
+            command = plain_command(params.get("command") or "")
+            leaves = params.get("reason") and _command(params) == WANTS_TO_RUN + command
+            return [replace(ask, command=command) if leaves else ask]
         case "item/fileChange/requestApproval":
             return [_permission(_changes(item, params), params, _decision)]
         case "item/permissions/requestApproval":
@@ -67,7 +74,7 @@ def _decision(approved: bool) -> Json:
 def _command(params: Json) -> str:
     lines = []
     if command := params.get("command"):
-        lines.append(f"Codex wants to run: {plain_command(command)}")
+        lines.append(WANTS_TO_RUN + plain_command(command))
     if params.get("cwd") not in (None, os.getcwd()):
         lines.append(f"In the folder: {params['cwd']}")
     if network := params.get("networkApprovalContext"):

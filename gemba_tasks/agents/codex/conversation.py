@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from gemba_tasks.agents.codex import failures, pane, threads
 from gemba_tasks.agents.codex.app_server import AppServer, CallFailed, Json
@@ -13,9 +12,9 @@ from gemba_tasks.agents.codex.options import Options
 from gemba_tasks.agents.codex.pending_requests import Desk
 from gemba_tasks.agents.codex.progress import Progress
 from gemba_tasks.agents.codex.reporting import Reporter
-from gemba_tasks.agents.codex.sandbox import GitPaths
 from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.text import count
+from gemba_tasks.sandbox.explanation import stopped_in
 
 MAX_QUEUED_TURNS = 100
 MAX_QUEUED_BYTES = 1024 * 1024
@@ -31,7 +30,6 @@ class Conversation:
         self.server = connect()
         self._options, self._reporter, self._connect = options, reporter, connect
         self._progress = Progress(reporter)
-        self._repository = GitPaths.of(Path.cwd())
         self._settings: Json = {}
         self._queue: deque[str] = deque()
         self._task_is_queued = True
@@ -116,7 +114,6 @@ class Conversation:
             elif self._interrupting:
                 self._stop_commands(params["threadId"])
         else:
-            self._repository.restore_folders()
             self._progress.hear(method, params, own=own)
 
     def _queued_turns(self) -> list[str]:
@@ -133,7 +130,7 @@ class Conversation:
             self.desk.open(login, None, lambda _: self._reopen())
             self._settings = {}
             return
-        self._settings = threads.thread_settings(users, self._options, self._repository)
+        self._settings = threads.thread_settings(users, self._options)
         if self._thread:
             self._enter("thread/resume", threadId=self._thread, excludeTurns=True)
         else:
@@ -151,7 +148,6 @@ class Conversation:
             raise GembaError(error.code, error.message, error.fix) from error
 
     def _enter(self, method: str, **params: object) -> None:
-        self._repository.restore_folders()
         opened = self.server.call(method, **params, **self._settings)
         self._thread = opened["thread"]["id"]
         self._reporter.emit("notes", thread=self._thread, model=opened["model"])
@@ -161,7 +157,6 @@ class Conversation:
             self._reopen()
         if self._queue and self._settings and not self._turn:
             text, self._task_is_queued = self._queue.popleft(), False
-            self._repository.restore_folders()
             self._announce(self._call("turn/start", input=_input(text))["turn"]["id"], text)
 
     def _announce(self, turn: str, prompt: str) -> None:
@@ -204,6 +199,9 @@ class Conversation:
             self._reporter.emit("asked", kind="provider_error", prompt=prompt)
 
     def _ask(self, request_id: int | str, method: str, params: Json) -> None:
+        if decision := self._decision_of_the_sandbox(method, params):
+            self.server.answer(request_id, {"decision": decision})
+            return
         item = self._progress.open_items.get(params.get("itemId", ""), {})
         if not (asks := asks_in(method, params, item)):
             self.server.reject(request_id, f"Gemba does not serve {method}.")
@@ -211,6 +209,17 @@ class Conversation:
             self.desk.open(ask, request_id, partial(self.server.answer, request_id))
             if ask.kind == "question" and threads.interaction_mode() == "dangerous":
                 self.answer(ask.key, "deny", "Decide for yourself.", typed=False)
+
+    def _decision_of_the_sandbox(self, method: str, params: Json) -> str | None:
+        """Decide a request in which the model does not ask to cross the policy."""
+        if not self._options.policy or method != "item/commandExecution/requestApproval":
+            return None
+        if network := params.get("networkApprovalContext"):
+            self._reporter.emit("output", name="sandbox", text=stopped_in("", [network["host"]]))
+            return "decline"
+        # Codex asks before any `rm -f`, which then runs in the sandbox like the rest.
+        inside = params.get("itemId") in self._progress.calls_inside and not params.get("reason")
+        return "accept" if inside and self._options.ask_for_approval != "untrusted" else None
 
     def _stop_turn(self, thread: str, turn: str) -> None:
         with suppress(CallFailed):  # It has just ended by itself.

@@ -49,6 +49,16 @@ def outcome(item: Json) -> str:
     return "\n".join(lines)
 
 
+def stays_in_sandbox(call: Json) -> bool:
+    """Say whether an item of the model's reply runs a command and asks for no more access."""
+    with suppress(ValueError, AttributeError):
+        if call.get("name") in ("exec_command", "shell", "shell_command"):
+            arguments = json.loads(call.get("arguments", ""))
+            wider = {"additional_permissions", "with_escalated_permissions"} & arguments.keys()
+            return not wider and arguments.get("sandbox_permissions") in (None, "use_default")
+    return False
+
+
 def plain_command(command: str) -> str:
     """What the model wrote, without the system shell that Codex wraps it in."""
     with suppress(ValueError):

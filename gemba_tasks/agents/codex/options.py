@@ -19,6 +19,7 @@ class Options:
     sandbox: str | None = None
     ask_for_approval: str | None = None
     add_dir: list[str] = field(default_factory=list)
+    policy: str | None = None
     config: list[tuple[str, Any]] = field(default_factory=list)
 
 
@@ -51,6 +52,7 @@ def parse_options(arguments: Sequence[str], *, helpful: bool = True) -> Options:
     option("--add-dir", action="append", type=_folder, metavar="DIR", help="also writable")
     option("-c", "--config", action="append", type=_setting, metavar="KEY=VALUE")
     option("--codex", metavar="PROGRAM", help="default: codex, on PATH")
+    option("--policy", help=argparse.SUPPRESS)  # A file of settings, from Gemba.
     return parser.parse_args(arguments, Options())
 
 

@@ -4,6 +4,7 @@ from gemba_tasks.agents.codex import items, pane
 from gemba_tasks.agents.codex.app_server import Json
 from gemba_tasks.agents.codex.reporting import Reporter
 from gemba_tasks.core.text import one_line
+from gemba_tasks.sandbox.explanation import stopped_in
 
 
 class Progress:
@@ -11,6 +12,8 @@ class Progress:
         self.reply = ""
         self.rate_limits: Json = {}
         self.open_items: dict[str, Json] = {}
+        self.calls_inside: set[str] = set()
+        """The model's open calls for commands that are to stay in the sandbox."""
         self._reporter = reporter
         self._warned: set[str] = set()
         self._totals: dict[str, Json | None] = {}
@@ -33,6 +36,8 @@ class Progress:
                 self._tool(params["item"], ended=False)
             case "item/completed":
                 self._finish(params["item"], own=own)
+            case "rawResponseItem/completed" if items.stays_in_sandbox(params["item"]):
+                self.calls_inside.add(params["item"]["call_id"])
             case "thread/tokenUsage/updated":
                 self._usage(params)
             case "account/rateLimits/updated":
@@ -49,6 +54,7 @@ class Progress:
 
     def _finish(self, item: Json, *, own: bool) -> None:
         self.open_items.pop(item["id"], None)
+        self.calls_inside.discard(item["id"])
         if item["type"] in ("agentMessage", "plan"):
             pane.show("Codex:" if own else "A sub-agent:", item["text"])
             self.reply = item["text"] if own else self.reply
@@ -62,6 +68,8 @@ class Progress:
             pane.show(f"* {use['name']}: {one_line(use['summary'], 2000)}")
         elif outcome := items.outcome(item):
             pane.show("", outcome)
+            if stopped := stopped_in(item.get("aggregatedOutput") or ""):
+                self._reporter.emit("output", name="sandbox", text=stopped)
 
     def _usage(self, params: Json) -> None:
         total, last = params["tokenUsage"]["total"], params["tokenUsage"]["last"]

@@ -1,32 +1,42 @@
 """Codex, Managed: Gemba's driver runs in the pane, and takes commands from the inbox."""
 
+import json
 import sys
 import sysconfig
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gemba_tasks.agents.codex import inbox, reporting
+from gemba_tasks.agents.codex.asks import WANTS_TO_RUN
 from gemba_tasks.agents.codex.options import DRIVER, parse_options
-from gemba_tasks.agents.invoked import Invoked
+from gemba_tasks.agents.codex.sandbox import translated
+from gemba_tasks.agents.invoked import Invoked, split_path
 from gemba_tasks.backends.backend import Launch
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core.errors import GembaError, Refused, error_from_json
+from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.text import spelled_out
 from gemba_tasks.core.waiting import wait_until
 from gemba_tasks.ledger import turns
 from gemba_tasks.ledger.escalations import Escalation
 from gemba_tasks.ledger.events import last_event_id
 from gemba_tasks.ledger.profile import Profile, Traits
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sandbox import approvals
+from gemba_tasks.sandbox.enforcement import agent_policy
+from gemba_tasks.sandbox.variables import adapted
 from gemba_tasks.sessions.capabilities import VERBS
-from gemba_tasks.sessions.events import Event, event_from
+from gemba_tasks.sessions.events import Asked, Event, event_from
 from gemba_tasks.sessions.provider import Decision, Delivery
 from gemba_tasks.sessions.spool import Report
 from gemba_tasks.sessions.sync import await_event, sync
 
 _PATIENCE_SECONDS = 60
 # The agent can write to the spool too, so the channel carries only what the driver sends.
-_EVENTS = {"asked", "notes", "settled", "state", "tool", "turn_ended", "turn_started", "usage"}
+_EVENTS = {"asked", "settled", "turn_ended", "turn_started"}
+_EVENTS |= {"notes", "output", "state", "tool", "usage"}
 _NO_CONTAINER = "cannot run in a container, since its driver needs Python and Gemba"
 
 
@@ -63,7 +73,24 @@ class Codex(Invoked):
         # This installation's own driver, which need not be on the caller's PATH.
         script = Path(sysconfig.get_path("scripts"), DRIVER)
         driver = [str(script)] if script.exists() else ["-m", f"{__package__}.driver"]
-        return Launch([sys.executable, "-I", *driver, *_arguments(session.profile)])
+        arguments, env = _arguments(session.profile), {}
+        if policy := agent_policy(session):
+            options = parse_options(arguments)
+            if options.sandbox == "read-only":
+                policy = policy.read_only().writing(session.spool)
+            # Named one by one, since the user's settings may let commands inherit nothing.
+            given = session.caller_environment() | session.profile.env
+            variables = {
+                name: value
+                for name, value in adapted(policy, given).items()
+                if value != given.get(name) or name.startswith("GIT_CONFIG_")
+            }
+            env["PATH"], variables["PATH"] = split_path(session)
+            settings = session.kit / "codex-sandbox.json"
+            write_atomically(settings, json.dumps(translated(policy, options, variables)).encode())
+            arguments.append(f"--policy={settings}")
+        argv = [sys.executable, "-I", *driver, *arguments]
+        return Launch(argv, env, own_sandbox=True, writes=(session.inbox,))
 
     def translate(self, session: Session, report: Report) -> Iterable[Event]:
         if report.channel != reporting.CHANNEL:
@@ -71,7 +98,8 @@ class Codex(Invoked):
         body = report.json()
         if body["version"] != reporting.VERSION or any(k not in _EVENTS for k, _ in body["events"]):
             raise ValueError("it is not from this version of the Codex driver")
-        return [event_from(kind, "driver", data) for kind, data in body["events"]]
+        reported = [event_from(kind, "driver", data) for kind, data in body["events"]]
+        return [event for each in reported if (event := _with_approvals(session, each))]
 
     def send(self, session: Session, text: str) -> Delivery:
         reply = _command(session, self, do="send", text=text)
@@ -88,9 +116,10 @@ class Codex(Invoked):
     def answer(
         self, session: Session, escalation: Escalation, decision: Decision, text: str
     ) -> None:
-        _confirmed(
-            session, self, do="answer", request=escalation.request, decision=decision, text=text
-        )
+        word = "approve" if decision == "always" else decision
+        _confirmed(session, self, do="answer", request=escalation.request, decision=word, text=text)
+        if decision == "always":
+            approvals.remember(session, approvals.to_leave(escalation.data["command"]))
 
     def rewind(self, session: Session, keep_turns: int) -> None:
         kept = turns.list_turns(session)[:keep_turns]
@@ -98,6 +127,19 @@ class Codex(Invoked):
 
     def return_to(self, session: Session, notes: dict[str, object]) -> None:
         _confirmed(session, self, do="go_back", thread=notes.get("thread"), turn=notes.get("turn"))
+
+
+def _with_approvals(session: Session, event: Event) -> Event | None:
+    """Offer `always` for a command, or answer for the user if they have said so before."""
+    if not isinstance(event, Asked) or not (command := (event.data or {}).get("command")):
+        return event
+    if approvals.is_approved(session, approvals.to_leave(command)):
+        answer = {"do": "answer", "request": event.request, "decision": "approve", "text": ""}
+        inbox.post(session.inbox, answer)
+        return None
+    # The agent can write the spool, so only what the user is shown may be remembered.
+    shown = event.prompt.partition("\nIts reason: ")[0] == spelled_out(f"{WANTS_TO_RUN}{command}")
+    return replace(event, answers=approvals.WITH_ALWAYS) if shown else event
 
 
 def _arguments(profile: Profile) -> list[str]:

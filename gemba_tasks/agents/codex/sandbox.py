@@ -1,66 +1,69 @@
-"""What Codex's sandbox may write, so that an agent can commit and report, and no more."""
+"""The policy as a permission profile of Codex's own sandbox."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gemba_tasks.agents.codex.options import Options
+from gemba_tasks.sandbox.registries import LOOPBACK
+from gemba_tasks.sandbox.repository import Repository
 from gemba_tasks.scm.git import try_git
 from gemba_tasks.scm.layout import git_folders
+
+if TYPE_CHECKING:  # The driver has no use for the ledger.
+    from gemba_tasks.sandbox.policy import Policy
 
 _PROFILE = "gemba-session"
 _TEMPORARY = {"exclude_slash_tmp": ":slash_tmp", "exclude_tmpdir_env_var": ":tmpdir"}
 
 
-@dataclass(frozen=True)
-class GitPaths:
-    """The parts of the repository's `.git` that a commit in one linked worktree needs."""
-
-    shared: Path
-    own: Path
-    branch: str | None
-
-    @classmethod
-    def of(cls, worktree: Path) -> "GitPaths":
-        own, shared = git_folders(worktree)
-        return cls(shared, own, try_git(worktree, "symbolic-ref", "-q", "HEAD"))
-
-    def access(self) -> dict[str, str]:
-        if self.own == self.shared:  # A main checkout's folder holds the hooks too.
-            return {}
-        stores = [self.shared / name for name in ("objects", "lfs", "reftable")]
-        writable = [self.own, *filter(Path.is_dir, stores), *self._branch_folders()]
-        # Inside those: packed history, and what could point git at other hooks or configuration.
-        folders = [self.shared / "objects/info", self.shared / "objects/pack", self.own / "modules"]
-        pointers = [self.own / name for name in ("commondir", "gitdir", "config.worktree")]
-        guarded = [*filter(Path.is_dir, folders), *pointers]
-        return {str(path): "write" for path in writable} | {str(path): "read" for path in guarded}
-
-    def restore_folders(self) -> None:
-        """Git removes a folder whose refs it has packed, and the sandbox cannot remake it."""
-        for folder in self._branch_folders():
-            folder.mkdir(parents=True, exist_ok=True)
-
-    def _branch_folders(self) -> list[Path]:
-        # Git replaces a ref through a lock file beside it, so the ref's own file is not enough.
-        if not self.branch or (self.shared / "reftable").is_dir():
-            return []
-        return [(self.shared / base / self.branch).parent for base in ("", "logs")]
+def translated(policy: "Policy", options: Options, variables: dict[str, str]) -> dict[str, Any]:
+    """Return the Codex settings that hold commands to the policy, and give them `variables`."""
+    access = _access(policy.hidden_whole(), "deny") | _access(policy.read, "read")
+    access |= _access(policy.write, "write") | dict.fromkeys(options.add_dir, "write")
+    if policy.repository and policy.has_guard:
+        # The guard has rebuilt git's folder, and left writable only what may be.
+        access |= _access([policy.repository.shared, policy.repository.own], "write")
+    elif policy.repository:
+        access |= _git_access(policy.repository)
+        access[str(policy.repository.shared / "logs/refs/stash")] = "deny"
+    # Codex's proxy knows no ports.
+    hosts = ["*"] if policy.domains is None else [*LOOPBACK, *policy.domains]
+    domains = {host.partition(":")[0]: "allow" for host in hosts}
+    network = {"enabled": True, "allow_local_binding": True, "domains": domains}
+    variables = variables | {"TMPDIR": str(policy.temporary)} | dict.fromkeys(policy.withheld, "")
+    return {
+        "default_permissions": _PROFILE,
+        f"permissions.{_PROFILE}": {
+            "extends": ":read-only",
+            "filesystem": access,
+            "network": network,
+        },
+        "features.network_proxy": True,
+        **{f"shell_environment_policy.set.{name}": value for name, value in variables.items()},
+    }
 
 
-def permissions(
-    options: Options, repository: GitPaths, spool: Path, users: dict[str, Any]
-) -> dict[str, Any]:
-    """Codex settings for the sandbox, on top of `users`, the user's own configuration.
+def permissions(options: Options, spool: Path, users: dict[str, Any]) -> dict[str, Any]:
+    """Return the session's settings for the sandbox.
 
-    They make a permission profile, since a plain writable root cannot have read-only parts.
+    Without a policy they build on `users`, the user's own configuration, so that an agent can
+    commit and report. They make a profile, since a plain writable root has no read-only parts.
     """
+    if options.policy:
+        settings = dict(json.loads(Path(options.policy).read_bytes()))
+        settings[f"permissions.{_PROFILE}"]["filesystem"] |= _denied_by(users)
+        return settings
     if options.sandbox == "danger-full-access":
         return {"default_permissions": ":danger-full-access"}
     access = {str(spool.resolve()): "write"}
     profile: dict[str, Any] = {"extends": ":read-only", "filesystem": access}
     if options.sandbox != "read-only":
-        access |= dict.fromkeys(options.add_dir, "write") | repository.access()
+        access |= dict.fromkeys(options.add_dir, "write")
+        if repository := _repository_here():
+            repository.lay_out()
+            access |= _git_access(repository)
         chosen = users.get("default_permissions") or ":workspace"
         if options.sandbox or chosen.startswith(":"):
             wishes = users.get("sandbox_workspace_write") or {}
@@ -71,3 +74,31 @@ def permissions(
         else:
             profile["extends"] = chosen
     return {"default_permissions": _PROFILE, f"permissions.{_PROFILE}": profile}
+
+
+def _denied_by(users: dict[str, Any]) -> dict[str, str]:
+    """Return what the user's own permission profile hides, which stays hidden."""
+    chosen = (users.get("permissions") or {}).get(users.get("default_permissions")) or {}
+    return {
+        path: "deny" for path, kind in (chosen.get("filesystem") or {}).items() if kind == "deny"
+    }
+
+
+def _access(paths: Iterable[Path], kind: str) -> dict[str, str]:
+    return {str(path): kind for path in paths if path.exists()}
+
+
+def _git_access(repository: Repository) -> dict[str, str]:
+    """Open what a commit needs. Codex can open only folders, so the reflog's is opened whole."""
+    logs = [repository.reflog.parent] if repository.reflog else []
+    return _access([*repository.writable(), *logs], "write") | _access(repository.guarded(), "read")
+
+
+def _repository_here() -> Repository | None:
+    """Return None in a main checkout, whose git folder holds the hooks too."""
+    here = Path.cwd()
+    own, shared = git_folders(here)
+    branch = try_git(here, "symbolic-ref", "-q", "HEAD")
+    if own == shared:
+        return None
+    return Repository(shared, own, here, branch and branch.removeprefix("refs/heads/"))

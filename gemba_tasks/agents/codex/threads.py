@@ -6,7 +6,7 @@ from typing import Any
 
 from gemba_tasks.agents.codex.app_server import AppServer, Json
 from gemba_tasks.agents.codex.options import Options
-from gemba_tasks.agents.codex.sandbox import GitPaths, permissions
+from gemba_tasks.agents.codex.sandbox import permissions
 
 _PASSED = (
     "GEMBA_AGENT_TYPE",
@@ -37,7 +37,7 @@ def users_config(server: AppServer) -> Json:
     return config
 
 
-def thread_settings(users: Json, options: Options, repository: GitPaths) -> Json:
+def thread_settings(users: Json, options: Options) -> Json:
     """Arguments for `thread/start`, `thread/resume` and `thread/fork`.
 
     They leave out `cwd`, so threads take the server's. Given one, Codex would write to the user's
@@ -62,11 +62,13 @@ def thread_settings(users: Json, options: Options, repository: GitPaths) -> Json
     }
     if mode == "cautious":  # Codex's own question tool stops the turn until it is answered.
         config["features.default_mode_request_user_input"] = True
-    sandbox = permissions(options, repository, Path(variables["GEMBA_SPOOL"]), users)
+    sandbox = permissions(options, Path(variables["GEMBA_SPOOL"]), users)
     usual = "never" if mode == "dangerous" else "on-request"
     return {
         "model": options.model,
         "approvalPolicy": options.ask_for_approval or usual,
+        # Only the model's own call says whether a command is to leave the sandbox.
+        "experimentalRawEvents": bool(options.policy),
         "approvalsReviewer": "user",
         "config": config | dict(options.config) | sandbox,
     }

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.cli.cockpit.piloting import at_cockpit
-from tests.support.claude import BEAD, TASK, ClaudeOnBead
-from tests.support.model_script import Hang, Say, Shell, Write
+from tests.support.claude import BEAD, TASK, ClaudeOnBead, outside_the_sandbox
+from tests.support.model_script import Hang, Say, Write
 from tests.support.model_server import ModelServer
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -20,7 +20,7 @@ def claude(repo, tmp_path, service):
 
 async def test_a_session_is_steered_from_its_first_question_to_its_end(claude, repo):
     model, thinking = claude.model, Hang()
-    model.when(TASK, Shell("sh -c 'echo one > first.txt'"), Say("First is written."))
+    model.when(TASK, outside_the_sandbox("echo one > first.txt"), Say("First is written."))
     model.when("more", Write("second.txt", "two\n"), Say("Second is written."))
     model.when("ponder", thinking)
     worktree = Path(claude.dispatch()["worktree"])
