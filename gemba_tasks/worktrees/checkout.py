@@ -126,9 +126,9 @@ class Checkout:
 
     def run_post_checkout(self) -> None:
         """Run the hook as `git worktree add` does. As there, a failure undoes nothing."""
-        hook = ("rev-parse", "--path-format=absolute", "--git-path", "hooks/post-checkout")
+        hook = ("rev-parse", "--git-path", "hooks/post-checkout")
         found = os.fsdecode(run_git(self.project.root, *hook, hooks=True).stdout).rstrip("\n")
-        if not os.access(found, os.X_OK) or not self.runs_here:
+        if not os.access(self.project.root / found, os.X_OK) or not self.runs_here:
             return
         head = self._host_git("rev-parse", "HEAD")
         command = f"git hook run --ignore-missing post-checkout -- {'0' * len(head)} {head} 1"
