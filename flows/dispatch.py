@@ -11,18 +11,18 @@ from gemba_tasks.runs.replies import with_request_context
 from gemba_tasks.runs.session_steps import (
     actions,
     apply_verdict,
-    checking,
     checkpoint_turn,
     claim_bead,
-    commit_work,
+    hand_in,
+    land_work,
     launch_agent,
-    merge_into_epic,
     outcome_of,
     prepare_worktree,
     report_readiness,
     restart_agent,
     send_feedback,
     settle_bead,
+    show_verdict,
     supervising,
     take_checkpoint,
     take_slot,
@@ -30,9 +30,9 @@ from gemba_tasks.runs.session_steps import (
 )
 from gemba_tasks.scm.layout import find_project
 from gemba_tasks.sessions.lifecycle import Action
-from gemba_tasks.work.acceptance import Verdict
 from gemba_tasks.work.claim import Order
 from gemba_tasks.work.ending import end_sessions_of_run
+from gemba_tasks.work.verdict import Verdict
 
 
 def end_the_session(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
@@ -90,17 +90,17 @@ def see_through(session: Session) -> dict[str, Any]:
                 case Action.SEND:
                     send_feedback(now)
                 case Action.CHECK:
-                    with checking(now) as handed_in:
-                        if handed_in:
-                            apply_verdict(handed_in, judge(handed_in))
+                    show_verdict(now, judge(now))
         session = settle_bead(session)
     return outcome_of(session)
 
 
 def judge(session: Session) -> Verdict:
-    verdict = commit_work(session)
-    if verdict.passed:
+    """Take work that is handed in through the gate. A bead of an epic is checked in its queue."""
+    verdict = hand_in(session)
+    if verdict.passed and not session.epic:
         verdict = verify_work(session, verdict.commit)
     if verdict.passed and session.epic:
-        verdict = merge_into_epic(session, verdict.commit)
+        return land_work(session, verdict.commit, verified=False)
+    apply_verdict(session, verdict)
     return verdict

@@ -13,6 +13,7 @@ from gemba_tasks.runs.session_steps import (
     restart_agent,
     send_feedback,
     supervising,
+    verify_later_commits,
 )
 from gemba_tasks.scm.layout import find_project
 from gemba_tasks.sessions.lifecycle import Action, set_outcome
@@ -27,7 +28,7 @@ def end_the_session(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) 
 @flow(flow_run_name="follow {session_id}", on_cancellation=[end_the_session])
 @with_request_context
 def follow(project: Path, session_id: str) -> None:
-    """Checkpoint the further turns of an agent that was kept after its bead closed.
+    """Checkpoint and check the further turns of an agent that was kept after its bead closed.
 
     Args:
         project: The absolute path of the repository.
@@ -42,6 +43,7 @@ def follow(project: Path, session_id: str) -> None:
                     restart_agent(now)
                 case Action.CHECKPOINT:
                     checkpoint_turn(now)
+                    verify_later_commits(now)
                 case Action.SEND:
                     send_feedback(now)
         finalize(set_outcome(session, "completed", ""))

@@ -1,6 +1,6 @@
 from gemba_tasks.cli import context, output
 from gemba_tasks.ledger import placements
-from gemba_tasks.ledger.evidence import evidence_for, evidence_of
+from gemba_tasks.ledger.evidence import epic_flags, evidence_for, evidence_of
 from gemba_tasks.ledger.sessions import sessions_of_epic
 
 
@@ -16,6 +16,7 @@ def evidence(bead: str, /) -> None:
     items = placements.evidence_elsewhere(project, "epic", bead)
     if of_epic or items:
         items += [item for session in of_epic for item in evidence_of(session)]
+        items += epic_flags(project, bead)
         columns = ("bead", *columns[1:])
     elif placed := placements.of_session(project, bead):
         items = evidence_for(project, placed.bead)

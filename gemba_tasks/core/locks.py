@@ -28,6 +28,7 @@ class Lock(StrEnum):
     WORKTREE = "worktree.lock"
     CLAIM = "claims/{}.lock"
     EPIC_MERGE = "epics/{}.merge.lock"
+    CHECK = "check.lock"
     TICKET = "claims/{}.ticket.lock"
     CONTROL = "steering.lock"
     SERVICE_START = "start.lock"

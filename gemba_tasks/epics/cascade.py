@@ -19,11 +19,12 @@ from gemba_tasks.ledger.epic_status import EpicStatus, epic_status_of
 from gemba_tasks.ledger.sessions import (
     accepted_outside,
     beads_with_a_turn,
+    find_session,
     live_beads,
     waiting_beads,
 )
-from gemba_tasks.ledger.trusted_beads import as_in_progress, trusted_graph
-from gemba_tasks.scm.epic_branches import take_into_epic
+from gemba_tasks.ledger.trusted_beads import as_in_progress, mend_tracker, trusted_graph
+from gemba_tasks.work import epic_branch, landing
 
 # Beads that wait for a person hold no slot, but each keeps its agent alive.
 MAX_WAITING = 25
@@ -67,6 +68,8 @@ class Cascade:
     def look(self) -> None:
         """Read the sessions, then the beads, so that what ends meanwhile is seen next time."""
         busy = busy_beads(self.project, self.epic_id)
+        epic_branch.restore(self.project, self.epic_id)
+        mend_tracker(self.project)
         graph = trusted_graph(self.project)
         if self.spread:  # An agent on another host may reach the beads too.
             placed = placements.unsettled(self.project, self.epic_id)
@@ -160,7 +163,7 @@ class Cascade:
         for session_id, bead_id in accepted_outside(self.project, self.epic_id):
             if bead_id in closed and session_id not in self._gathered:
                 try:
-                    take_into_epic(self.project, self.epic_id, bead_id, self.base)
+                    landing.gather(find_session(self.project, session_id), self.epic_id, self.base)
                 except Refused as refusal:
                     self._unmerged[bead_id] = " ".join(str(refusal).split())
                     progress.report(str(refusal))

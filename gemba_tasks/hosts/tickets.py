@@ -6,7 +6,7 @@ The ticket also carries the bead's text, which must not pass through Prefect.
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
@@ -44,6 +44,8 @@ class Ticket:
     state: State = "offered"
     head: str | None = None
     """The commit that landed."""
+    onto: str | None = None
+    """What it landed onto."""
     commit: str | None = None
     """The tip of the chain when this was read."""
 
@@ -91,29 +93,31 @@ def read(project: Project, remote: Remote, bead_id: str) -> Ticket | None:
 
 def offer(project: Project, remote: Remote, ticket: Ticket, *, new_code: bool) -> bool:
     """Its commit has the start as a parent, so whoever fetches it has the code."""
-    return _push(project, remote, ticket, [ticket.start], {}, hooks=new_code)
+    return remotes.advance(
+        project, remote, _change(project, ticket, [ticket.start]), hooks=new_code
+    )
 
 
 def mark(project: Project, remote: Remote, ticket: Ticket, state: State) -> bool:
     """False if the ticket has changed since it was read."""
-    return _push(project, remote, replace(ticket, state=state), [], {}, hooks=False)
+    move = _change(project, replace(ticket, state=state), [])
+    return remotes.advance(project, remote, move, hooks=False)
 
 
-def land(project: Project, remote: Remote, ticket: Ticket, ref: str, old: str, new: str) -> bool:
-    """Move a branch and mark the ticket, both or neither."""
-    landed = replace(ticket, state="landed", head=new)
-    return _push(project, remote, landed, [new], {ref: (old, new)}, hooks=True)
-
-
-def _push(
-    project: Project,
-    remote: Remote,
-    ticket: Ticket,
-    carried: list[str],
-    moves: Mapping[str, tuple[str | None, str]],
-    *,
-    hooks: bool,
+def land(
+    project: Project, remote: Remote, landed: Sequence[Ticket], ref: str, old: str, new: str
 ) -> bool:
+    """Move a branch and mark these tickets as landed, all or none."""
+    marks = (_change(project, replace(each, state="landed"), [new]) for each in landed)
+    moves = {name: move for mark in marks for name, move in mark.items()}
+    return remotes.advance(project, remote, moves | {ref: (old, new)}, hooks=True)
+
+
+def _change(
+    project: Project, ticket: Ticket, carried: list[str]
+) -> dict[str, tuple[str | None, str]]:
+    """Commit the ticket as it is given, and return the move of its ref."""
+
     def store(*words: str, content: bytes) -> str:
         return run_git(project.root, *words, stdin=content).stdout.decode().strip()
 
@@ -122,5 +126,4 @@ def _push(
     tree = store("mktree", content=f"100644 blob {blob}\tticket.json\n".encode())
     parents = tuple(filter(None, [ticket.commit, *carried]))
     commit = commit_tree(project.root, tree, parents, f"{ticket.id} {ticket.state}: {ticket.host}")
-    own = {ref_of(ticket.bead): (ticket.commit, commit)}
-    return remotes.advance(project, remote, {**own, **moves}, hooks=hooks)
+    return {ref_of(ticket.bead): (ticket.commit, commit)}

@@ -24,7 +24,8 @@ FROM sessions WHERE {scope}
 _SCOPES = {
     # A bead that is reopened after it was completed starts afresh.
     "bead": "bead = ?1 AND number > (SELECT coalesce(max(number), 0) FROM sessions"
-    " WHERE bead = ?1 AND accepted AND released)",
+    " WHERE claim_id IN (SELECT claim_id FROM sessions"
+    " WHERE bead = ?1 AND accepted AND released))",
     "epic": "epic = ?1",
 }
 

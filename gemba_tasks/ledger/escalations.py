@@ -15,6 +15,10 @@ from gemba_tasks.ledger import database
 from gemba_tasks.ledger.sessions import Session, rederive
 
 EPIC_BUDGET, RUN_FAILED = "epic_budget_exceeded", "run_failed"
+CANNOT_START, CANNOT_SIGN = "check_cannot_start", "cannot_sign"
+EPIC_MOVED, REVIEW = "epic_moved", "review"
+# Every bead would meet these, so nothing of the epic is checked while one is open.
+HOLD_THE_EPIC = (CANNOT_START, CANNOT_SIGN)
 MAX_OPEN_FOR_A_SESSION = 100
 _MAX_PROMPT = 20_000
 
@@ -40,8 +44,12 @@ ANSWERS = {
     "bead_done_with_dirty_worktree": {
         "approve": "commit it all",
         "modify": _TELL,
-        "deny": _GIVE_UP,
+        "deny": "discard those files, and go on with what is committed",
     },
+    CANNOT_START: {"approve": "try again", "modify": _TELL, "deny": _GIVE_UP},
+    CANNOT_SIGN: {"approve": "try again", "deny": _GIVE_UP},
+    EPIC_MOVED: {"approve": "take note of it"},
+    REVIEW: {"approve": "go on without the reviewer's approval", "modify": _TELL, "deny": _GIVE_UP},
     "provider_error": {"approve": "tell it to go on", "modify": _TELL, "deny": _GIVE_UP},
     "usage_limit": {"approve": "try again now", "deny": _GIVE_UP},
     "session_stalled_turn": {"approve": "keep waiting", "deny": _GIVE_UP},
@@ -59,6 +67,9 @@ ABOUT_THE_LAST_TURN = (
     "provider_error",
     "usage_limit",
     "session_stalled_turn",
+    CANNOT_START,
+    CANNOT_SIGN,
+    REVIEW,
 )
 # These are opened as a session ends, and wait for the morning.
 AFTER_THE_END = ("check_failed", "merge_conflict", "budget_exceeded")
@@ -159,6 +170,12 @@ def blocking_escalation(session: Session) -> Escalation | None:
     return next(
         (each for each in open_escalations(session.project, session) if each.blocking), None
     )
+
+
+def hold(project: Project, epic_id: str) -> Escalation | None:
+    """Return the open escalation that holds the whole epic, if there is one."""
+    where = "closed_at IS NULL AND session IN (SELECT claim_id FROM claims WHERE epic = ?)"
+    return next((it for it in _select(project, where, epic_id) if it.kind in HOLD_THE_EPIC), None)
 
 
 def find_escalation(project: Project, escalation_id: str) -> Escalation:

@@ -1,18 +1,20 @@
 """The proof of a bead's work. What Gemba saw is `observed`; what an agent said is `reported`."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from gemba_tasks.core.clock import duration, iso
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, one_line, printable
-from gemba_tasks.ledger import database, turns
+from gemba_tasks.ledger import database, landings, merge_queue, turns
 from gemba_tasks.ledger.placements import evidence_elsewhere
 from gemba_tasks.ledger.sessions import Session, seconds_spent, sessions_of
-from gemba_tasks.scm.git import commit_of, is_ancestor, merge_base
+from gemba_tasks.scm.branches import branch_tip, epic_branch
+from gemba_tasks.scm.git import is_ancestor, merge_base
 from gemba_tasks.scm.history import commits_between, diff_summary
 
+FLAG = "flag:"
 _MAX_DETAIL = 20_000
 _MAX_REPORTED = 500
 
@@ -37,11 +39,36 @@ def add(
     )
 
 
+def flag(session: Session, name: str, text: str, detail: str = "") -> None:
+    """Keep something that a person should know before trusting the work."""
+    add(session, "custom", f"{FLAG}{name}", f"Flag: {text}", detail)
+
+
+def unflag(session: Session, prefix: str) -> None:
+    sql = "DELETE FROM evidence WHERE session = ? AND source = 'observed' AND ref LIKE ?"
+    database.query(session.project, sql, session.id, f"{FLAG}{prefix}%")
+
+
+def flags_among(items: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    return [it for it in items if it["source"] == "observed" and it["ref"].startswith(FLAG)]
+
+
+def epic_flags(project: Project, epic_id: str) -> list[dict[str, Any]]:
+    """Say so if the epic's branch is not at the last commit that went through the gate."""
+    verified, branch = landings.tip(project, epic_id), epic_branch(epic_id)
+    if not (verified and landings.of_epic(project, epic_id)):
+        return []
+    if (tip := branch_tip(project, branch)) in (None, verified):
+        return []
+    item = _observed("", f"{FLAG}unverified", _not_verified(branch, str(tip), verified))
+    return [item | {"id": f"{epic_id}.1", "bead": epic_id, "captured_at": iso(time.time())}]
+
+
 def record_commits(session: Session) -> None:
-    """The bead's own commits and diff, without what its branch merged in from its base."""
-    if not (head := commit_of(session.project.root, f"refs/heads/{session.branch}")):
+    """Keep the bead's own commits and diff, without what its branch merged in from its base."""
+    if not (span := own_span(session)):
         return
-    fork = fork_point(session, head)
+    fork, head = span
     commits = commits_between(session.project, [fork, session.base_commit], head)
     for commit, subject in commits:
         add(session, "commit", commit, f"Commit {commit[:10]} {subject}")
@@ -49,22 +76,33 @@ def record_commits(session: Session) -> None:
         add(session, "file", "diff", *diff_summary(session.project, fork, head))
 
 
+def own_span(session: Session) -> tuple[str, str] | None:
+    """Return where the session's own commits begin and end. Of landed work, what was handed in."""
+    head = branch_tip(session.project, session.branch)
+    landed = _landing_of(session)
+    if landed and (entry := merge_queue.entry_of(session.project, session.id)):
+        head = entry.head
+    return (fork_point(session, head), head) if head else None
+
+
 def fork_point(session: Session, head: str) -> str:
-    """The newest commit of the base that the branch has, its own work aside."""
-    root = session.project.root
-    fork = merge_base(root, session.base, head)
-    if fork == head:
-        # The merge that lands a bead has the epic's earlier tip as its first parent.
-        fork = commit_of(root, f"{head}^") if session.epic else None
-    return (
-        fork if fork and not is_ancestor(root, fork, session.base_commit) else session.base_commit
-    )
+    """Return the newest commit of the base that `head` has, its own work aside."""
+    root, landed = session.project.root, _landing_of(session)
+    tip = session.epic and not session.ticket and landings.tip(session.project, session.epic)
+    fork = merge_base(root, landed.onto if landed else tip or session.base, head)
+    if (
+        not fork
+        or (fork == head and not session.epic)
+        or is_ancestor(root, fork, session.base_commit)
+    ):
+        return session.base_commit
+    return fork
 
 
 def evidence_for(project: Project, bead_id: str) -> list[dict[str, Any]]:
-    """Of all the bead's sessions, oldest first, after those on other hosts."""
+    """Return the evidence of all the bead's sessions, oldest first, after those on other hosts."""
     here = [item for each in sessions_of(project, bead_id) for item in evidence_of(each)]
-    return [*evidence_elsewhere(project, "bead", bead_id), *here]
+    return [*evidence_elsewhere(project, "bead", bead_id), *here, *epic_flags(project, bead_id)]
 
 
 def evidence_of(session: Session) -> list[dict[str, Any]]:
@@ -79,7 +117,7 @@ def evidence_of(session: Session) -> list[dict[str, Any]]:
 
 
 def summary_of(session: Session) -> str:
-    """A few lines, for the comment on the bead."""
+    """Sum the evidence up in a few lines, for the comment on the bead."""
     items = [item for item in evidence_of(session) if not item["ref"].startswith("checkpoint")]
     lines = [f"- {item['summary']} ({item['source']})" for item in items[-30:]]
     return "\n".join([f"Gemba session {session.id}: {session.agent} on {session.branch}.", *lines])
@@ -100,13 +138,33 @@ def _measures(session: Session) -> Iterator[dict[str, Any]]:
             else "Tokens unknown: this agent reports none",
         ),
     ]
+    if unverified := _unverified_commits(session):
+        measures.append((f"{FLAG}unverified", unverified))
     for ref, summary in measures:
-        yield {
-            "session": session.id,
-            "kind": "custom",
-            "source": "observed",
-            "ref": ref,
-            "summary": summary,
-            "detail": "",
-            "captured_at": session.ended_at or time.time(),
-        }
+        yield _observed(session.id, ref, summary) | {"captured_at": session.ended_at or time.time()}
+
+
+def _observed(session_id: str, ref: str, summary: str) -> dict[str, Any]:
+    said = {"ref": ref, "summary": summary, "detail": ""}
+    return {"session": session_id, "kind": "custom", "source": "observed", **said}
+
+
+def _landing_of(session: Session) -> landings.Landing | None:
+    own = landings.of_bead(session.project, session.bead) if session.epic else []
+    return next((each for each in own if each.session == session.id), None)
+
+
+def _unverified_commits(session: Session) -> str | None:
+    """Say so if the bead's branch has left the commit that was accepted."""
+    project, verified = session.project, session.verified_commit
+    if not verified or (tip := branch_tip(project, session.branch)) in (None, verified):
+        return None
+    if sessions_of(project, session.bead)[-1].id != session.id:
+        return None
+    if session.epic and is_ancestor(project.root, str(tip), verified):
+        return None
+    return _not_verified(session.branch, str(tip), verified)
+
+
+def _not_verified(branch: str, tip: str, verified: str) -> str:
+    return f"Flag: {branch} is at {tip[:7]}, which is not verified. {verified[:7]} is."

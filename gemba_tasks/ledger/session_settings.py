@@ -1,26 +1,60 @@
-"""A session's settings. A typo in a file that is edited at night must not end its agent."""
+"""A session's settings. They can be changed while it runs, but they cannot vanish.
+
+A typo in a file that is edited at night ends no agent, and a `git clean` or a `git stash` in the
+main checkout switches no check off.
+"""
 
 import json
+from pathlib import Path
+from typing import Any
 
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import write_atomically
-from gemba_tasks.core.settings import Settings, load_settings, settings_from
+from gemba_tasks.core.settings import Settings, load_settings, project_config_path, settings_from
+from gemba_tasks.ledger import epics
 from gemba_tasks.ledger.sessions import Session
+
+# Once set, these stay so until the session, or the run of its epic, is over.
+_KEPT = (("verify", "command"), ("worktrees", "setup"))
+_HAD_FILE = "had_project_file"
 
 
 def session_settings(session: Session) -> Settings:
-    """As they are now or, while they cannot be read, as this session last read them."""
-    record = session.folder / "settings.json"
-    last = record.read_bytes() if record.exists() else None
+    """Return the settings as they are now, or as they last were where they have gone missing."""
+    records = [session.folder / "settings.json", *_record_of_epic(session)]
+    stored = [record.read_bytes() if record.exists() else b"" for record in records]
+    last = json.loads(next(filter(None, stored), b"{}"))
+    had_file = last.pop(_HAD_FILE, False)
+    has_file = project_config_path(session.project).exists()
     try:
         settings = load_settings(session.project)
     except Refused as error:
-        if last is None:
+        if not last:
             raise
         progress.report(f"Going on with the settings as they were, since {error}")
-        return settings_from([json.loads(last)])
-    now = settings.model_dump_json(exclude={"prefect"}).encode()
-    if now != last:
-        write_atomically(record, now, sync=True)
+        settings = settings_from([last])
+    settings = _with_kept(settings_from([last]) if had_file and not has_file else settings, last)
+    values = settings.model_dump(mode="json", exclude={"prefect"})
+    now = json.dumps(values | {_HAD_FILE: had_file or has_file}).encode()
+    if now != stored[0]:
+        for record in records:
+            record.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(record, now, sync=True)
+    return settings
+
+
+def _record_of_epic(session: Session) -> list[Path]:
+    """Name the file through which a running epic hands its settings on to its later beads."""
+    run = epics.find(session.project, session.epic) if session.epic else None
+    if not run or run.ended_at:
+        return []
+    return [session.project.state / "epics" / f"{run.flow_run_id}.settings.json"]
+
+
+def _with_kept(settings: Settings, last: dict[str, Any]) -> Settings:
+    for name, key in _KEPT:
+        table = getattr(settings, name)
+        if getattr(table, key) is None and (value := last.get(name, {}).get(key)):
+            settings = settings.model_copy(update={name: table.model_copy(update={key: value})})
     return settings

@@ -1,7 +1,7 @@
 """Sessions in the ledger. `sessions/lifecycle.py` holds every change that is made to one.
 
 A session is one agent's run, seen together with the work that it serves and the claim on that
-work's bead. Each of the three has a table, so that a second agent can serve the same work.
+work's bead. Each of the three has a table, so that a reviewer can serve the same claim.
 """
 
 import json
@@ -26,7 +26,7 @@ from gemba_tasks.ledger.profile import Profile, Traits
 from gemba_tasks.scm.branches import safe_name
 
 Outcome = Literal["completed", "failed", "canceled"]
-Role = Literal["author", "reviewer"]
+Role = Literal["author", "reviewer", "check"]
 
 
 class Stage(StrEnum):
@@ -232,10 +232,19 @@ def create(project: Project, **values: Any) -> Session:
     return _insert(Session(project=project, **values), list(_TABLES))
 
 
-def join(author: Session, role: Role, profile: Profile, traits: Traits) -> Session:
-    """Record a second agent's run on the work of `author`."""
-    run = AgentRun(id=new_id(), work_id=author.work_id, role=role, profile=profile, traits=traits)
-    return _insert(replace(author, **vars(run)), ["agent_runs"])
+def join(author: Session, profile: Profile, traits: Traits, folder: Path, commit: str) -> Session:
+    """Record a reviewer under the author's claim, with a checkout of `commit` in `folder`."""
+    name = new_id()
+    work = Work(
+        work_id=name,
+        claim_id=author.claim_id,
+        worktree=folder / f"review-{name}",
+        branch="",
+        base=author.branch,
+        base_commit=commit,
+    )
+    run = AgentRun(id=name, work_id=name, role="reviewer", profile=profile, traits=traits)
+    return _insert(replace(author, **vars(work) | vars(run)), ["work", "agent_runs"])
 
 
 def delete(session: Session) -> None:
@@ -344,7 +353,8 @@ def live_sessions_everywhere() -> list[Session]:
 
 def live_beads(project: Project) -> dict[str, bool]:
     """Return the beads that are claimed, and whether the work of each has been accepted."""
-    sql = "SELECT bead, accepted FROM claims JOIN work USING (claim_id) WHERE NOT released"
+    sql = """SELECT bead, accepted FROM claims JOIN work ON work_id = claims.claim_id
+             WHERE NOT released"""
     return {bead: bool(accepted) for bead, accepted in database.query(project, sql)}
 
 
@@ -366,6 +376,10 @@ def beads_with_a_turn(project: Project) -> set[str]:
 def sessions_of(project: Project, bead_id: str) -> list[Session]:
     """Return the sessions of the bead's authors."""
     return _select(project, f"bead = ? AND {_AUTHOR}", bead_id)
+
+
+def reviewers_of(author: Session) -> list[Session]:
+    return _select(author.project, "claim_id = ? AND role = 'reviewer'", author.claim_id)
 
 
 def sessions_of_epic(project: Project, epic_id: str) -> list[Session]:

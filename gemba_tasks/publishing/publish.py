@@ -6,7 +6,7 @@ from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.core.project import Project
-from gemba_tasks.ledger.evidence import evidence_for
+from gemba_tasks.ledger.evidence import evidence_for, flags_among
 from gemba_tasks.publishing import pull_request_text
 from gemba_tasks.publishing.forges.contract import Access, Proposal, PullRequestExists
 from gemba_tasks.publishing.remote_health import RemoteHealth, ask_remotes
@@ -20,8 +20,12 @@ from gemba_tasks.publishing.subjects import (
     subject_named,
 )
 from gemba_tasks.scm import remotes
-from gemba_tasks.scm.branches import branch_tip
+from gemba_tasks.scm.branches import branch_tip, default_branch
 from gemba_tasks.scm.divergence import messages_beyond
+from gemba_tasks.scm.epic_branches import listed
+from gemba_tasks.scm.git import commit_of
+from gemba_tasks.scm.includes import included_files
+from gemba_tasks.scm.rewrite import Secrets, secrets_in
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,6 +61,9 @@ def plan(project: Project, bead_id: str, push_only: bool = False) -> Publication
         raise obstacle
     if obstacle:
         raise Refused(obstacle.code, obstacle.message, obstacle.fix)
+    _require_no_secret(project, candidate, head)
+    for flag in flags_among(evidence_for(project, subject.bead)):
+        progress.report(flag["summary"])
     return Publication(project, subject.bead, subject.branch, candidate, health)
 
 
@@ -80,6 +87,20 @@ def open_or_update(publication: Publication, draft: bool) -> str:
         # No longer a refusal with nothing changed.
         message = f"{publication.branch} was pushed, but {error.message}"
         raise GembaError(error.code, message, error.fix) from None
+
+
+def _require_no_secret(project: Project, candidate: Candidate, head: str) -> None:
+    root = project.root
+    if not (included := included_files(root)):
+        return
+    named = (candidate.base, default_branch(project))
+    bases = [commit for name in named if name and (commit := commit_of(root, name))]
+    if leaked := secrets_in(root, head, bases, Secrets.of(root, included, bases)):
+        raise Refused(
+            "included_file_committed",
+            f"commits of {candidate.branch} hold {listed(leaked)}, from .worktreeinclude.",
+            "Take that out of those commits, as with `git rebase -i`, and publish again.",
+        )
 
 
 def _open_or_update(publication: Publication, draft: bool) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.core.text import defused, fenced, one_line
+from gemba_tasks.ledger.evidence import flags_among
 from gemba_tasks.scm.redaction import redacted
 
 MAX_TITLE = 240
@@ -35,6 +36,10 @@ def section_for(
     """Gemba's part of the body, between the marks that let it be found again."""
     parts = {
         "Bead": f"{bead.id}: {bead.title}\n\n{bead.description}",
+        "Look at these first": "\n".join(
+            f"{each['bead']}: {each['summary'].removeprefix('Flag: ')}"
+            for each in flags_among(evidence)
+        ),
         "Acceptance criteria": bead.acceptance_criteria,
         "Beads in it": "\n".join(f"{each.id} [{each.status}] {each.title}" for each in children),
         "Evidence": "\n".join(map(_evidence_line, evidence)) or "None was recorded.",

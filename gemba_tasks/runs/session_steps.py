@@ -10,7 +10,7 @@ import httpx
 from prefect import get_run_logger
 
 from gemba_tasks.agents import controls
-from gemba_tasks.agents.providers import provider_of
+from gemba_tasks.agents.providers import provider_of, refresh
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError, Refused, explain
 from gemba_tasks.core.locks import Lock, locked
@@ -22,13 +22,17 @@ from gemba_tasks.runs import children, current, session_page, slots
 from gemba_tasks.runs.paused_run import Pause
 from gemba_tasks.runs.replies import Canceled
 from gemba_tasks.runs.steps import step, verdict_step
+from gemba_tasks.scm.epic_branches import listed
 from gemba_tasks.scm.layout import find_project
 from gemba_tasks.scm.local_health import main_checkout_health
 from gemba_tasks.sessions import agent_process, checkpoints, lifecycle, views
 from gemba_tasks.sessions.freeze import working_in
 from gemba_tasks.sessions.lifecycle import Action
-from gemba_tasks.work import acceptance, claim, ending, supervision
-from gemba_tasks.work.acceptance import Verdict
+from gemba_tasks.work import acceptance, claim, ending, merge_queue, supervision, verdict
+from gemba_tasks.work.gate import Check
+from gemba_tasks.work.merge_queue import Batch
+from gemba_tasks.work.starting_point import move_up
+from gemba_tasks.work.verdict import Verdict
 from gemba_tasks.worktrees import preparation, setup, spares
 
 # Faults of the machine or the server, which the next run may not meet.
@@ -110,6 +114,7 @@ def take_slot(session: Session) -> None:
 @step("prepare the worktree")
 def prepare_worktree(session: Session) -> None:
     if not reload(session).outcome:
+        session = move_up(session)
         with working_in(session):
             preparation.make_worktree(session)
             setup.set_up(session, session_settings(session))
@@ -117,7 +122,7 @@ def prepare_worktree(session: Session) -> None:
 
 @step("checkpoint before the start")
 def take_checkpoint(session: Session) -> None:
-    checkpoints.checkpoint_start(session)
+    checkpoints.checkpoint_start(reload(session))
 
 
 @step("launch the agent")
@@ -164,17 +169,17 @@ def checkpoint_turn(session: Session) -> None:
     session_page.emit(session, "turn.ended", number=turns.count_turns(session))
 
 
-@contextmanager
-def checking(session: Session) -> Iterator[Session | None]:
-    """Hold the worktree, and yield the session if its work is still handed in by then."""
+def hand_in(session: Session) -> Verdict:
+    """Commit the session's work, unless it has been taken back since it was handed in."""
     recover_interrupted_restore(session.project)
     with working_in(session):
-        yield supervision.hand_in(session, session_settings(session))
+        handed_in = supervision.hand_in(session, session_settings(session))
+        return _commit_work(handed_in) if handed_in else Verdict("void")
 
 
 @verdict_step("commit the work")
-def commit_work(session: Session) -> Verdict:
-    return acceptance.commit_work(session)
+def _commit_work(session: Session) -> Verdict:
+    return acceptance.commit_work(session, session_settings(session))
 
 
 @verdict_step("verify the work", task_run_name=_named("verify, attempt {}", _attempt))
@@ -182,15 +187,48 @@ def verify_work(session: Session, commit: str) -> Verdict:
     return acceptance.check_work(session, commit, session_settings(session))
 
 
-@verdict_step("merge into the epic")
-def merge_into_epic(session: Session, commit: str) -> Verdict:
-    return acceptance.merge_work(session, commit, session_settings(session))
+@verdict_step("land the work", task_run_name=_named("land, attempt {}", _attempt))
+def land_work(session: Session, commit: str, verified: bool) -> Verdict:
+    """Wait in the epic's merge queue, which applies the verdict itself."""
+    return merge_queue.land(session, commit, verified=verified, check=_check_batch)
 
 
-def apply_verdict(session: Session, verdict: Verdict) -> None:
-    acceptance.apply_verdict(session, verdict, session_settings(session))
-    if not verdict.passed:
+def _check_batch(batch: Batch) -> Check:
+    """Check a batch as a task of its own, which shows as failed if the check does."""
+    checks = []
+
+    @verdict_step("check a batch", task_run_name=_literal(f"check {listed(batch.beads)}"))
+    def check() -> Verdict:
+        checks.append(found := merge_queue.check_batch(batch))
+        return Verdict("passed" if found.passed else "failed", "", "check_failed", found.report)
+
+    check()
+    return checks[-1]
+
+
+def _literal(name: str) -> Callable[[], str]:
+    """Keep Prefect from reading a bead's id as a template."""
+    return lambda: name
+
+
+def apply_verdict(session: Session, found: Verdict) -> None:
+    verdict.apply_verdict(refresh(session), found, session_settings(session))
+
+
+def show_verdict(session: Session, found: Verdict) -> None:
+    if not found.passed and found.result != "void":
         session_page.show_output(reload(session))
+
+
+@step("verify the later commits")
+def _verify_later_commits(session: Session) -> None:
+    acceptance.check_later_commits(session, session_settings(session))
+
+
+def verify_later_commits(session: Session) -> None:
+    """Check what a kept agent has committed. If that cannot be done, the evidence says so."""
+    with suppress(GembaError):
+        _verify_later_commits(reload(session))
 
 
 @step("send feedback")

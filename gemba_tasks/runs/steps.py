@@ -11,7 +11,7 @@ from prefect.client.schemas.objects import State, TaskRun
 
 from gemba_tasks.core.errors import GembaError, TransientError
 from gemba_tasks.runs.prefect_internals import error_in, log_retry
-from gemba_tasks.work.acceptance import Verdict
+from gemba_tasks.work.verdict import Verdict
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -1,19 +1,20 @@
 """An epic's branch, and the commit from which a bead sees its blockers' code."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
-from gemba_tasks.scm.branches import bead_branch, branch_tip, epic_branch, safe_name
+from gemba_tasks.scm.branches import branch_tip, epic_branch, safe_name
 from gemba_tasks.scm.git import commit_of, git, is_ancestor, run_git
 from gemba_tasks.scm.merges import commit_merge, holds_work_of, try_merge
 from gemba_tasks.scm.worktrees import all_checkouts
 
 
 def with_branch(project: Project, commit: str, branch: str, tip: str, purpose: str) -> str:
-    """A commit that has the work of both."""
+    """Return a commit that has the work of both."""
     if is_ancestor(project.root, commit, tip):
         return tip
     if holds_work_of(project.root, commit, tip):
@@ -29,19 +30,6 @@ def with_branch(project: Project, commit: str, branch: str, tip: str, purpose: s
     return commit_merge(project.root, merge, f"Merge {branch}")
 
 
-def take_into_epic(project: Project, epic_id: str, bead_id: str, base: str) -> None:
-    """Merge a bead that was finished apart from the epic, unless the epic has its work."""
-    branch = bead_branch(bead_id)
-    with merging_into(project, epic_id):
-        while head := branch_tip(project, branch):
-            tip = open_epic_branch(project, epic_id, base)
-            merged = with_branch(project, tip, branch, head, epic_branch(epic_id))
-            if merged == tip or move_epic_branch(project, epic_id, tip, merged):
-                return
-            if refusal := checked_out_refusal(project, epic_id):
-                raise refusal
-
-
 def require_commit(project: Project, base: str) -> str:
     if commit := commit_of(project.root, base):
         return commit
@@ -49,7 +37,7 @@ def require_commit(project: Project, base: str) -> str:
 
 
 def open_epic_branch(project: Project, epic_id: str, base: str) -> str:
-    """The tip of the epic's branch, which starts from `base` if it is new."""
+    """Return the tip of the epic's branch, which starts from `base` if it is new."""
     branch = epic_branch(epic_id)
     if tip := branch_tip(project, branch):
         return tip
@@ -59,8 +47,11 @@ def open_epic_branch(project: Project, epic_id: str, base: str) -> str:
     return require_commit(project, f"refs/heads/{branch}")
 
 
-def merging_into(project: Project, epic_id: str) -> AbstractContextManager[bool]:
-    return locked(project.state / Lock.EPIC_MERGE.of(safe_name(epic_id)))
+def merging_into(
+    project: Project, epic_id: str, *, wait: bool = True
+) -> AbstractContextManager[bool]:
+    """Be the only one to move the epic's branch."""
+    return locked(project.state / Lock.EPIC_MERGE.of(safe_name(epic_id)), wait=wait)
 
 
 def move_epic_branch(project: Project, epic_id: str, old: str | None, new: str) -> bool:
@@ -94,12 +85,12 @@ def checked_out_refusal(project: Project, epic_id: str) -> Refused | None:
 
 
 def branch_tips(project: Project) -> dict[str, str]:
-    """Of all bead and epic branches."""
+    """Return the tips of all bead and epic branches."""
     listing = "--format=%(refname:lstrip=2) %(objectname)"
     lines = git(project.root, "for-each-ref", listing, "refs/heads/bead", "refs/heads/epic")
     return dict(line.split(" ") for line in lines.splitlines())
 
 
-def listed(paths: list[str]) -> str:
+def listed(paths: Sequence[str]) -> str:
     more = f" and {len(paths) - 20} more" if len(paths) > 20 else ""
     return ", ".join(paths[:20]) + more

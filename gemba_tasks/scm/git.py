@@ -108,6 +108,11 @@ def is_ancestor(cwd: Path, older: str, newer: str) -> bool:
     return merge_base(cwd, older, newer, "--is-ancestor") is not None
 
 
+def has_hook(cwd: Path, name: str) -> bool:
+    asked = ("rev-parse", "--path-format=absolute", "--git-path", f"hooks/{name}")
+    return os.access(run_git(cwd, *asked, hooks=True).stdout.rstrip(b"\n"), os.X_OK)
+
+
 def _verb(args: tuple[str | Path, ...]) -> str:
     return next((str(arg) for arg in args if str(arg)[:1].isalpha() and "=" not in str(arg)), "")
 

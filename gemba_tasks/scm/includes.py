@@ -9,17 +9,17 @@ from gemba_tasks.scm.git import git
 INCLUDE_FILE = ".worktreeinclude"
 
 
-def _included_files(checkout: Path) -> list[str]:
+def included_files(checkout: Path) -> list[str]:
     patterns = checkout / INCLUDE_FILE
     if not patterns.is_file():
         return []
     listing = git(checkout, "ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
-    return listing.split("\0")
+    return [path for path in listing.split("\0") if path and not path.endswith("/")]
 
 
 def copy_included(checkout: Path, worktree: Path) -> list[str]:
     """Copy them in, replacing nothing, and return the paths of all that are now there."""
-    return copy_files(checkout, worktree, _included_files(checkout))
+    return copy_files(checkout, worktree, included_files(checkout))
 
 
 def copy_files(checkout: Path, worktree: Path, names: list[str]) -> list[str]:

@@ -5,9 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemba_tasks.core.errors import Refused
-from gemba_tasks.scm.git import GitError, git, is_ancestor, merge_base, run_git
+from gemba_tasks.core.errors import GembaError, Refused, TransientError
+from gemba_tasks.scm.git import GitError, git, is_ancestor, merge_base, run_git, try_git
 from gemba_tasks.scm.user_config import STAND_IN_OPTIONS, identity_of
+
+_SIGNING_SECONDS = 60
+_MOST_CANDIDATES = 200
+
+
+class CannotSign(GembaError):
+    def __init__(self, cause: GembaError) -> None:
+        super().__init__(
+            "cannot_sign",
+            f"commit.gpgsign is on, and a commit could not be signed: {cause.message}",
+            "Unlock the key, so that `git commit` asks for nothing, and try again.",
+        )
 
 
 @dataclass(frozen=True)
@@ -38,12 +50,38 @@ def try_merge(
     return Merge((ours, theirs), tree, (paths or ["(folders)"]) if done.returncode else None)
 
 
+def try_revert(root: Path, tip: str, before: str, after: str) -> Merge:
+    """Undo on `tip` the change from `before` to `after`, even if those are not in its history."""
+    ours, theirs = (
+        commit_tree(root, tree_of(root, each), (after,), "Undo") for each in (tip, before)
+    )
+    return try_merge(root, ours, theirs)
+
+
 def commit_merge(root: Path, merge: Merge, message: str) -> str:
-    return commit_tree(root, merge.tree, merge.parents, message)
+    return new_commit(root, merge.tree, merge.parents, message)
+
+
+def conflict_markers(root: Path, tip: str, head: str) -> list[str]:
+    """List the files that a merge beyond `tip` left with markers, which git takes as resolved."""
+    if not git(root, "rev-list", "--merges", "-1", f"{tip}..{head}"):
+        return []
+    plain = ("diff-tree", "-r", "-p", "-U0", "--no-prefix", "-G^>>>>>>> ")
+    path, found = "", []
+    for line in git(root, *plain, tip, head).split("\n"):
+        if line.startswith("+++ "):
+            path = line[4:].strip()
+        elif line.startswith("+>>>>>>> "):
+            found.append(path)
+    return list(dict.fromkeys(found))
 
 
 def tree_of(root: Path, commit: str) -> str:
     return git(root, "rev-parse", f"{commit}^{{tree}}")
+
+
+def changed_paths(root: Path, old: str, new: str) -> list[str]:
+    return git(root, "diff-tree", "-r", "-z", "--name-only", old, new).split("\0")[:-1]
 
 
 def holds_work_of(root: Path, commit: str, other: str) -> bool:
@@ -54,11 +92,45 @@ def holds_work_of(root: Path, commit: str, other: str) -> bool:
     if fork is None:
         return False
     squashed = commit_tree(root, tree_of(root, other), (fork,), "Compare")
-    return any("+" not in git(root, "cherry", commit, each) for each in (squashed, other))
+    if any("+" not in git(root, "cherry", commit, each) for each in (squashed, other)):
+        return True
+    # Its patch differs if lines nearby had changed, or if it arrived in parts. But there is still
+    # a commit to which merging it adds nothing.
+    paths = changed_paths(root, fork, other)
+    listing = ("--literal-pathspecs", "rev-list", "--reverse", f"{fork}..{commit}", "--")
+    for candidate in git(root, *listing, *paths[:500]).split()[:_MOST_CANDIDATES]:
+        merge = try_merge(root, candidate, other)
+        if merge.conflicts is None and merge.tree == tree_of(root, candidate):
+            return True
+    return False
 
 
-def commit_tree(root: Path, tree: str, parents: tuple[str, ...], message: str) -> str:
+def must_sign(root: Path) -> bool:
+    return try_git(root, "config", "--type=bool", "commit.gpgsign") == "true"
+
+
+def new_commit(root: Path, tree: str, parents: tuple[str, ...], message: str) -> str:
+    """Make a commit for a branch, which is signed if the repository asks for that."""
+    return commit_tree(root, tree, parents, message, sign=must_sign(root))
+
+
+def commit_tree(
+    root: Path,
+    tree: str,
+    parents: tuple[str, ...],
+    message: str,
+    *,
+    sign: bool = False,
+    env: Mapping[str, str] | None = None,
+) -> str:
     identity = () if identity_of(root, "committer") else STAND_IN_OPTIONS
     options = [word for parent in parents for word in ("-p", parent)]
-    done = run_git(root, *identity, "commit-tree", *options, tree, stdin=message.encode())
+    words = (*identity, "commit-tree", *options, "--gpg-sign" if sign else "--no-gpg-sign", tree)
+    try:
+        limit = _SIGNING_SECONDS if sign else None
+        done = run_git(root, *words, stdin=os.fsencode(message), env=env, timeout=limit)
+    except (GitError, TransientError) as error:
+        if sign:
+            raise CannotSign(error) from error
+        raise
     return done.stdout.decode().strip()

@@ -347,6 +347,23 @@ def waive(session: Session, kind: str) -> Session:
 
 
 @transition
+def use_waiver(session: Session, kind: str) -> Session:
+    return replace(session, waived=[each for each in session.waived if each != kind])
+
+
+@transition
+def move_start(session: Session, commit: str) -> Session:
+    """Have work that has not begun start from a later commit."""
+    return replace(session, base_commit=commit) if session.stage is Stage.CLAIMED else session
+
+
+@transition
+def verify_again(session: Session, commit: str) -> Session:
+    """Note that a later commit of work that was accepted has passed the check."""
+    return replace(session, verified_commit=commit) if session.accepted else session
+
+
+@transition
 def accept(session: Session, commit: str | None, *, landed: bool) -> Session:
     """Accept a verified commit. Unless it has `landed`, work that began since comes first."""
     if session.stage is Stage.CHECKING or (landed and session.stage is Stage.WORKING):

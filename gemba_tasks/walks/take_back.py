@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from gemba_tasks.checkpoints.repos import find_repo
-from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
 from gemba_tasks.ledger import audit
@@ -18,16 +17,10 @@ from gemba_tasks.ledger.walks import Item
 from gemba_tasks.rollback.commits import why_branch_stays
 from gemba_tasks.scm.branches import branch_tip, epic_branch, safe_name
 from gemba_tasks.scm.epic_branches import (
-    checked_out_refusal,
     checkout_of,
-    listed,
-    merging_into,
-    move_epic_branch,
-    require_commit,
 )
-from gemba_tasks.scm.git import git, git_command, is_ancestor
-from gemba_tasks.scm.merges import commit_tree, tree_of, try_merge
-from gemba_tasks.walks.work import REVERT, landing_elsewhere, landings
+from gemba_tasks.scm.git import git, is_ancestor
+from gemba_tasks.work.landing import standing_landings, take_back
 
 
 @dataclass(frozen=True)
@@ -46,21 +39,23 @@ class Offer:
 
 
 def offer_for(project: Project, item: Item) -> Offer | None:
-    """None if the bead has no work, or an agent is still on it or has done newer work."""
+    """Find a way to take the work back. None if there is none, or an agent has gone on with it."""
     bead_id, sessions = item.bead, sessions_of(project, item.bead)
+    here = ["gemba", "walk", bead_id, "--take-back"]
+    revert = None
+    for landing in standing_landings(project, bead_id)[:1]:
+        summary = f"Add a commit to {epic_branch(landing.epic)} that reverts it"
+        revert = Offer(summary, here, partial(_revert, project, bead_id, landing.epic))
     if placement := of_session(project, bead_id):
-        merge = None if item.escalation else landing_elsewhere(project, placement)
-        summary = f"It came from {placement.host}. With {epic_branch(placement.epic)} checked out"
-        return Offer(summary, ["git", "revert", "-m", "1", merge[:12]]) if merge else None
+        return revert if placement.ending == "landed" and not item.escalation else None
     # Beads keeps its times in whole seconds.
     if not sessions or not sessions[-1].ended_at or sessions[-1].created_at > item.at + 1:
         return None
-    session, here = sessions[-1], ["gemba", "walk", bead_id, "--take-back"]
+    session = sessions[-1]
     if item.escalation and session.accepted:
         return None  # The answer was to a question, and the bead stays closed.
-    if session.epic and landings(project, session):
-        summary = f"Add a commit to {epic_branch(session.epic)} that reverts it"
-        return Offer(summary, here, partial(_revert, session, session.epic))
+    if revert:
+        return revert
     head = branch_tip(project, session.branch)
     committed = head and head != session.base_commit
     if head and committed and is_ancestor(project.root, head, session.base):
@@ -101,39 +96,10 @@ def _rollback(sessions: list[Session], head: str) -> Offer:
 
 def _set_aside(session: Session, name: str) -> str:
     git(session.project.root, "branch", "--move", session.branch, name)
-    return _audited(session, f"{session.branch} is now {name}.")
-
-
-def _revert(session: Session, epic_id: str) -> str:
-    project, branch = session.project, epic_branch(epic_id)
-    with merging_into(project, epic_id):
-        tip = reverted = require_commit(project, f"refs/heads/{branch}")
-        for landing in landings(project, session):
-            reverted = _without(session, reverted, landing, branch)
-        if not move_epic_branch(project, epic_id, tip, reverted):
-            moved = Refused("epic_moved", f"{branch} has just moved.", "Try again.")
-            raise checked_out_refusal(project, epic_id) or moved
-    return _audited(session, f"Reverted on {branch} by commit {reverted[:12]}.")
-
-
-def _without(session: Session, tip: str, landing: str, branch: str) -> str:
-    root = session.project.root
-
-    # With no checkout, a revert is a merge with a commit that undoes the landing.
-    merge = try_merge(
-        root, tip, commit_tree(root, tree_of(root, f"{landing}^"), (landing,), "Undo")
-    )
-    if merge.conflicts is not None:
-        steps = (("switch", branch), ("revert", "-m", "1", landing[:12]))
-        raise Refused(
-            "revert_conflicts",
-            f"later work on {branch} builds on {session.bead}, in {listed(merge.conflicts)}.",
-            "Revert it by hand:  " + " && ".join(git_command(root, *step) for step in steps),
-        )
-    message = f"{REVERT.format(landing)}\n\n{session.bead} was rejected in review."
-    return commit_tree(root, merge.tree, (tip,), message)
-
-
-def _audited(session: Session, outcome: str) -> str:
+    outcome = f"{session.branch} is now {name}."
     audit.record(session.project, "take back", asked=session.bead, outcome=outcome)
     return outcome
+
+
+def _revert(project: Project, bead_id: str, epic_id: str) -> str:
+    return f"Reverted on {epic_branch(epic_id)} by commit {take_back(project, bead_id)[:12]}."

@@ -7,7 +7,7 @@ from typing import Any
 from gemba_tasks.core.clock import iso
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
-from gemba_tasks.ledger.evidence import evidence_of
+from gemba_tasks.ledger.evidence import evidence_of, flags_among
 from gemba_tasks.ledger.placements import of_session
 from gemba_tasks.ledger.sessions import sessions_of
 from gemba_tasks.ledger.walks import Item, Walk
@@ -34,7 +34,7 @@ def walk_json(project: Project, walk: Walk | None) -> dict[str, Any]:
 
 
 def item_json(project: Project, item: Item) -> dict[str, Any]:
-    """With the evidence of the bead's latest session, and its diff."""
+    """Return the item with the evidence of the bead's latest session, and its diff."""
     elsewhere = of_session(project, item.bead)
     session = None if elsewhere else next(reversed(sessions_of(project, item.bead)), None)
     told = elsewhere.receipt.get("evidence", []) if elsewhere else []
@@ -57,6 +57,7 @@ def item_json(project: Project, item: Item) -> dict[str, Any]:
 def item_text(view: Mapping[str, Any], patch: bool) -> str:
     title = f"{view['number']}. {view['kind']}: {view['bead']}  {one_line(view['title'], 200)}"
     parts = [title, _indented(view["detail"]), view["health"] and f"Worktree: {view['health']}"]
+    parts.append("\n".join(each["summary"] for each in flags_among(view["evidence"])))
     if view["evidence"]:
         parts.append("\n".join(["Evidence", *map(_evidence_text, view["evidence"])]))
     if (diff := view["diff"]) and diff["stat"]:

@@ -1,67 +1,64 @@
-"""Judging work that is handed in: is it committed, does it pass its check, and does it merge?
+"""Turning work that is handed in into one commit that may land, and checking that by itself."""
 
-Each step returns a `Verdict`, and `apply_verdict` alone acts on it.
-"""
-
+import os
 import re
-from dataclasses import dataclass, replace
-from typing import Literal
+import shlex
+from dataclasses import replace
 
 from gemba_tasks.agents.providers import refresh
 from gemba_tasks.backends.registry import backend_of
-from gemba_tasks.core import progress
 from gemba_tasks.core.settings import Settings
 from gemba_tasks.core.text import count, defused, one_line, printable
 from gemba_tasks.core.waiting import wait_until
-from gemba_tasks.ledger import budgets, database, escalations, evidence, turns
-from gemba_tasks.ledger.sessions import Session, Stage, reload
-from gemba_tasks.scm.epic_branches import require_commit
-from gemba_tasks.scm.merges import tree_of
+from gemba_tasks.ledger import escalations, evidence, landings
+from gemba_tasks.ledger.sessions import Session, reload
+from gemba_tasks.ledger.worktrees import provided_files
+from gemba_tasks.scm.branches import branch_tip
+from gemba_tasks.scm.epic_branches import listed, require_commit
+from gemba_tasks.scm.git import commit_of, git, run_git, try_git
+from gemba_tasks.scm.includes import included_files
+from gemba_tasks.scm.merges import CannotSign, tree_of
+from gemba_tasks.scm.rewrite import Secrets, mend_commits, secrets_in
 from gemba_tasks.scm.user_config import STAND_IN_OPTIONS
 from gemba_tasks.sessions import lifecycle
-from gemba_tasks.work.landing import land
+from gemba_tasks.sessions.checkpoints import checkpoint_session
+from gemba_tasks.sessions.freeze import working_in
+from gemba_tasks.work.flags import record_flags
+from gemba_tasks.work.gate import Gate, record_check, verify
 from gemba_tasks.work.supervision import unfinished_turn
+from gemba_tasks.work.verdict import THEN_DONE, Verdict, is_handed_in, verdict_on_failure
 from gemba_tasks.worktrees import workspace
 from gemba_tasks.worktrees.workspace import try_worktree_git, worktree_git
 
+LARGEST_LEFTOVER_MB = 50
 _EXIT_GRACE_SECONDS = 5
-_FEEDBACK_CHARACTERS = 8000
-_THEN_DONE = "commit, and run `gemba-state bead-done` again."
+_PATHS_A_COMMAND = 500
+_EDITED_SUBMODULES = (
+    "git submodule --quiet foreach --recursive"
+    """ 'test -z "$(git status --porcelain -uno)" || echo "edited $displaypath"'"""
+)
 
 
-@dataclass(frozen=True)
-class Verdict:
-    result: Literal["passed", "failed", "returned", "held"]
-    """`failed` costs an attempt and `returned` does not. `held` work waits for the operator."""
-    commit: str = ""
-    """The commit that was judged."""
-    kind: str = ""
-    """The kind of escalation: at once if it is held, and after the last attempt if it failed."""
-    cause: str = ""
-    feedback: str = ""
-    """What to tell the agent."""
-    landed: bool = False
-
-    @property
-    def passed(self) -> bool:
-        return self.result == "passed"
-
-
-def commit_work(session: Session) -> Verdict:
-    """Get all of the work onto the session's branch. It passes if there is some."""
+def commit_work(session: Session, settings: Settings) -> Verdict:
+    """Get all of the work onto the session's branch, fit to land. It passes if there is some."""
     if fault := _fault_in_worktree(session):
-        feedback = f"{fault} Mend that, {_THEN_DONE}"
-        return Verdict("failed", kind="merge_conflict", cause=fault, feedback=feedback)
-    paths = workspace.uncommitted_work(session)
+        return _to_mend("merge_conflict", fault)
+    paths = _leftovers(session)
     unreported = not session.reported_done and session.process != "exited"
     unfinished = Verdict("held", kind="turn_unfinished", cause=unfinished_turn(session))
-    if paths and (objection := unfinished if unreported else _objection_to_commit(session, paths)):
+    if paths and unreported:
+        return unfinished
+    if objection := _commit_leftovers(session, paths, settings):
         return objection
-    if paths or try_worktree_git(session, "rev-parse", "-q", "--verify", "MERGE_HEAD").status == 0:
-        _commit(session)
     backend_of(session).sync_branch(session)
+    try:
+        commit = _mend_branch(session)
+    except CannotSign as error:
+        return Verdict("held", kind=escalations.CANNOT_SIGN, cause=str(error))
+    if fault := _work_in_no_commit(session, commit):
+        return _to_mend("check_failed", fault)
+    record_flags(session, commit, settings)
     root = session.project.root
-    commit = require_commit(session.project, f"refs/heads/{session.branch}")
     if "no_change" in session.waived or tree_of(root, commit) != tree_of(root, session.base_commit):
         return Verdict("passed", commit)
     nothing = f"{session.agent} finished without changing anything."
@@ -69,90 +66,105 @@ def commit_work(session: Session) -> Verdict:
 
 
 def check_work(session: Session, commit: str, settings: Settings) -> Verdict:
-    """Run the project's check. The settings are the main checkout's, whatever the agent edited."""
-    if not (command := settings.verify.command):
-        return Verdict("passed", commit)
-    before = workspace.uncommitted_work(session)
-    result = workspace.run_command(session, command, settings.verify.minutes)
-    if reload(session).outcome:
-        return Verdict("failed", commit, "canceled", "the session ended during the check.")
-    if not turns.turn_is_open(refresh(session)):
-        made = [path for path in workspace.uncommitted_work(session) if path not in before]
-        workspace.mark_provided(session, while_unchanged=made, always=[])
-    verdicts = {0: "passed", None: f"ran out of time after {settings.verify.minutes:g} min"}
-    verdict = verdicts.get(result.status, f"failed with status {result.status}")
-    summary = f"The check `{command}` {verdict} on {commit[:7]}."
-    reference = f"check-{reload(session).attempts + 1}-{commit[:7]}"
-    evidence.add(session, "test_result", reference, summary, result.output)
-    if result.status != 0:
-        output = printable(result.output)[-_FEEDBACK_CHARACTERS:].strip()
-        failure = f"{summary}\n\n{output}".strip()
-        return Verdict(
-            "failed", commit, "check_failed", failure, f"{failure}\n\nFix it, {_THEN_DONE}"
-        )
-    progress.report(summary)
-    return Verdict("passed", commit)
+    """Check the commit by itself. The verdict is void if the branch has moved on meanwhile."""
+    gate = Gate(session.project, settings, session, lambda: is_handed_in(session))
+    try:
+        check = verify(gate, commit)
+    except CannotSign as error:
+        return Verdict("held", kind=escalations.CANNOT_SIGN, cause=str(error))
+    if not is_handed_in(refresh(session)):
+        return Verdict("void")
+    record_check(reload(session), check)
+    with working_in(session):
+        if has_moved_on(session, commit):
+            return Verdict("void")
+        if check.commit != commit and (obstacle := _fast_forward(session, check.commit)):
+            cause = f"The check fixed {listed(check.fixed)}, but your worktree is in the way:"
+            return _to_mend("check_failed", f"{cause}\n{obstacle}\n")
+    if check.passed:
+        return Verdict("passed", check.commit)
+    return verdict_on_failure(gate, check, session.base_commit)
 
 
-def merge_work(session: Session, commit: str, settings: Settings) -> Verdict:
-    """Merge into the epic's branch, once the check has passed on the merged result."""
-    verdicts = [Verdict("passed", commit)]
-
-    def passes(merged: str) -> bool:
-        verdicts.append(check_work(session, merged, settings))
-        return verdicts[-1].passed
-
-    landing = land(session.project, session, passes)
-    if landing.conflict:
-        return Verdict("failed", commit, "merge_conflict", landing.conflict, landing.conflict)
-    return replace(verdicts[-1], landed=landing.merged)
-
-
-def apply_verdict(session: Session, verdict: Verdict, settings: Settings) -> None:
-    """Accept the work, send it back to its agent, or ask the operator about it."""
-    session = refresh(session)
-    with database.transaction(session.project):
-        session = reload(session)
-        if session.outcome:
-            return
-        if verdict.passed:
-            lifecycle.accept(session, verdict.commit, landed=verdict.landed)
-        elif verdict.result == "returned":
-            lifecycle.waive(session, verdict.kind)
-            lifecycle.return_work(session, verdict.feedback, failed=False)
-        elif verdict.result == "failed":
-            _fail_attempt(session, verdict, settings)
-        elif session.stage is Stage.CHECKING:  # Otherwise a new turn has made the question moot.
-            escalations.escalate(lifecycle.hold_work(session), verdict.kind, verdict.cause)
+def check_later_commits(session: Session, settings: Settings) -> None:
+    """Check what a kept agent has committed since its bead closed, and keep the result."""
+    if session.epic or not has_moved_on(session, session.verified_commit):
+        return
+    with working_in(session):
+        commit = _mend_branch(session)
+    if any(item["ref"].endswith(f"-{commit[:7]}") for item in evidence.evidence_of(session)):
+        return
+    record_flags(session, commit, settings)
+    gate = Gate(session.project, settings, session, lambda: not reload(session).outcome)
+    check = verify(gate, commit)
+    if gate.wanted():
+        with working_in(session):
+            if check.commit != commit and _fast_forward(session, check.commit):
+                return
+        record_check(session, check)
+        if check.passed:
+            lifecycle.verify_again(session, check.commit)
 
 
-def _fail_attempt(session: Session, verdict: Verdict, settings: Settings) -> None:
-    lifecycle.return_work(session, verdict.feedback, failed=True)
-    tries = budgets.attempts(session.project, session.bead, settings)
-    if tries.used >= tries.cap:
-        given_up = f"gave up after {count(int(tries.used), 'attempt')}"
-        lifecycle.set_outcome(session, "failed", f"{given_up}: {one_line(verdict.cause, 200)}")
-        escalations.escalate(
-            session, verdict.kind, f"{tries}.\n{verdict.cause}", urgency="advisory"
-        )
+def has_moved_on(session: Session, commit: str | None) -> bool:
+    backend_of(session).sync_branch(session)
+    return branch_tip(session.project, session.branch) != commit
+
+
+def _to_mend(kind: str, fault: str) -> Verdict:
+    return Verdict("failed", kind=kind, cause=fault, feedback=f"{fault} Mend that, {THEN_DONE}")
 
 
 def _fault_in_worktree(session: Session) -> str | None:
     branch = f"refs/heads/{session.branch}"
     if try_worktree_git(session, "symbolic-ref", "-q", "HEAD").output.strip() != branch:
         busy = try_worktree_git(session, "rev-parse", "-q", "--verify", "REBASE_HEAD").status == 0
+        renamed = try_worktree_git(session, "rev-parse", "-q", "--verify", branch).status != 0
         ahead = try_worktree_git(session, "merge-base", "--is-ancestor", branch, "HEAD").status == 0
-        if busy or not ahead:
+        if busy or not (renamed or ahead):
             return f"The worktree is not on its branch, {session.branch}, and the work must be."
         worktree_git(session, "switch", "--quiet", "-C", session.branch)
-    unmerged = worktree_git(session, "diff", "--name-only", "--diff-filter=U", "-z").split("\0")[
-        :-1
-    ]
-    if unmerged:
-        markers = ("--literal-pathspecs", "grep", "-lE", "^(<{7}|>{7}) ", "--", *unmerged)
+    unmerged = worktree_git(session, "diff", "--name-only", "--diff-filter=U", "-z")
+    if paths := unmerged.split("\0")[:-1]:
+        markers = ("--literal-pathspecs", "grep", "-lE", "^(<{7}|>{7}) ", "--", *paths)
         if still := try_worktree_git(session, *markers).output.splitlines():
             return f"These files still have conflict markers: {', '.join(dict.fromkeys(still))}."
     return None
+
+
+def _leftovers(session: Session) -> list[str]:
+    """List the uncommitted work, after setting aside files too large for Gemba to commit."""
+    paths = workspace.uncommitted_work(session)
+    if large := _too_large(session, paths):
+        workspace.mark_provided(session, while_unchanged=large, always=[])
+        left_out = f"left uncommitted, being over {LARGEST_LEFTOVER_MB} MB: {listed(large)}"
+        evidence.flag(session, "large", left_out)
+    return [path for path in paths if path not in large]
+
+
+def _too_large(session: Session, paths: list[str]) -> list[str]:
+    files = [path for path in paths if (session.worktree / path).is_file()]
+    most = LARGEST_LEFTOVER_MB * 1_000_000
+    return [path for path in files if (session.worktree / path).lstat().st_size > most]
+
+
+def _commit_leftovers(session: Session, paths: list[str], settings: Settings) -> Verdict | None:
+    """Commit or discard what the agent left, or return the reason why not."""
+    if paths and "discard" in session.waived:
+        _discard(session, paths)
+        return None
+    if nested := [path for path in paths if path.endswith("/")]:
+        return _to_mend("check_failed", _nested_repositories(nested))
+    if paths and (objection := _objection_to_commit(session, paths)):
+        return objection
+    merging = try_worktree_git(session, "rev-parse", "-q", "--verify", "MERGE_HEAD").status == 0
+    if not (paths or merging) or (refusal := _commit(session, settings)) is None:
+        return None
+    fault = f"Gemba could not commit what you left ({listed(paths)}):\n{refusal}\n"
+    verdict = _to_mend("check_failed", fault)
+    # The first time is free, since a hook may have refused only Gemba's own message.
+    asked = "commit_refused"
+    return verdict if asked in session.waived else replace(verdict, result="returned", kind=asked)
 
 
 def _objection_to_commit(session: Session, paths: list[str]) -> Verdict | None:
@@ -163,23 +175,105 @@ def _objection_to_commit(session: Session, paths: list[str]) -> Verdict | None:
     listing = f"{count(len(paths), 'file')} uncommitted: {one_line(', '.join(paths), 500)}"
     asked = f"asked_to_commit-{session.attempts}"
     if "send_turn" not in session.traits.lacks and asked not in session.waived:
-        feedback = f"You left {listing}. Remove what is not wanted, {_THEN_DONE}"
+        feedback = f"You left {listing}. Remove what is not wanted, {THEN_DONE}"
         return Verdict("returned", kind=asked, feedback=feedback)
     if wait_until(lambda: refresh(session).process == "exited", _EXIT_GRACE_SECONDS):
         return None
     return Verdict("held", kind=kind, cause=f"{session.agent} says it is done, but left {listing}.")
 
 
-def _commit(session: Session) -> None:
-    worktree_git(session, "add", "--all")
-    if provided := workspace.provided_as_they_were(session):
-        for start in range(0, len(provided), 500):
-            batch = provided[start : start + 500]
-            worktree_git(session, "--literal-pathspecs", "reset", "--quiet", "HEAD", "--", *batch)
+def _commit(session: Session, settings: Settings) -> str | None:
+    """Commit the leftovers with the repository's hooks, and return their objection if any."""
     named = try_worktree_git(session, "var", "GIT_COMMITTER_IDENT").status == 0
-    identity = () if named else STAND_IN_OPTIONS
     subject = one_line(defused(re.sub(r"\s+", " ", f"{session.bead}: {session.title}")), 200)
     body = f"Left uncommitted by {session.agent}, and committed by Gemba."
-    # Nobody is there to unlock a signing key.
+    # It is signed afterwards, outside the sandbox.
     options = ("--quiet", "--no-gpg-sign", "--allow-empty", "--cleanup=whitespace")
-    worktree_git(session, *identity, "commit", *options, f"--message={subject}\n\n{body}")
+    words = ["git", *(() if named else STAND_IN_OPTIONS), "commit", *options]
+    command = shlex.join([*words, f"--message={subject}\n\n{body}"])
+    provided = workspace.provided_as_they_were(session)
+    large = _too_large(session, provided)
+    unignored = ("--literal-pathspecs", "ls-files", "-z", "--others", "--exclude-standard", "--")
+    large = worktree_git(session, *unignored, *large).split("\0")[:-1] if large else []
+    for _ in range(2):  # A hook that formats files refuses the first time.
+        # Large files are left out here, or their contents would be stored all the same.
+        worktree_git(session, "add", "--all", "--", ".", *map(":(exclude,literal){}".format, large))
+        _git_on(session, ("reset", "--quiet", "HEAD", "--"), provided)
+        result = workspace.run_command(session, command, settings.verify.minutes)
+        if result.status == 0:
+            return None
+    return printable(result.output)[-4000:].strip() or "a hook ran out of time"
+
+
+def _discard(session: Session, paths: list[str]) -> None:
+    checkpoint = checkpoint_session(session, "turn")
+    worktree_git(session, "reset", "--quiet", "--hard")
+    _git_on(session, ("clean", "--quiet", "--force", "-d", "--"), paths)
+    summary = f"Discarded by the operator, and kept in checkpoint {checkpoint}: {listed(paths)}"
+    evidence.add(session, "custom", f"discarded-{checkpoint}", summary)
+    lifecycle.use_waiver(session, "discard")
+
+
+def _git_on(session: Session, args: tuple[str, ...], paths: list[str]) -> None:
+    for start in range(0, len(paths), _PATHS_A_COMMAND):
+        worktree_git(session, "--literal-pathspecs", *args, *paths[start:][:_PATHS_A_COMMAND])
+
+
+def _mend_branch(session: Session) -> str:
+    """Sign the branch's own commits, take included files out of them, and return its tip."""
+    project, root, ref = session.project, session.project.root, f"refs/heads/{session.branch}"
+    head = require_commit(project, ref)
+    base = (session.epic and not session.ticket and landings.tip(project, session.epic)) or None
+    bases = list(filter(None, [session.base_commit, base or commit_of(root, session.base)]))
+    provided = (provided_files(project, session.worktree) or {}).items()
+    copied = {*included_files(root), *(path for path, signature in provided if signature is None)}
+    secrets = Secrets.of(root, copied, bases)
+    mended = mend_commits(root, head, bases, secrets)
+    if mended == head:
+        return head
+    if run_git(root, "update-ref", "-m", "gemba: mend", ref, mended, head, ok=None).returncode:
+        if branch_tip(project, session.branch) != head:
+            return _mend_branch(session)
+        git(root, "update-ref", ref, mended, head)  # No race, then: raise git's own complaint.
+    backend_of(session).sync_branch(session)
+    if leaked := secrets_in(root, head, bases, secrets):
+        _git_on(session, ("reset", "--quiet", "HEAD", "--"), leaked)
+        workspace.mark_provided(session, while_unchanged=leaked, always=sorted(copied))
+        taken_out = f"included files were committed, and Gemba took them out: {listed(leaked)}"
+        evidence.flag(session, "secret", taken_out)
+    return mended
+
+
+def _work_in_no_commit(session: Session, commit: str) -> str | None:
+    """Find work that the commit only points at: in a nested repository, or in a submodule."""
+    root = session.project.root
+    fields = git(root, "diff-tree", "-r", "-z", session.base_commit, commit).split("\0")
+    changes = zip(fields[::2], fields[1::2], strict=False)
+    if links := {path for change, path in changes if change.split()[1] == "160000"}:
+        asked = ("config", "-z", f"--blob={commit}:.gitmodules", "--get-regexp", r"\.path$")
+        declared = os.fsdecode(run_git(root, *asked, ok=None).stdout).split("\0")
+        if bare := links - {entry.partition("\n")[2] for entry in declared}:
+            return _nested_repositories(sorted(bare))
+    if try_git(root, "rev-parse", "-q", "--verify", f"{commit}:.gitmodules"):
+        printed = workspace.run_command(session, _EDITED_SUBMODULES, minutes=5).output
+        if edited := re.findall(r"^edited (.+)$", printed, re.MULTILINE):
+            return (
+                f"You edited files in a submodule ({listed(edited)}). That is another repository,"
+                " so no commit here can hold those edits: undo them, or ask the operator."
+            )
+    return None
+
+
+def _nested_repositories(paths: list[str]) -> str:
+    return (
+        f"These folders are git repositories of their own, so no commit holds their files:"
+        f" {listed(paths)}. For each, delete its .git, run `git rm --cached --ignore-unmatch` on"
+        " it and add its files; or make it a submodule, or ignore it."
+    )
+
+
+def _fast_forward(session: Session, commit: str) -> str | None:
+    """Bring the worktree and the bead's branch to `commit`, or return git's objection."""
+    done = try_worktree_git(session, "merge", "--ff-only", "--no-verify-signatures", "-q", commit)
+    backend_of(session).sync_branch(session)
+    return done.output.strip() if done.status else None

@@ -21,7 +21,7 @@ from gemba_tasks.work.ending import finalize
 from gemba_tasks.work.owners import owner_of
 
 # To approve one of these is to take the work as it is.
-_WAIVABLE = ("turn_unfinished", "no_change", "bead_done_with_dirty_worktree")
+_WAIVABLE = ("turn_unfinished", "no_change", "bead_done_with_dirty_worktree", escalations.REVIEW)
 _GO_ON = "Go on with the task."
 
 
@@ -73,6 +73,9 @@ def _carry_out(session: Session, escalation: Escalation, decision: Decision, tex
         provider_of(session).answer(session, escalation, decision, text)
         escalations.close(session, [escalation], resolution)
         return "the agent has the answer"
+    if escalation.kind == escalations.EPIC_MOVED:
+        escalations.close(session, [escalation], resolution)
+        return "noted"
     if session.outcome:
         result = _after_the_end(session, escalation, decision, text)
         escalations.close(session, [escalation], resolution)
@@ -100,6 +103,8 @@ def _steer(session: Session, escalation: Escalation, decision: Decision, text: s
     kind = escalation.kind
     if kind in ("question", "blocker"):
         lifecycle.leave_follow_up(session, _reply(escalation, decision, text))
+    elif decision == "deny" and kind == "bead_done_with_dirty_worktree":
+        lifecycle.report_done(lifecycle.waive(session, "discard"))
     elif decision == "deny":
         set_outcome(session, "failed", f"the operator gave it up ({kind}). {text}")
     elif decision == "modify" or kind in ("provider_error", "usage_limit"):

@@ -13,6 +13,7 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.hosts.tickets import Ticket
 from gemba_tasks.ledger import budgets, escalations
+from gemba_tasks.ledger.session_settings import session_settings
 from gemba_tasks.ledger.sessions import (
     Session,
     Stage,
@@ -22,7 +23,7 @@ from gemba_tasks.ledger.sessions import (
     sessions_of,
     sessions_of_run,
 )
-from gemba_tasks.ledger.trusted_beads import trusted_graph
+from gemba_tasks.ledger.trusted_beads import mend_tracker, trusted_graph
 from gemba_tasks.scm.branches import default_branch, epic_branch
 from gemba_tasks.scm.git import commit_of
 from gemba_tasks.sessions import agent_files
@@ -90,6 +91,8 @@ def _new_session(project: Project, order: Order, flow_run_id: str, flow_run_url:
     base = order.base or default_branch(project)
     if not commit_of(project.root, base):
         raise Refused("unknown_base", f'"{base}" is no branch or commit.', "Check --base.")
+    if not order.ticket:
+        mend_tracker(project)
     graph = order.ticket.graph() if order.ticket else trusted_graph(project)
     earlier = sessions_of(project, graph.get(order.bead).id)
     if earlier and not earlier[-1].ended_at:
@@ -134,6 +137,7 @@ def _new_session(project: Project, order: Order, flow_run_id: str, flow_run_url:
     )
     try:
         agent_files.lay_out(session, task)
+        session_settings(session)  # From here on they cannot vanish.
     except OSError:
         _discard(session)
         raise

@@ -13,6 +13,7 @@ from gemba_tasks.ledger.sessions import (
     Stage,
     control_lock,
     reload,
+    reviewers_of,
     sessions_of_run_everywhere,
 )
 from gemba_tasks.sessions import lifecycle
@@ -23,6 +24,7 @@ from gemba_tasks.sessions.checkpoints import (
     release_checkpoints,
 )
 from gemba_tasks.work.owners import owner_of
+from gemba_tasks.worktrees.check_checkout import remove_detached, stop_abandoned_check
 
 
 def end_session(session: Session, reason: str) -> Session:
@@ -37,13 +39,17 @@ def end_sessions_of_run(flow_run_id: str) -> None:
 
 def finalize(session: Session) -> Session:
     """Take a session whose outcome is decided through the rest of its stages."""
+    if session.role == "author":
+        for reviewer in reviewers_of(session):
+            end_session(reviewer, "the session of its author ended")
     with control_lock(session) as session:
         if session.ended_at:
             return session
         with caller.acting_for(session.caller_environment() or caller.environment()):
             session = close_or_release_bead(stop_and_checkpoint(session))
         waiting = escalations.open_escalations(session.project, session)
-        kept = (*escalations.AFTER_THE_END, *(["question"] if session.accepted else []))
+        unanswered = ["question"] if session.accepted else []
+        kept = (*escalations.AFTER_THE_END, escalations.EPIC_MOVED, *unanswered)
         moot = [each for each in waiting if each.kind not in kept or each.blocking]
         escalations.close(session, moot, "the session ended")
         (session.folder / "environment.json").unlink(missing_ok=True)
@@ -57,7 +63,8 @@ def stop_and_checkpoint(session: Session) -> Session:
     if session.process == "none":
         backend_of(session).stop(session)  # A setup command may be running.
     session = stop_agent(session, provider_of(session))
-    if session.launches:
+    stop_abandoned_check(session.project)
+    if session.launches and session.role == "author":
         try:
             unsaved = turns.awaiting_checkpoint(session)
             checkpoint_turn(session)
@@ -69,6 +76,8 @@ def stop_and_checkpoint(session: Session) -> Session:
             evidence.add(session, "custom", "no-checkpoint", summary)
     backend_of(session).release(session)
     release_checkpoints(session)
+    if session.role == "reviewer":
+        remove_detached(session.project, session.worktree)
     return lifecycle.mark_stopped(session)
 
 

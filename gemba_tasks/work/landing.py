@@ -1,112 +1,145 @@
-"""Landing a verified bead on its epic's branch."""
+"""Changes to an epic's branch that no live bead asks for: gathering a bead, and taking one back.
+
+They go through the gate as a queued bead does.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
+from gemba_tasks.core.settings import load_settings
 from gemba_tasks.core.text import defused, one_line
-from gemba_tasks.ledger.sessions import Session
-from gemba_tasks.scm.branches import epic_branch
-from gemba_tasks.scm.epic_branches import (
-    listed,
-    merging_into,
-    require_commit,
+from gemba_tasks.ledger import audit, landings
+from gemba_tasks.ledger.landings import ROLLED_BACK, Landing
+from gemba_tasks.ledger.sessions import Session, sessions_of
+from gemba_tasks.scm.branches import branch_tip, epic_branch
+from gemba_tasks.scm.epic_branches import checked_out_refusal, listed, merging_into
+from gemba_tasks.scm.git import commit_of, git, git_command, is_ancestor
+from gemba_tasks.scm.merges import (
+    commit_merge,
+    holds_work_of,
+    new_commit,
+    try_merge,
+    try_revert,
 )
-from gemba_tasks.scm.git import git, is_ancestor
-from gemba_tasks.scm.merges import Merge, commit_merge, tree_of, try_merge
-from gemba_tasks.work.owners import BeadOwner, owner_of
-from gemba_tasks.worktrees.workspace import try_worktree_git, uncommitted_work, worktree_git
+from gemba_tasks.work.epic_branch import advance, reconcile
+from gemba_tasks.work.gate import Check, Gate, record_check, verify
 
 
-@dataclass(frozen=True)
-class Landing:
-    """Neither merged nor in conflict means that the check failed on the merged result."""
-
-    merged: bool
-    conflict: str | None = None
-    """What to tell the agent."""
+def standing_landings(project: Project, bead_id: str) -> list[Landing]:
+    """Return what the bead has brought to its epic's branch and is still there, newest first."""
+    if not landings.of_bead(project, bead_id):
+        _record_early_landing(project, bead_id)
+    return [each for each in landings.standing(project, bead_id) if each.onto != each.commit]
 
 
-def land(project: Project, session: Session, check: Callable[[str], bool]) -> Landing:
-    """Merge the bead's branch into its epic's, if the merged commit passes `check`."""
-    assert session.epic, "only a bead of an epic lands"
-    owner = owner_of(session)
-    while True:
-        owner.await_epic()
-        with merging_into(project, session.epic):
-            if landing := _try_landing(session, session.epic, check, owner):
-                return landing
-
-
-def _try_landing(
-    session: Session, epic_id: str, check: Callable[[str], bool], owner: BeadOwner
-) -> Landing | None:
-    """Land once. None if someone moved the epic's branch meanwhile, or checked it out."""
+def gather(session: Session, epic_id: str, base: str) -> None:
+    """Land the verified work of a bead that was finished apart from its epic, once."""
     project, root, target = session.project, session.project.root, epic_branch(epic_id)
-    backend_of(session).sync_branch(session)
-    tip = owner.epic_tip()
-    head = require_commit(project, f"refs/heads/{session.branch}")
-    if is_ancestor(root, head, tip):
-        # With nothing to merge, a ticket must still be marked.
-        return Landing(merged=True) if owner.move_epic(tip, tip) else None
-    if unresolved := _conflict_markers(project, tip, head):
-        return Landing(
-            False,
-            f"Conflict markers from a merge are still in: {listed(unresolved)}\n"
-            "Resolve them, keeping the intent of both sides, then commit and finish again.",
-        )
-    if git(root, "rev-parse", f"{head}^@").split()[:-1] == [tip]:
-        # An earlier try made this merge, and may have stopped before its check.
-        result, needs_check = head, True
-    else:
+    head = commit_of(root, session.verified_commit or f"refs/heads/{session.branch}")
+    earlier = [each for each in landings.of_bead(project, session.bead) if each.epic == epic_id]
+    had = any(each.session == session.id and each.undone_by != ROLLED_BACK for each in earlier)
+    accepted = [each for each in sessions_of(project, session.bead) if each.accepted]
+    if had or not head or accepted[-1].id != session.id:
+        return
+
+    def merged(tip: str) -> str:
+        if holds_work_of(root, tip, head):
+            return tip
         merge = try_merge(root, tip, head)
         if merge.conflicts is not None:
-            return Landing(False, _conflict_feedback(target, merge))
-        message = f"Merge {session.branch}: {one_line(defused(session.title), 200)}"
-        result = commit_merge(root, merge, message)
-        needs_check = merge.tree != tree_of(root, head)
-        if obstacle := _advance_worktree(session, result):
-            return Landing(
-                False,
-                f"Your work could not be merged with {target}:\n{obstacle}\n"
-                f"Commit or remove those files, run `git merge {target}`, and finish again.",
+            raise Refused(
+                "blockers_conflict",
+                f"{session.branch} cannot be merged into {target}:"
+                f" conflict in {listed(merge.conflicts)}.",
+                f"Merge it there yourself, or reopen the bead:  gemba beads reopen {session.bead}",
             )
-    if needs_check and not check(result):
-        return Landing(merged=False)
-    return Landing(merged=True) if owner.move_epic(tip, result) else None
+        message = f"Merge {session.branch}: {one_line(defused(session.title), 200)}"
+        return commit_merge(root, merge, message)
+
+    def record(tip: str, check: Check) -> None:
+        landings.record(project, Landing(epic_id, session.bead, session.id, tip, check.commit))
+        record_check(session, check)
+
+    gate = Gate(project, load_settings(project), session)
+    _change(gate, epic_id, base, merged, record, f"with {session.bead}")
 
 
-def _advance_worktree(session: Session, commit: str) -> str | None:
-    """Bring the worktree and the bead's branch to `commit`, or return git's objection."""
-    done = try_worktree_git(session, "merge", "--ff-only", "--no-verify-signatures", "-q", commit)
-    if done.status != 0:
-        if uncommitted_work(session):
-            return done.output.strip()
-        # Only by-products of the setup or the check are in the way.
-        worktree_git(session, "reset", "--hard", "-q", commit)
-    backend_of(session).sync_branch(session)
-    return None
+def take_back(project: Project, bead_id: str) -> str:
+    """Revert a landed bead on its epic's branch if the check passes without it. The new tip."""
+    if not (standing := standing_landings(project, bead_id)):
+        raise Refused("not_landed", f"{bead_id} has no work on an epic's branch.")
+    epic_id, root = standing[0].epic, project.root
+    target = epic_branch(epic_id)
+
+    def reverted(tip: str) -> str:
+        for each in standing:
+            merge = try_revert(root, tip, each.onto, each.commit)
+            if merge.conflicts is not None:
+                undo = git_command(root, "diff", each.commit[:12], each.onto[:12])
+                raise Refused(
+                    "revert_conflicts",
+                    f"later work on {target} builds on {bead_id}, in {listed(merge.conflicts)}.",
+                    f"Take that back first, or apply this to the branch by hand:  {undo}",
+                )
+            message = f"Revert {each.commit}\n\n{bead_id} was taken back."
+            tip = new_commit(root, merge.tree, (tip,), message)
+        return tip
+
+    def record(tip: str, check: Check) -> None:
+        for each in standing:
+            landings.set_undone(project, each, check.commit)
+        outcome = f"Reverted on {target} by commit {check.commit[:12]}."
+        audit.record(project, "take back", asked=bead_id, outcome=outcome)
+
+    with merging_into(project, epic_id):
+        if standing != standing_landings(project, bead_id):
+            return take_back(project, bead_id)
+        like = next(reversed(sessions_of(project, bead_id)), None)
+        gate = Gate(project, load_settings(project), like)
+        return _change(gate, epic_id, standing[0].commit, reverted, record, f"without {bead_id}")
 
 
-def _conflict_feedback(target: str, merge: Merge) -> str:
-    return (
-        f"Other beads have reached {target} since you started, and your work conflicts with "
-        f"theirs in: {listed(merge.conflicts or [])}\n"
-        f"Run `git merge {target}`, resolve each conflict keeping the intent of both sides, "
-        "commit, and finish again."
-    )
+def _change(
+    gate: Gate,
+    epic_id: str,
+    base: str,
+    build: Callable[[str], str],
+    record: Callable[[str, Check], None],
+    what: str,
+) -> str:
+    """Move the epic's branch to what `build` makes of its tip, if that passes the check."""
+    project = gate.project
+    with merging_into(project, epic_id):
+        tip = reconcile(gate, epic_id, base)
+        if (commit := build(tip)) == tip:
+            return tip
+        if refusal := checked_out_refusal(project, epic_id):
+            raise refusal
+        check = verify(gate, commit, merging_onto=tip)
+        if not check.passed:
+            raise Refused(
+                "check_failed",
+                f"{epic_branch(epic_id)} would fail {what}, so it is unchanged. {check.report}",
+                "Give a bead the job of mending that, or take back the work that is in the way.",
+            )
+
+        def recorded() -> bool:
+            record(tip, check)
+            return True
+
+        if advance(project, epic_id, tip, check.commit, recorded):
+            return check.commit
+        moved = Refused("epic_moved", f"{epic_branch(epic_id)} has just moved.", "Try again.")
+        raise checked_out_refusal(project, epic_id) or moved
 
 
-def _conflict_markers(project: Project, tip: str, head: str) -> list[str]:
-    """Files that a merge on the bead's branch left with markers, which git takes as resolved."""
-    if not git(project.root, "rev-list", "--merges", "-1", f"{tip}..{head}"):
-        return []
-    plain = ("diff-tree", "-r", "-p", "-U0", "--no-prefix", "-G^>>>>>>> ")
-    path, found = "", []
-    for line in git(project.root, *plain, tip, head).split("\n"):
-        if line.startswith("+++ "):
-            path = line[4:].strip()
-        elif line.startswith("+>>>>>>> "):
-            found.append(path)
-    return list(dict.fromkeys(found))
+def _record_early_landing(project: Project, bead_id: str) -> None:
+    """Add a landing that a ledger of format 1 lacks. The bead's branch was left at its merge."""
+    accepted = [each for each in sessions_of(project, bead_id) if each.accepted]
+    if not (accepted and (session := accepted[-1]).epic) or session.verified_commit:
+        return
+    head, tip = (branch_tip(project, each) for each in (session.branch, epic_branch(session.epic)))
+    if head and tip and head != session.base_commit and is_ancestor(project.root, head, tip):
+        onto = git(project.root, "rev-parse", f"{head}^")
+        landings.record(project, Landing(session.epic, bead_id, session.id, onto, head))

@@ -1,15 +1,20 @@
 """Who keeps a bead and its epic's branch: this host, or the lead that sent a ticket for it."""
 
+import time
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError
-from gemba_tasks.core.waiting import wait_until
 from gemba_tasks.hosts.remote_owner import RemoteOwner
-from gemba_tasks.ledger import escalations, evidence
-from gemba_tasks.ledger.sessions import Session, reload
-from gemba_tasks.scm.epic_branches import checked_out_refusal, move_epic_branch, open_epic_branch
+from gemba_tasks.ledger import escalations, evidence, landings
+from gemba_tasks.ledger.landings import Landing
+from gemba_tasks.ledger.session_settings import session_settings
+from gemba_tasks.ledger.sessions import Session, live_sessions, reload
+from gemba_tasks.scm.epic_branches import checked_out_refusal
+from gemba_tasks.work import epic_branch
+from gemba_tasks.work.gate import Gate
 
 CHECKED_OUT = "epic_checked_out"
 _ENDINGS = {"failed": "failed", "canceled": "was canceled"}
@@ -25,13 +30,26 @@ class BeadOwner(Protocol):
     def settle(self) -> None:
         """Close the bead if its work was accepted, or else give it back."""
 
-    def await_epic(self) -> None:
-        """Wait until the epic's branch may be moved."""
+    def epic_is_free(self) -> bool:
+        """Tell whether the epic's branch may be moved now."""
 
-    def epic_tip(self) -> str: ...
+    def epic_tip(self) -> str:
+        """Return the commit that the next landing goes onto."""
 
-    def move_epic(self, old: str, new: str) -> bool:
-        """Land the bead by moving the epic's branch. False if that is no longer at `old`."""
+    def has_landed(self) -> bool:
+        """Tell whether the session's work has landed without the ledger's knowing."""
+
+    def move_epic(
+        self,
+        old: str,
+        steps: Sequence[tuple[Session, Landing]],
+        wanted: Callable[[], bool],
+        record: Callable[[], None],
+    ) -> bool:
+        """Land these beads, all or none. False if the branch has left `old`, or is not `wanted`.
+
+        `record` is called in a transaction, if they land.
+        """
 
 
 def owner_of(session: Session) -> BeadOwner:
@@ -51,7 +69,11 @@ class LocalOwner:
         session, beads = self._session, open_store(self._project)
         try:
             if session.accepted:
-                beads.close(session.bead, f"Done by {session.agent} on {session.branch}.")
+                reason = f"Done by {session.agent} on {session.branch}."
+                if session.epic:
+                    epic_branch.restore(self._project, session.epic)
+                landings.record_closing(self._project, session.bead, session.actor, reason)
+                beads.close(session.bead, reason)
             else:
                 beads.release(session.bead, session.actor)
             if session.launches:
@@ -64,24 +86,43 @@ class LocalOwner:
                 escalations.escalate(session, "beads_degraded", prompt, urgency="advisory")
                 raise
 
-    def await_epic(self) -> None:
-        # The work is done and verified, so it waits for the operator rather than fail.
-        session = self._session
-        if refusal := checked_out_refusal(self._project, self._epic):
+    def epic_is_free(self) -> bool:
+        # The work is done, so it waits for the operator rather than fail.
+        project, epic_id = self._project, self._epic
+        asked = [
+            it.session for it in escalations.open_escalations(project) if it.kind == CHECKED_OUT
+        ]
+        askers = [it for it in live_sessions(project) if it.id in asked and it.epic == epic_id]
+        if not (refusal := checked_out_refusal(project, epic_id)):
+            for session in askers:
+                escalations.close_kinds(session, [CHECKED_OUT], "the branch is free")
+            return True
+        if not askers:
             progress.report(str(refusal))
-            escalations.escalate(session, CHECKED_OUT, str(refusal), answers={})
-            wait_until(
-                lambda: (
-                    reload(session).outcome or not checked_out_refusal(self._project, self._epic)
-                ),
-                every=0.5,
-            )
-            if reload(session).outcome:
-                raise refusal
-        escalations.close_kinds(session, [CHECKED_OUT], "the branch is free")
+            escalations.escalate(self._session, CHECKED_OUT, str(refusal), answers={})
+        time.sleep(0.5)
+        return False
 
     def epic_tip(self) -> str:
-        return open_epic_branch(self._project, self._epic, self._session.base)
+        session = self._session
+        settings = session_settings(session)
+        gate = Gate(self._project, settings, session, lambda: not reload(session).outcome)
+        return epic_branch.reconcile(gate, self._epic, session.base_commit)
 
-    def move_epic(self, old: str, new: str) -> bool:
-        return old == new or move_epic_branch(self._project, self._epic, old, new)
+    def has_landed(self) -> bool:
+        return False  # The ledger is written first.
+
+    def move_epic(
+        self,
+        old: str,
+        steps: Sequence[tuple[Session, Landing]],
+        wanted: Callable[[], bool],
+        record: Callable[[], None],
+    ) -> bool:
+        def record_if_wanted() -> bool:
+            if still := wanted():
+                record()
+            return still
+
+        new = steps[-1][1].commit
+        return epic_branch.advance(self._project, self._epic, old, new, record_if_wanted)

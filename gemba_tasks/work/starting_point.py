@@ -5,20 +5,36 @@ from collections.abc import Collection
 from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.core.project import Project
-from gemba_tasks.scm.branches import bead_branch, epic_branch
-from gemba_tasks.scm.epic_branches import branch_tips, open_epic_branch, require_commit, with_branch
+from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.scm.branches import bead_branch, branch_tip, epic_branch
+from gemba_tasks.scm.epic_branches import branch_tips, require_commit, with_branch
+from gemba_tasks.scm.git import is_ancestor
+from gemba_tasks.sessions import lifecycle
+from gemba_tasks.work.epic_branch import verified_tip
+from gemba_tasks.work.owners import owner_of
 
 
 def starting_point(
     project: Project, graph: Graph, bead_id: str, *, base: str, epic_id: str | None
 ) -> str:
-    """The epic's tip, or `base`, with whatever it lacks of the bead's closed blockers."""
-    start = open_epic_branch(project, epic_id, base) if epic_id else require_commit(project, base)
+    """Return the epic's tip, or `base`, with whatever it lacks of the bead's closed blockers."""
+    start = verified_tip(project, epic_id, base) if epic_id else require_commit(project, base)
     # An epic's own beads reach its branch by being verified, and in no other way.
     landed = {bead.id for bead in graph.descendants(epic_id)} if epic_id else set()
     for branch, tip in _blockers_branches(project, graph, bead_id, landed).items():
         start = with_branch(project, start, branch, tip, f"the start of {bead_id}")
     return start
+
+
+def move_up(session: Session) -> Session:
+    """Have a bead that has not begun start from its epic's tip as that is now."""
+    if session.epic and not session.ticket and not branch_tip(session.project, session.branch):
+        tip = owner_of(session).epic_tip()
+        if tip != session.base_commit and is_ancestor(
+            session.project.root, session.base_commit, tip
+        ):
+            return lifecycle.move_start(session, tip)
+    return session
 
 
 def _blockers_branches(

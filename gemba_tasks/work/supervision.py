@@ -21,11 +21,14 @@ QUIET_AFTER_SECONDS, QUIET_PATROL_SECONDS = 20, 6.0
 
 MAX_FAULTS = 5
 
-NUDGE = (
-    "Your turn ended, and the bead is not handed in. If the work is complete, commit it and run"
-    " `gemba-state bead-done`. If it is not, carry on. If you cannot go on without an answer, ask"
-    " with `gemba-ask --kind blocker --text TEXT`."
-)
+NUDGES = {
+    "author": (
+        "Your turn ended, and the bead is not handed in. If the work is complete, commit it and"
+        " run `gemba-state bead-done`. If it is not, carry on. If you cannot go on without an"
+        " answer, ask with `gemba-ask --kind blocker --text TEXT`."
+    ),
+    "reviewer": "Your turn ended with no verdict. Give one with `gemba-review`, as your task says.",
+}
 
 
 def next_step(session: Session, settings: Settings) -> tuple[Session, Action]:
@@ -66,17 +69,18 @@ def await_step(
 def action_for(session: Session, settings: Settings) -> Action:
     """Gather the facts, and ask the lifecycle. It changes nothing."""
     waiting = escalations.open_escalations(session.project, session)
+    is_author = session.role == "author"
     facts = Facts(
         now=time.time(),
         has_worktree=session.worktree.is_dir(),
         turn_open=turns.turn_is_open(session),
-        turn_unsaved=bool(turns.awaiting_checkpoint(session)),
+        turn_unsaved=is_author and bool(turns.awaiting_checkpoint(session)),
         blocked=any(each.blocking for each in waiting),
         faulted=any(each.kind == escalations.RUN_FAILED for each in waiting),
         has_question=any(each.kind == "question" for each in waiting),
         over_cap=bool(_spent(session, settings, starting=False)),
         at_cap=bool(session.follow_up and _spent(session, settings, starting=True)),
-        nudges_allowed=settings.dispatch.nudges,
+        nudges_allowed=settings.dispatch.nudges if is_author else 1,
     )
     return lifecycle.next_action(session, facts)
 
@@ -134,7 +138,7 @@ _IN_THE_LEDGER: dict[Action, Callable[[Session, Settings], object]] = {
     Action.FAIL: _fail,
     Action.STOP_AT_CAP: _stop_at_cap,
     Action.ASK: _ask,
-    Action.NUDGE: lambda session, _: lifecycle.nudge(session, NUDGE),
+    Action.NUDGE: lambda session, _: lifecycle.nudge(session, NUDGES[session.role]),
     Action.WAKE: lambda session, _: lifecycle.wake_up(
         session, "The limit should have lifted. Go on."
     ),

@@ -12,6 +12,7 @@ from gemba_tasks.ledger import placements
 from gemba_tasks.ledger.events import delete_events, trim_events
 from gemba_tasks.ledger.sessions import ended_with_events, live_sessions
 from gemba_tasks.sessions.transcript import rotate_transcript
+from gemba_tasks.worktrees.check_checkout import stand_in_id, stop_abandoned_check
 
 KEPT_DAYS = 90
 
@@ -22,6 +23,7 @@ def sweep_backends() -> None:
         backend_named(name).sweep(
             lambda: [id_ for each in known_projects() for id_ in _maybe_live(each)]
         )
+    in_every_project(stop_abandoned_check)
 
 
 def bound_sizes() -> None:
@@ -45,7 +47,7 @@ def _renew_claims(project: Project) -> None:
 
 def _maybe_live(project: Project) -> list[str]:
     try:
-        return [session.id for session in live_sessions(project)]
+        return [stand_in_id(project), *(session.id for session in live_sessions(project))]
     except GembaError:  # With a damaged or newer ledger, any of its agents may be at work.
         return [folder.name for folder in project.state.glob("sessions/*")]
 

@@ -26,6 +26,7 @@ from gemba_tasks.scm.merges import holds_work_of
 from gemba_tasks.scm.worktrees import Worktree, all_checkouts, list_worktrees, remove_worktree
 from gemba_tasks.worktrees import workspace
 from gemba_tasks.worktrees.by_products import first_unique
+from gemba_tasks.worktrees.check_checkout import remove_check_checkout
 from gemba_tasks.worktrees.checkout import Checkout
 from gemba_tasks.worktrees.spares import remove_spare
 
@@ -50,8 +51,9 @@ def clean(project: Project, *, dry_run: bool, discard_ignored: bool) -> list[Fin
         for worktree in list_worktrees(project)
         if (session := latest_in_worktree(project, worktree.path))
     ]
-    if not dry_run and (spare := remove_spare(project)):
-        findings.append(Finding(spare, None))
+    if not dry_run:
+        own = (remove_spare(project), remove_check_checkout(project))
+        findings += [Finding(path, None) for path in own if path]
     return findings
 
 

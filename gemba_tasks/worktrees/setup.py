@@ -48,7 +48,7 @@ def set_up(session: Session, settings: Settings) -> None:
     included = copy_included(project.root, folder)
     workspace.mark_provided(session, while_unchanged=[], always=included)
     command = settings.worktrees.setup
-    if not command or setup_digest(project, folder) == _digest(session, command):
+    if not command or is_current(session, settings):
         return
     progress.report(f"Running the setup command: {command}")
     save_setup_digest(project, folder, None)  # A run that is cut short may have removed much.
@@ -59,6 +59,12 @@ def set_up(session: Session, settings: Settings) -> None:
     if result.status != 0:
         raise SetupFailed(command, result)
     save_setup_digest(project, folder, _digest(session, command))
+
+
+def is_current(session: Session, settings: Settings) -> bool:
+    """Tell whether the setup command has succeeded in the worktree as it is now."""
+    command, last = settings.worktrees.setup, setup_digest(session.project, session.worktree)
+    return bool(command and last and last == _digest(session, command))
 
 
 def setup_inputs(command: str, tracked: list[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -20,10 +19,13 @@ from gemba_tasks.hosts.remote_epic import (
 )
 from gemba_tasks.hosts.remote_owner import RemoteOwner
 from gemba_tasks.ledger import budgets, placements
+from gemba_tasks.ledger.landings import Landing
 from gemba_tasks.ledger.lease import Lease
+from gemba_tasks.ledger.sessions import reload
 from gemba_tasks.scm.remotes import Remote
 from tests.hosts.fleet import clone_of, make_remote
 from tests.support import tools
+from tests.support.sessions import stage_session
 
 
 @pytest.fixture
@@ -48,9 +50,22 @@ def offer(repo, bead):
     return ticket
 
 
-def landing(clone, ticket):
-    session = SimpleNamespace(project=clone.project, bead=ticket.bead, epic="e", ticket=ticket.id)
-    return RemoteOwner(session)
+def holder(clone, ticket):
+    return stage_session(clone, ticket.bead, epic="e", ticket=ticket.id)
+
+
+def tip_for(session):
+    return RemoteOwner(session).epic_tip()
+
+
+def land(old, *stack):
+    """Land pairs of a session and its commit, each on top of the one before."""
+    below = [old, *(commit for _, commit in stack)]
+    steps = [
+        (session, Landing("e", session.bead, session.id, onto, commit))
+        for onto, (session, commit) in zip(below, stack, strict=False)
+    ]
+    return RemoteOwner(stack[0][0]).move_epic(old, steps, lambda: True, lambda: None)
 
 
 def test_of_two_changes_to_a_ticket_only_the_first_counts(repo, clone):
@@ -62,32 +77,36 @@ def test_of_two_changes_to_a_ticket_only_the_first_counts(repo, clone):
     assert tickets.read(*at(repo), "a").state == "taken"
 
 
-def test_a_host_whose_ticket_was_withdrawn_cannot_land(repo, origin, clone):
-    ticket = offer(repo, "a")
-    epic, stale = landing(clone, ticket), tickets.read(*at(clone), "a")
-    tip, work = epic.epic_tip(), clone.commit({"a": "late"})
-    assert tickets.mark(*at(repo), tickets.read(*at(repo), "a"), "withdrawn")
-    assert not tickets.land(*at(clone), stale, "refs/heads/epic/e", tip, work)
-    with pytest.raises(Refused, match="no longer this host's"):
-        epic.move_epic(tip, work)
-    assert origin.git("rev-parse", "epic/e") == tip
+def test_a_batch_lands_with_all_of_its_tickets_or_not_at_all(repo, origin, clone):
+    a, b, c = (holder(clone, offer(repo, bead)) for bead in "abc")
+    tip, stale = tip_for(a), [tickets.read(*at(clone), bead) for bead in "ac"]
+    stack = [(each, clone.commit({each.bead: ""})) for each in (a, b, c)]
+    assert tickets.mark(*at(repo), tickets.read(*at(repo), "c"), "withdrawn")
+    assert not tickets.land(*at(clone), stale, "refs/heads/epic/e", tip, stack[2][1])
+    assert not land(tip, *stack)
+    assert "no longer this host's" in reload(c).detail and not reload(a).outcome
+    assert origin.git("rev-parse", "epic/e") == tip and not RemoteOwner(a).has_landed()
+
+    assert land(tip, *stack[:2]) and RemoteOwner(a).has_landed()
+    landed = tickets.read(*at(repo), "b")
+    assert (landed.state, landed.onto, landed.head) == ("landed", stack[0][1], stack[1][1])
 
 
 def test_a_landing_on_a_tip_that_has_moved_changes_nothing(repo, origin, clone):
-    slow, quick = landing(clone, offer(repo, "a")), landing(repo, offer(repo, "b"))
-    assert (tip := slow.epic_tip()) == quick.epic_tip()
+    slow, quick = holder(clone, offer(repo, "a")), holder(repo, offer(repo, "b"))
+    assert (tip := tip_for(slow)) == tip_for(quick)
     theirs = repo.commit({"b": "first"})
-    assert quick.move_epic(tip, theirs)
-    assert not slow.move_epic(tip, clone.commit({"a": "second"}))
+    assert land(tip, (quick, theirs))
+    assert not land(tip, (slow, clone.commit({"a": "second"})))
     assert tickets.read(*at(clone), "a").state == "offered"
     # The agent is told to merge the local branch.
-    assert slow.epic_tip() == theirs == origin.git("rev-parse", "epic/e")
+    assert tip_for(slow) == theirs == origin.git("rev-parse", "epic/e")
     assert clone.git("rev-parse", "epic/e") == theirs
 
 
 def test_what_only_the_lead_has_of_the_epic_is_merged_with_the_rest(repo, origin, clone):
-    epic = landing(clone, offer(repo, "a"))
-    assert epic.move_epic(epic.epic_tip(), clone.commit({"a": "there"}))
+    session = holder(clone, offer(repo, "a"))
+    assert land(tip_for(session), (session, clone.commit({"a": "there"})))
     repo.git("branch", "-f", "epic/e", repo.commit({"lone": "here"}))
     repo.git("switch", "-q", "epic/e")
     with pytest.raises(Refused, match="is checked out"):

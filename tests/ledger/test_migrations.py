@@ -115,11 +115,11 @@ def test_an_unreadable_ledger_affects_only_its_own_project(repo, tmp_path, code)
     assert reload(sound).state == "canceled"
 
 
-def test_a_second_agent_shares_the_claim_and_the_work_and_ends_alone(repo):
+def test_a_second_agent_shares_the_claim_and_ends_alone(repo):
     author = stage_session(repo, "app-1", process="running")
-    reviewer = join(author, "reviewer", author.profile, author.traits)
+    reviewer = join(author, author.profile, author.traits, repo.path.parent, "main")
     lifecycle.return_work(author, "Fix it.", failed=True)
-    assert (reload(reviewer).attempts, reload(reviewer).follow_up) == (1, "")
+    assert (reload(reviewer).bead, reload(reviewer).follow_up) == ("app-1", "")
 
     lifecycle.mark_ended(
         lifecycle.mark_stopped(lifecycle.set_outcome(reviewer, "completed", "")), 1

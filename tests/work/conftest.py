@@ -1,1 +1,9 @@
+import pytest
+
 from tests.epics.conftest import crew  # noqa: F401
+from tests.support.workshop import Workshop
+
+
+@pytest.fixture
+def shop(repo):
+    return Workshop(repo)

@@ -1,9 +1,11 @@
 """Done means verified, within a budget."""
 
+import re
 from pathlib import Path
 
 import pytest
 
+from gemba_tasks.ledger import merge_queue
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -125,3 +127,23 @@ def test_a_typo_in_the_settings_ends_no_agent_and_skips_no_check(service, repo, 
     )
     assert any("still checked" in item["detail"] for item in repo.gemba("evidence", "app-1"))
     wait_for(lambda: "did you mean attempts" in service.logs(session["flow_run_id"]), "a warning")
+
+
+def test_beads_that_wait_are_checked_together_as_one_task(service, repo, tmp_path):
+    repo.configure(f'[verify]\ncommand = "until [ -e {tmp_path}/go ]; do sleep 0.1; done"')
+    repo.add_bead("e", issue_type="epic")
+    for bead in "abc":
+        repo.add_bead(bead, parent="e")
+    repo.add_agent("writer", "touch $GEMBA_BEAD_ID")
+    epic = repo.start("dispatch", "e", "--wait")
+    wait_for(lambda: len(merge_queue.entries(repo.project, "e", 0)) == 3, "all to be queued")
+    (tmp_path / "go").touch()
+    assert epic.wait(120) == 0, epic.communicate()
+
+    def batches():
+        runs = (repo.gemba("show", bead)["flow_run_id"] for bead in "abc")
+        names = [task["name"] for run in runs for task in service.tasks(run)]
+        found = [name[6:].split(", ") for name in names if re.fullmatch(r"check [abc, ]+", name)]
+        return sorted(bead for batch in found for bead in batch) == list("abc") and found
+
+    assert len(wait_for(batches, "a task for each batch")) <= 2

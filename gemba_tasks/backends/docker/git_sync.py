@@ -24,6 +24,7 @@ from gemba_tasks.core.errors import GembaError, TransientError
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import GitError, commit_of, git, is_ancestor, run_git, try_git
+from gemba_tasks.scm.sandboxed import mark_sandboxed
 from gemba_tasks.scm.layout import linked_worktrees, untrusted_git
 
 KEPT_REFS = "refs/gemba/kept"
@@ -58,6 +59,11 @@ def sync_git(private: ContainerGit) -> None:
         agreed = Agreed.model_validate_json(record.read_bytes()) if record.exists() else Agreed()
         listing = git(private.repository, *_LIST_REFS)
         host_refs = dict(line.split(" ") for line in listing.split("\n") if line)
+        if not private.branch:
+            _show(private, host_refs, agreed.shown)
+            write_atomically(record, Agreed(shown=host_refs).model_dump_json().encode())
+            _show_detached(private)
+            return
         inner_refs = private.refs()
         host, inner = host_refs.pop(private.ref, None), inner_refs.pop(private.ref, None)
 
@@ -74,6 +80,15 @@ def sync_git(private: ContainerGit) -> None:
         settled = Agreed(tip=tip, shown=host_refs, examined=agreed.examined & strays)
         write_atomically(record, settled.model_dump_json().encode())
         _sync_index(private, tip, host_wins=overruled)
+
+
+def _show_detached(private: ContainerGit) -> None:
+    """Give the container the host's HEAD and index. Without a branch, nothing comes back."""
+    if own := linked_worktrees(Project(private.repository)).get(private.worktree.resolve()):
+        mark_sandboxed(own)  # The checkout may have been made anew.
+        private.inside.make_folder("refs")
+        private.inside.write("HEAD", (own / "HEAD").read_bytes())
+        _hand_over(private, own, over=private.inside.read("index"))
 
 
 def _settle_branch(

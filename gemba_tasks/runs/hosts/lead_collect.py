@@ -18,13 +18,14 @@ from gemba_tasks.core.project import Project, in_every_project
 from gemba_tasks.core.text import one_line
 from gemba_tasks.hosts import pool, tickets
 from gemba_tasks.hosts.remote_epic import remote_of, share_epic
-from gemba_tasks.ledger import database, epics, lease, placements
+from gemba_tasks.ledger import database, epics, landings, lease, placements
 from gemba_tasks.ledger.placements import Ending, Placement, tried
 from gemba_tasks.runs import current
 from gemba_tasks.runs.children import read_runs
 from gemba_tasks.scm.branches import bead_branch, branch_tip, epic_branch, safe_name
 from gemba_tasks.scm.epic_branches import checkout_of
 from gemba_tasks.scm.git import git, is_ancestor
+from gemba_tasks.work.epic_branch import set_tip
 
 MOST_LOSSES = 3
 # For a worker that is alive to start the process of a run that it has accepted.
@@ -110,6 +111,7 @@ def _settle(client: SyncPrefectClient, project: Project, placement: Placement) -
     if ours and ours.state == "landed" and ours.head:
         share_epic(project, remote, placement.epic)
         _name_the_work(project, placement.bead, ours.head)
+        _record_landing(project, placement, ours.onto, ours.head)
         ending, cause = "landed", ""
     else:
         ending, cause = _why_not(placement, run)
@@ -162,11 +164,23 @@ def _tell_beads(project: Project, placement: Placement, ending: Ending, lines: l
     if placement.bead not in beads.load().beads:
         return
     if ending == "landed":
-        beads.close(placement.bead, f"Done on {placement.host}, in {epic_branch(placement.epic)}.")
+        reason = f"Done on {placement.host}, in {epic_branch(placement.epic)}."
+        landings.record_closing(project, placement.bead, placement.actor, reason)
+        beads.close(placement.bead, reason)
     else:
         beads.release(placement.bead, placement.actor)
     if ending not in ("unfit", "declined") and (text := "\n".join(filter(None, lines))):
         beads.comment(placement.bead, text)
+
+
+def _record_landing(project: Project, placement: Placement, onto: str | None, head: str) -> None:
+    epic_id, onto = placement.epic, onto or git(project.root, "rev-parse", f"{head}^")
+    landings.record(
+        project, landings.Landing(epic_id, placement.bead, placement.session, onto, head)
+    )
+    tip = landings.tip(project, epic_id)
+    if not tip or is_ancestor(project.root, tip, head):
+        set_tip(project, epic_id, head)
 
 
 def _name_the_work(project: Project, bead_id: str, head: str) -> None:
