@@ -197,7 +197,7 @@ class TmuxBackend:
         return Finished(result.returncode, os.fsdecode(output))
 
     def sync_branch(self, session: Session) -> None:
-        """The agent commits straight to the project's repository."""
+        """Do nothing: the agent commits straight to the project's repository."""
 
     def release(self, session: Session) -> None:
         shutil.rmtree(temporary_folder(session), ignore_errors=True)
@@ -286,12 +286,12 @@ def _panes(session: Session) -> list[str]:
 
 
 def _target(session: Session) -> str:
-    """A restarted server reuses pane ids, so the pane must also be in this session."""
+    """Name the pane together with its session, since a restarted server reuses pane ids."""
     return f"={session.id}:.{session.pane_id}"
 
 
 def _to_pane(session: Session, *command: str, keys: Sequence[str] = ()) -> None:
-    """Undo first what an operator may have left on: copy mode, disabled or mirrored input."""
+    """Run a tmux command on the pane, after undoing copy mode and disabled or mirrored input."""
     target = ("-t", _target(session))
     tmux(
         *("copy-mode", "-q", *target, ";", "select-pane", "-e", *target, ";"),

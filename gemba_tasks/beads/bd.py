@@ -72,7 +72,7 @@ class BdStore(BeadStore):
                 raise (claim_obstacle(self._load().get(bead_id), actor) or error) from None
 
     def renew_claim(self, bead_id: str, actor: str) -> None:
-        """In bd 1.3 a claim is a lease of five minutes, which `bd reclaim` takes back."""
+        """Renew the claim. In bd 1.3 it is a lease of five minutes, which `bd reclaim` ends."""
         # It fails in a bd that has no leases, and once the bead is no longer the actor's.
         with self._turn(), suppress(GembaError):
             self._run("heartbeat", f"--actor={actor}", "--", bead_id)
@@ -155,7 +155,7 @@ class BdStore(BeadStore):
         self._write("update", f"--status={status}", f"--assignee={assignee}", actor, "--", bead.id)
 
     def _turn(self) -> AbstractContextManager[bool]:
-        """bd's embedded database takes one process at a time."""
+        """Wait for a turn at bd, whose embedded database takes one process at a time."""
         return locked(self.project.state / Lock.BEADS)
 
     @contextmanager
@@ -210,5 +210,5 @@ class BdStore(BeadStore):
 
 
 def _csv(value: str) -> str:
-    """bd reads a list option as one row of CSV."""
+    """Write a list option as one row of CSV, which is how bd reads it."""
     return '"' + value.replace('"', '""') + '"'

@@ -12,7 +12,7 @@ MAX_TITLE = 500  # bd's limit
 
 
 class BeadStore(Protocol):
-    """Always the main checkout's beads, never a worktree's copy."""
+    """Reads and changes a project's beads: always the main checkout's, never a worktree's copy."""
 
     def load(self) -> Graph: ...
 

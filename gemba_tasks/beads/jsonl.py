@@ -74,7 +74,7 @@ class JsonlStore(BeadStore):
             edit.update(bead, status="in_progress", assignee=actor)
 
     def renew_claim(self, bead_id: str, actor: str) -> None:
-        """A claim in the file never expires."""
+        """Do nothing: a claim in the file never expires."""
 
     def release(self, bead_id: str, actor: str) -> None:
         with self._editing() as edit:
@@ -197,7 +197,7 @@ def _timestamp(moment: float | None = None) -> str:
 
 
 def _new_id(lines: Lines, parent: str | None, project_name: str) -> str:
-    """Ids as bd makes them: numbered under a parent, otherwise random, so branches can merge."""
+    """Make an id as bd does: numbered under a parent, else random, so branches can merge."""
     if parent:
         suffixes = (each.removeprefix(f"{parent}.") for each in lines.beads if "." in each)
         return f"{parent}.{max(map(int, filter(str.isdecimal, suffixes)), default=0) + 1}"

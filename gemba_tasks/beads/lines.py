@@ -5,7 +5,7 @@ import json
 from functools import cached_property, lru_cache
 
 from gemba_tasks.beads.graph import Graph
-from gemba_tasks.beads.model import Bead, plain_fields, read_moment
+from gemba_tasks.beads.model import Bead, plain_fields, read_timestamp
 from gemba_tasks.core.errors import Refused
 
 _CONFLICT_MARKERS = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
@@ -67,7 +67,7 @@ def read_lines(data: bytes, source: str) -> Lines:
 
 def updated_at(bead: Bead) -> float:
     value = bead.fields.get("updated_at")
-    return read_moment(value, "updated_at") if value else 0.0
+    return read_timestamp(value, "updated_at") if value else 0.0
 
 
 def _read(line: bytes) -> Bead | None:

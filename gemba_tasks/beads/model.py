@@ -170,7 +170,7 @@ def read_priority(value: object) -> int:
     return int(digits)
 
 
-def read_moment(value: object, field: str) -> float:
+def read_timestamp(value: object, field: str) -> float:
     """Seconds since the epoch. A time with no offset is local time."""
     text = str(value).strip()
     try:
@@ -198,7 +198,7 @@ def plain_fields(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _deferral(value: object) -> float:
-    return read_moment(value, "defer_until") if value else 0.0
+    return read_timestamp(value, "defer_until") if value else 0.0
 
 
 @lru_cache(maxsize=1024)

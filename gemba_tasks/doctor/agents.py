@@ -25,7 +25,7 @@ _TOOLS = {"report_state", "ask_question", "raise_blocker", "emit_skill_output"}
 
 
 def check_agent(profile: Profile, wanted: bool) -> Iterator[Finding]:
-    """An agent that is not `wanted` is one that Gemba knows and the user may never use."""
+    """Check one agent. One that is not `wanted` is built in, and the user may never use it."""
     for finding in _check_agent(profile):
         if finding.state == "problem" and not wanted:
             finding = replace(finding, state="warning")

@@ -70,7 +70,7 @@ class RemoteOwner:
                     landed.append(replace(ticket, onto=landing.onto, head=landing.commit))
             if not landed and is_ancestor(project.root, new, old):
                 return True
-            return tickets.land(project, remote, landed, ref, old, new)
+            return tickets.mark_landed(project, remote, landed, ref, old, new)
 
     def _ticket_of(self, session: Session) -> tickets.Ticket | None:
         """Read the session's ticket. If that was taken back, end the session and return None."""

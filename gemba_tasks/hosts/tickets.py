@@ -64,7 +64,7 @@ def new_id() -> str:
 
 
 def task_of(graph: Graph, bead: Bead, notes: list[str]) -> list[dict[str, Any]]:
-    """What the prompt is made of, and no more."""
+    """The fields of the bead and its ancestors that the prompt needs, and no more."""
     line = [bead, *(each for each in graph.ancestors(bead.id) if each.is_container)]
     own, *above = [{name: getattr(each, name) for name in _TASK} for each in line]
     own["notes"] = "\n\n".join(filter(None, [own["notes"], *notes]))
@@ -92,19 +92,19 @@ def read(project: Project, remote: Remote, bead_id: str) -> Ticket | None:
 
 
 def offer(project: Project, remote: Remote, ticket: Ticket, *, new_code: bool) -> bool:
-    """Its commit has the start as a parent, so whoever fetches it has the code."""
+    """Push a new ticket. Its commit has the start as a parent, so it carries the code too."""
     return remotes.advance(
         project, remote, _change(project, ticket, [ticket.start]), hooks=new_code
     )
 
 
 def mark(project: Project, remote: Remote, ticket: Ticket, state: State) -> bool:
-    """False if the ticket has changed since it was read."""
+    """Push the ticket's new state. False if it has changed since it was read."""
     move = _change(project, replace(ticket, state=state), [])
     return remotes.advance(project, remote, move, hooks=False)
 
 
-def land(
+def mark_landed(
     project: Project, remote: Remote, landed: Sequence[Ticket], ref: str, old: str, new: str
 ) -> bool:
     """Move a branch and mark these tickets as landed, all or none."""

@@ -160,7 +160,7 @@ def _select(project: Project, where: str, *values: object) -> list[Escalation]:
 
 
 def open_escalations(project: Project, session: Session | None = None) -> list[Escalation]:
-    """Blocking ones first and deferred ones last; otherwise oldest first."""
+    """List the open ones: blocking first and deferred last; otherwise oldest first."""
     scope, values = ("session = ? AND", [session.id]) if session else ("", [])
     found = _select(project, f"{scope} closed_at IS NULL", *values)
     return sorted(found, key=lambda each: (each.deferred, not each.blocking, each.opened_at))

@@ -55,7 +55,7 @@ def merging_into(
 
 
 def move_epic_branch(project: Project, epic_id: str, old: str | None, new: str) -> bool:
-    """Compare and swap. False if the branch has moved, or someone has it checked out."""
+    """Move the epic's branch. False if it has moved already, or someone has it checked out."""
     branch = epic_branch(epic_id)
     if checkout_of(project, branch):
         return False

@@ -15,7 +15,10 @@ Decision = Literal["approve", "always", "deny", "modify", "defer"]
 
 
 class Provider(Protocol):
-    """Stateless: the CLI and the service both call it. State goes in `session.notes`."""
+    """How Gemba starts, hears and steers one kind of agent.
+
+    Stateless: the CLI and the service both call it. State goes in `session.notes`.
+    """
 
     def traits(self, profile: Profile) -> Traits: ...
 

@@ -13,7 +13,7 @@ from gemba_tasks.sessions.capabilities import VERBS, capability
 
 
 def session_json(session: Session, waiting: Sequence[Escalation] | None = None) -> dict[str, Any]:
-    """`waiting` is the project's open escalations, for callers that show many sessions."""
+    """Describe a session. A caller that shows many passes the open escalations as `waiting`."""
     if waiting is None:
         waiting = open_escalations(session.project, session)
     enforced = Enforcement() if session.profile.container else recorded_enforcement(session)
@@ -43,7 +43,7 @@ def session_json(session: Session, waiting: Sequence[Escalation] | None = None) 
 
 
 def state_label(session: Session) -> str:
-    """A state that the agent reported is never shown as an observed one."""
+    """Word the state. One that the agent reported is never shown as an observed one."""
     reported = session.state == session.phase and session.state_source == "reported"
     return f"{session.state} (reported)" if reported else session.state
 
@@ -55,7 +55,7 @@ def doing(session: Session) -> str:
 
 
 def session_facts(session: Session) -> dict[str, object]:
-    """For people. Empty values are meant to be left out."""
+    """Describe a session for people. Empty values are meant to be left out."""
     view = session_json(session, ())
     used = [duration(view["seconds"]), *([f"{view['tokens']:,} tokens"] if view["tokens"] else [])]
     place = (session.container_id or "")[:12] or session.pane_id or ""

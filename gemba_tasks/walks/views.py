@@ -13,8 +13,7 @@ from gemba_tasks.ledger.sessions import sessions_of
 from gemba_tasks.ledger.walks import Item, Walk
 from gemba_tasks.scm.local_health import local_health
 from gemba_tasks.walks.decisions import choices
-from gemba_tasks.walks.summary import summary
-from gemba_tasks.walks.walk import summary_path
+from gemba_tasks.walks.walk import summary, summary_path
 from gemba_tasks.walks.work import diff_of
 
 _LAST_LINES = 15

@@ -1,18 +1,20 @@
-"""Starting, resuming and ending a walk.
+"""Starting, resuming, ending and summing up a walk.
 
 Its agenda has open escalations, failed work, and beads closed or filed lately.
 """
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from gemba_tasks.beads.graph import Graph
-from gemba_tasks.beads.model import Bead, read_moment
+from gemba_tasks.beads.model import Bead, read_timestamp
+from gemba_tasks.core.clock import iso
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.project import Project
-from gemba_tasks.core.text import printable
+from gemba_tasks.core.text import count, fenced, one_line, printable
 from gemba_tasks.ledger import database
 from gemba_tasks.ledger.escalations import ABOUT_THE_LAST_TURN, AFTER_THE_END, open_escalations
 from gemba_tasks.ledger.sessions import latest_failed
@@ -30,10 +32,18 @@ from gemba_tasks.ledger.walks import (
     sessions_rejected,
     update_item,
 )
-from gemba_tasks.walks.summary import summary
 
 HOURS = 24
 MAX_DETAIL = 20_000
+_HEADINGS = {
+    "ratify": "Ratified",
+    "modify": "To be modified",
+    "reject": "Rejected",
+    "defer": "Deferred",
+    "handoff": "Handed off",
+    SETTLED: "Settled elsewhere",
+    None: "Not reviewed",
+}
 
 
 def resume_walk(project: Project, hours: float | None = None) -> Walk | None:
@@ -137,5 +147,27 @@ def _moment(bead: Bead, field: str) -> float | None:
     """Read a bead's time. One that was closed by editing its line may have only `updated_at`."""
     value = bead.fields.get(field) or (field == "closed_at" and bead.fields.get("updated_at"))
     with suppress(ValueError):
-        return read_moment(value, field) if value else None
+        return read_timestamp(value, field) if value else None
     return None
+
+
+def summary(walk: Walk) -> str:
+    """The walk as Markdown. Titles and notes are in code blocks, so they stay text."""
+    tally = Counter(item.decision for item in walk.items)
+    headings = {decision: heading for decision, heading in _HEADINGS.items() if tally[decision]}
+    totals = ", ".join(f"{tally[each]} {heading.lower()}" for each, heading in headings.items())
+    parts = [
+        f"# Gemba Walk {walk.id}",
+        f"Started {iso(walk.started_at)}, on work since {iso(walk.since)}.",
+        f"{count(len(walk.items), 'item')}: {totals}.",
+    ]
+    for decision, heading in headings.items():
+        entries = (_entry(item) for item in walk.items if item.decision == decision)
+        parts += [f"## {heading}", fenced("\n".join(entries))]
+    return "\n\n".join(parts) + "\n"
+
+
+def _entry(item: Item) -> str:
+    notes = [*(f"Note: {item.note}".splitlines() if item.note else []), *item.outcome.splitlines()]
+    heading = f"{item.number}. {item.bead} ({item.kind}): {one_line(item.title, 200)}"
+    return "\n   ".join([heading, *notes])

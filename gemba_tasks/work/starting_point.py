@@ -40,7 +40,10 @@ def move_up(session: Session) -> Session:
 def _blockers_branches(
     project: Project, graph: Graph, bead_id: str, skipped: Collection[str]
 ) -> dict[str, str]:
-    """A blocker with no branch, such as a decision, passes on its children's and blockers'."""
+    """List the branches that hold the work of the bead's blockers.
+
+    A blocker with no branch, such as a decision, passes on its children's and blockers'.
+    """
     queue = [bead for bead in graph.blockers(bead_id) if bead.id not in skipped]
     tips = branch_tips(project) if queue else {}
     seen, found = {bead.id for bead in queue}, {}

@@ -82,7 +82,7 @@ def test_a_batch_lands_with_all_of_its_tickets_or_not_at_all(repo, origin, clone
     tip, stale = tip_for(a), [tickets.read(*at(clone), bead) for bead in "ac"]
     stack = [(each, clone.commit({each.bead: ""})) for each in (a, b, c)]
     assert tickets.mark(*at(repo), tickets.read(*at(repo), "c"), "withdrawn")
-    assert not tickets.land(*at(clone), stale, "refs/heads/epic/e", tip, stack[2][1])
+    assert not tickets.mark_landed(*at(clone), stale, "refs/heads/epic/e", tip, stack[2][1])
     assert not land(tip, *stack)
     assert "no longer this host's" in reload(c).detail and not reload(a).outcome
     assert origin.git("rev-parse", "epic/e") == tip and not RemoteOwner(a).has_landed()

@@ -244,7 +244,7 @@ def _usage(session: Session, report: Report) -> Iterator[Event]:
 
 
 def _call(hook: Hook) -> list[str]:
-    """A request does not name its call, so the two are matched by content."""
+    """Identify a tool call by its content, since a permission request does not name its call."""
     call = json.dumps([hook["tool_name"], hook["tool_input"]], sort_keys=True)
     return [hook.get("agent_id", ""), hashlib.sha256(call.encode()).hexdigest()[:16]]
 

@@ -71,7 +71,7 @@ def check_arguments(profile: Profile) -> None:
 
 
 def first_launch(session: Session, prompt: str) -> Launch:
-    """The prompt goes in on stdin, which takes any length and keeps it out of `ps`."""
+    """Launch with the prompt on stdin, which takes any length and keeps it out of `ps`."""
     template = next((each for each in session.profile.args if "{{prompt}}" in each), "{{prompt}}")
     message = session.kit / "claude-message.md"
     write_atomically(message, as_text(template.replace("{{prompt}}", prompt)).encode(), mode=0o644)
@@ -111,7 +111,7 @@ def idle_launch(session: Session, *extra: str) -> Launch:
 
 
 def as_text(message: str) -> str:
-    """Claude Code runs a leading `!` or `/`, even after white space or invisible characters."""
+    """Keep Claude Code from running a leading `!` or `/`, even after invisible characters."""
     return f"Message: {message}" if re.match(r"[^!-~]*[!/]", message) else message
 
 
@@ -151,7 +151,7 @@ def _settings(session: Session) -> dict[str, Any]:
 
 
 def _without_settings(session: Session, args: list[str]) -> tuple[list[str], dict[str, Any]]:
-    """Claude Code reads only its last `--settings`, so the profile's must join Gemba's."""
+    """Split off the profile's `--settings`, to join Gemba's: Claude Code reads only the last."""
     kept: list[str] = []
     settings: dict[str, Any] = {}
     words = iter(args)

@@ -35,7 +35,7 @@ class Ask:
 
 
 def asks_in(method: str, params: Json, item: Json) -> list[Ask]:
-    """Empty for a request that Gemba cannot serve. `item` is the one that it is about."""
+    """List what a request about `item` asks the operator. Empty if Gemba cannot serve it."""
     match method:
         case "item/commandExecution/requestApproval":
             ask = _permission(_command(params), params, _decision)
@@ -93,7 +93,7 @@ def _changes(item: Json, params: Json) -> str:
 
 
 def _elicitation(params: Json) -> Ask:
-    """Either Codex asks whether an MCP tool may run, or the server itself wants a form filled."""
+    """Word an MCP question: whether a tool may run, or a form that the server wants filled."""
     arguments = (params.get("_meta") or {}).get("tool_params")
     details = [params.get("message"), params.get("url"), arguments and json.dumps(arguments)]
     prompt = f"MCP server {params['serverName']}: " + "\n".join(filter(None, details))

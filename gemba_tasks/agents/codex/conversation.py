@@ -11,7 +11,7 @@ from gemba_tasks.agents.codex.asks import Ask, asks_in
 from gemba_tasks.agents.codex.options import Options
 from gemba_tasks.agents.codex.pending_requests import Desk
 from gemba_tasks.agents.codex.progress import Progress
-from gemba_tasks.agents.codex.reporting import Reporter
+from gemba_tasks.agents.codex.reporter import Reporter
 from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.text import count
 from gemba_tasks.sandbox.explanation import stopped_in
@@ -21,7 +21,7 @@ MAX_QUEUED_BYTES = 1024 * 1024
 
 
 class Conversation:
-    """Only one thread of the driver may call it."""
+    """One Codex thread, with its turns and requests. Only the driver's main thread may call it."""
 
     def __init__(
         self, options: Options, reporter: Reporter, connect: Callable[[], AppServer]
@@ -66,7 +66,7 @@ class Conversation:
         self._reporter.flush()
 
     def interrupt(self) -> str:
-        """Returns the turn that is ending, if there is one."""
+        """End the running turn, if there is one, and return its id."""
         self._interrupting = bool(self._turn)
         for thread, turn in self._running.items():
             self._stop_turn(thread, turn)
@@ -117,7 +117,7 @@ class Conversation:
             self._progress.hear(method, params, own=own)
 
     def _queued_turns(self) -> list[str]:
-        """Without the task, which every new driver is given anyway."""
+        """The turns that wait, less the task, which every new driver is given anyway."""
         return list(self._queue)[self._task_is_queued :]
 
     def _open(self) -> None:
@@ -137,7 +137,7 @@ class Conversation:
             self._enter("thread/start")
 
     def _reopen(self) -> None:
-        """The server reads the login only as it starts."""
+        """Start a new server, since one reads the login only as it starts."""
         self.server.close()
         self.server = self._connect()
         self._logged_out = False
@@ -226,7 +226,7 @@ class Conversation:
             self.server.call("turn/interrupt", threadId=thread, turnId=turn)
 
     def _stop_commands(self, thread: str) -> None:
-        """Codex leaves them running when it ends a turn."""
+        """Stop the commands that Codex leaves running when it ends a turn."""
         with suppress(CallFailed):  # The thread is no longer loaded.
             self.server.call("thread/backgroundTerminals/clean", threadId=thread)
 

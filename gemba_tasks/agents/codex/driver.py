@@ -17,7 +17,7 @@ from gemba_tasks.agents.codex import inbox, pane
 from gemba_tasks.agents.codex.app_server import AppServer, CallFailed, Json
 from gemba_tasks.agents.codex.conversation import Conversation
 from gemba_tasks.agents.codex.options import DRIVER, Options, parse_options
-from gemba_tasks.agents.codex.reporting import Reporter
+from gemba_tasks.agents.codex.reporter import Reporter
 from gemba_tasks.core.errors import GembaError, Refused, UsageError, explain
 
 

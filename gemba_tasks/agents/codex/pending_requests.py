@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gemba_tasks.agents.codex import pane
 from gemba_tasks.agents.codex.app_server import Json
 from gemba_tasks.agents.codex.asks import Ask
-from gemba_tasks.agents.codex.reporting import Reporter
+from gemba_tasks.agents.codex.reporter import Reporter
 from gemba_tasks.core.errors import Refused
 
 

@@ -2,7 +2,7 @@
 
 from gemba_tasks.agents.codex import items, pane
 from gemba_tasks.agents.codex.app_server import Json
-from gemba_tasks.agents.codex.reporting import Reporter
+from gemba_tasks.agents.codex.reporter import Reporter
 from gemba_tasks.core.text import one_line
 from gemba_tasks.sandbox.explanation import stopped_in
 
@@ -20,7 +20,7 @@ class Progress:
         """Tokens so far, by thread and by turn."""
 
     def hear(self, method: str, params: Json, *, own: bool) -> None:
-        """`own` is false for the threads of sub-agents."""
+        """Report what a notification says. `own` is false for the threads of sub-agents."""
         try:
             self._follow(method, params, own=own)
         except (LookupError, TypeError):  # Another version's wording is no reason to stop work.

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gemba_tasks.agents.codex import inbox, reporting
+from gemba_tasks.agents.codex import inbox, reporter
 from gemba_tasks.agents.codex.asks import WANTS_TO_RUN
 from gemba_tasks.agents.codex.options import DRIVER, parse_options
 from gemba_tasks.agents.codex.sandbox import translated
@@ -93,10 +93,10 @@ class Codex(Invoked):
         return Launch(argv, env, own_sandbox=True, writes=(session.inbox,))
 
     def translate(self, session: Session, report: Report) -> Iterable[Event]:
-        if report.channel != reporting.CHANNEL:
+        if report.channel != reporter.CHANNEL:
             return ()
         body = report.json()
-        if body["version"] != reporting.VERSION or any(k not in _EVENTS for k, _ in body["events"]):
+        if body["version"] != reporter.VERSION or any(k not in _EVENTS for k, _ in body["events"]):
             raise ValueError("it is not from this version of the Codex driver")
         reported = [event_from(kind, "driver", data) for kind, data in body["events"]]
         return [event for each in reported if (event := _with_approvals(session, each))]
@@ -143,7 +143,7 @@ def _with_approvals(session: Session, event: Event) -> Event | None:
 
 
 def _arguments(profile: Profile) -> list[str]:
-    """A profile with `provider = "codex"` may name Codex itself as its binary."""
+    """The driver's arguments. A profile may name Codex itself as its binary."""
     codex = [] if Path(profile.binary).name == DRIVER else [f"--codex={profile.binary}"]
     model = [f"--model={profile.model}"] if profile.model else []
     return [*codex, *model, *profile.args]

@@ -32,7 +32,7 @@ def needs_login(server: AppServer) -> bool:
 
 
 def users_config(server: AppServer) -> Json:
-    """Fails on a broken `config.toml`, which the server would otherwise replace with defaults."""
+    """Read the user's configuration. A broken one fails, where the server would use defaults."""
     config: Json = server.call("config/read", cwd=os.getcwd())["config"]
     return config
 

@@ -24,8 +24,8 @@ from gemba_tasks.core.errors import GembaError, TransientError
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import GitError, commit_of, git, is_ancestor, run_git, try_git
-from gemba_tasks.scm.sandboxed import mark_sandboxed
 from gemba_tasks.scm.layout import linked_worktrees, untrusted_git
+from gemba_tasks.scm.sandboxed import mark_sandboxed
 
 KEPT_REFS = "refs/gemba/kept"
 MAX_STRAY_TIPS = 100

@@ -61,7 +61,7 @@ def follow(client: SyncPrefectClient, project: Project, epic_id: str) -> None:
 
 
 def follow_without_a_run(client: SyncPrefectClient) -> None:
-    """An epic's run may end before its beads do, as when it is cancelled or fails."""
+    """Settle the placements of epics whose run has ended first, as when it was cancelled."""
 
     def follow_in(project: Project) -> None:
         for epic_id in placements.epics_without_a_run(project):
@@ -184,7 +184,7 @@ def _record_landing(project: Project, placement: Placement, onto: str | None, he
 
 
 def _name_the_work(project: Project, bead_id: str, head: str) -> None:
-    """Beads outside the epic find a blocker's code by its branch."""
+    """Point the bead's branch at its work, which is how beads outside the epic find it."""
     branch = bead_branch(bead_id)
     tip = branch_tip(project, branch)
     if tip is None or (is_ancestor(project.root, tip, head) and not checkout_of(project, branch)):
