@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gemba_tasks.checkpoints import nightly
+from gemba_tasks.checkpoints.periodic import checkpoint_changed_projects
 from gemba_tasks.core import caller
 from gemba_tasks.core.project import Project, in_every_project
 from gemba_tasks.core.settings import load_settings
@@ -36,6 +37,7 @@ def start_housekeeping(runner: Runner, endpoint: Endpoint) -> None:
         "renew claims": (90, renew_claims),
         "bound sizes": (60, bound_sizes),
         "finish interrupted restores": (60, _finish_restores),
+        "checkpoint main checkouts": (2, checkpoint_changed_projects),
         "catch up the nightly checkpoint": (60, partial(_catch_up_nightly, endpoint)),
         "announce ready beads": (0.25, announce_ready_beads),
         "make spare worktrees": (1, make_ordered_spares),

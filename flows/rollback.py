@@ -30,7 +30,7 @@ def rollback(
         confirm: The nonce in an earlier run's plan. With it, the other fields do not count.
         worktree: The worktree to restore. Default: the main checkout.
         session: Restore this session's worktree instead.
-        whole_project: Restore the main checkout, every bead worktree and the beads' states.
+        whole_project: Restore the main checkout, the bead worktrees, the beads and the branches.
         paths: Restore only these files and folders, given from the worktree's root.
         head: Move the branch back too, unless that would drop a pushed commit.
         turns: With a session: take back this many turns.

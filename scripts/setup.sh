@@ -92,6 +92,7 @@ quick)
     need git-lfs git-lfs git-lfs
     need git-crypt git-crypt git-crypt
     need gh gh gh
+    [ "$(uname)" = Darwin ] || need fusermount3 fuse3
     need ssh openssh-client
     install_needed || or_skip
     from_npm openapi tests/support/openapi-package.json || or_skip

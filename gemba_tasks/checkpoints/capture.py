@@ -1,30 +1,42 @@
 """Taking checkpoints."""
 
-from collections.abc import Collection, Sequence
+import json
+import os
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.beads.stores import open_store as open_beads
-from gemba_tasks.checkpoints.inotify import is_watched, stop_watching
+from gemba_tasks.checkpoints import catalog
+from gemba_tasks.checkpoints.health import healing
+from gemba_tasks.checkpoints.inotify import is_watched, stop_watching, watch_of
 from gemba_tasks.checkpoints.objects import Objects, open_objects
+from gemba_tasks.checkpoints.refs import Refs
 from gemba_tasks.checkpoints.repos import find_repo
 from gemba_tasks.checkpoints.retention import tidy_soon
 from gemba_tasks.checkpoints.scan_cache import cache_path, erase_cache
 from gemba_tasks.checkpoints.scanner import lock_worktrees, scan
 from gemba_tasks.checkpoints.snapshots import Snapshot
-from gemba_tasks.checkpoints.store import open_store
-from gemba_tasks.core.errors import GembaError, Refused, UsageError
+from gemba_tasks.checkpoints.store import holders_path, last_holders, open_store
+from gemba_tasks.checkpoints.trees import Lookup
+from gemba_tasks.core.errors import GembaError, Refused, UsageError, explain
+from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.locks import Lock
 from gemba_tasks.core.project import Project
-from gemba_tasks.core.text import printable
-from gemba_tasks.ledger.checkpoints import Checkpoint, Part, record
+from gemba_tasks.core.text import one_line, printable
+from gemba_tasks.ledger.checkpoints import AUTO, Checkpoint, Part, latest_of, latest_refs
+from gemba_tasks.ledger.sessions import live_sessions
+from gemba_tasks.scm.git import GitError
 from gemba_tasks.scm.layout import linked_worktrees
 from gemba_tasks.scm.worktrees import bead_worktrees
 
 # Only these trust change notifications. Every other checkpoint looks at every file.
 _FREQUENT = ("turn", "dispatch")
 MAX_LABEL = 200
+_DATABASES = ("embeddeddolt", "dolt", "beads.db")
+T = TypeVar("T")
 
 
 def checkpoint_worktree(
@@ -35,22 +47,49 @@ def checkpoint_worktree(
     label: str | None = None,
     session_id: str | None = None,
 ) -> Checkpoint:
-    label = _checked(label)
-    with open_objects(project) as objects:
-        parts = [capture_part(project, objects, worktree, full=trigger not in _FREQUENT)]
-        facts = {"trigger": trigger, "label": label, "session_id": session_id}
-        taken = record(project, parts, skipped_in(objects, parts), scope="worktree", **facts)
-    tidy_soon(project, objects.store)
-    return taken
+    """Checkpoint one worktree. The main checkout's comes with the branches, tags and stash."""
+    facts = {"trigger": trigger, "label": _checked(label), "session_id": session_id}
+
+    def take(objects: Objects) -> Checkpoint:
+        part = capture_part(project, objects, worktree, full=trigger not in _FREQUENT)
+        is_whole = part.worktree == project.root and trigger not in _FREQUENT
+        refs, missed = capture_refs(project, objects, [part]) if is_whole else (None, [])
+        return record(project, objects, [part], missed, scope="worktree", refs=refs, **facts)
+
+    return _with_store(project, take)
+
+
+def checkpoint_main(project: Project, trigger: str) -> tuple[Checkpoint | None, str | None]:
+    """Checkpoint the main checkout, unless its last checkpoint is the same.
+
+    Returns the new checkpoint, and the mark of the scan, after which its watch reports changes.
+    """
+
+    def take(objects: Objects) -> tuple[Checkpoint | None, str | None]:
+        repo = find_repo(project, project.root)
+        with lock_worktrees(objects.store, [project.root]):
+            part = Part(project.root, scan(project, objects, repo, full=False), *repo.head())
+            mark = watch_of(project.root).mark
+        refs, missed = capture_refs(project, objects, [part])
+        last = latest_of(project, project.root)
+        if last and (last.part(project.root), last.refs) == (part, refs):
+            return None, mark
+        # A dispatch does not wait for `bd export`.
+        beads, unread = capture_beads(project, objects) if trigger == AUTO else (None, [])
+        facts = {"trigger": trigger, "scope": "worktree", "refs": refs, "beads": beads}
+        return record(project, objects, [part], missed + unread, **facts), mark
+
+    return _with_store(project, take)
 
 
 def checkpoint_project(project: Project, *, trigger: str, label: str | None = None) -> Checkpoint:
-    """Checkpoint the main checkout, every bead worktree, and the beads."""
+    """Checkpoint the main checkout, every bead worktree, the refs and the beads."""
     label = _checked(label)
     worktrees = project_worktrees(project)
     with suppress(GembaError):  # A container that does not answer must not cost the files.
         sync_branches(project, worktrees)
-    with open_objects(project) as objects:
+
+    def take(objects: Objects) -> Checkpoint:
         parts, missed = [capture_part(project, objects, project.root)], []
         for worktree in worktrees[1:]:
             in_use = is_watched(worktree)
@@ -64,17 +103,16 @@ def checkpoint_project(project: Project, *, trigger: str, label: str | None = No
                 with lock_worktrees(objects.store, [worktree]):
                     stop_watching(worktree)
         beads, unread = capture_beads(project, objects)
-        skipped = skipped_in(objects, parts) + missed + unread
-        facts = {"trigger": trigger, "label": label, "beads": beads}
-        taken = record(project, parts, skipped, scope="project", **facts)
-    tidy_soon(project, objects.store)
-    return taken
+        refs, unsaved = capture_refs(project, objects, parts)
+        facts = {"trigger": trigger, "label": label, "beads": beads, "refs": refs}
+        return record(project, objects, parts, missed + unread + unsaved, scope="project", **facts)
+
+    return _with_store(project, take)
 
 
 def warm_worktree(project: Project, worktree: Path) -> None:
     """Scan without a record, so that the first checkpoint there is a quick one."""
-    with open_objects(project) as objects:
-        capture_part(project, objects, worktree)
+    _with_store(project, lambda objects: capture_part(project, objects, worktree))
 
 
 def worktree_moved(project: Project, old: Path, new: Path) -> None:
@@ -118,7 +156,7 @@ def capture_part(project: Project, objects: Objects, worktree: Path, *, full: bo
 
 def capture_beads(project: Project, objects: Objects) -> tuple[str | None, list[dict[str, str]]]:
     """Save the beads, and return their blob. If they cannot be read, list that as skipped."""
-    if not (project.root / ".beads").is_dir():
+    if not project.beads.is_dir():
         return None, []
     try:
         states = open_beads(project).snapshot()
@@ -129,12 +167,64 @@ def capture_beads(project: Project, objects: Objects) -> tuple[str | None, list[
     return oid, []
 
 
-def skipped_in(objects: Objects, parts: Sequence[Part]) -> list[dict[str, str]]:
-    return [
-        {"path": path, "reason": reason, "worktree": str(part.worktree)}
-        for part in parts
-        for path, reason in Snapshot.load(objects, part.snapshot).skipped.items()
+def capture_refs(
+    project: Project, objects: Objects, parts: Sequence[Part]
+) -> tuple[str | None, list[dict[str, str]]]:
+    """Save the refs with their history, and return their blob. A broken repository is listed."""
+    repo = find_repo(project, project.root)
+    if not repo.common:
+        return None, []
+    try:
+        refs = Refs.read(repo, (part.head for part in parts if not part.branch))
+        return refs.save(objects, repo, latest_refs(project)), []
+    except (GitError, OSError) as error:
+        cause = one_line(explain(error).message, 300)
+        return None, [{"path": ".git", "reason": f"the branches, tags and stash: {cause}"}]
+
+
+def record(
+    project: Project,
+    objects: Objects,
+    parts: Sequence[Part],
+    missed: list[dict[str, str]],
+    **facts: str | None,
+) -> Checkpoint:
+    """Record a checkpoint of parts whose objects are synced, with all that it skipped."""
+    snapshots = {part.worktree: Snapshot.load(objects, part.snapshot) for part in parts}
+    skipped = [
+        {"path": path or ".", "reason": reason, "worktree": str(worktree)}
+        for worktree, snapshot in snapshots.items()
+        for path, reason in snapshot.skipped.items()
     ]
+    taken = catalog.add(project, objects.store, parts, skipped + missed, **facts)
+    if project.root in snapshots and taken.trigger not in _FREQUENT:
+        _note_holder(project, Lookup(objects, snapshots[project.root].files), taken)
+    return taken
+
+
+def _note_holder(project: Project, files: Lookup, taken: Checkpoint) -> None:
+    """Remember which of the beads' and settings' files this checkpoint has, should they vanish."""
+    beads = os.path.relpath(project.beads, project.root)
+    config = os.path.relpath(project.config, project.root)
+    plain = (f"{beads}/issues.jsonl", f"{config}/config.toml", f"{config}/agents.toml")
+    held = [path for path in plain if files.get(path)]
+    if taken.beads:
+        held += [f"{beads}/{name}" for name in _DATABASES if (project.beads / name).exists()]
+    if held:
+        holders = last_holders(project) | dict.fromkeys(held, taken.id)
+        write_atomically(holders_path(project), json.dumps(holders).encode())
+
+
+def _with_store(project: Project, work: Callable[[Objects], T]) -> T:
+    """Add to the store, healing it first if it is damaged, and have it tidied afterwards."""
+
+    def attempt() -> T:
+        with open_objects(project) as objects:
+            result = work(objects)
+        tidy_soon(project, objects)
+        return result
+
+    return healing(project, attempt)
 
 
 def _checked(label: str | None) -> str | None:
@@ -153,8 +243,6 @@ def _checked(label: str | None) -> str | None:
 
 def sync_branches(project: Project, worktrees: Collection[Path]) -> None:
     """Bring in what agents in containers have committed or staged in these worktrees."""
-    from gemba_tasks.ledger.sessions import live_sessions
-
     for session in live_sessions(project):
         if session.worktree in worktrees:
             backend_of(session).sync_branch(session)

@@ -55,6 +55,16 @@ class Watch:
     def finish(self, mark: str) -> None:
         self._mark = mark
 
+    @property
+    def mark(self) -> str | None:
+        return self._mark
+
+    def is_quiet_since(self, mark: str | None) -> bool:
+        """Whether that scan was the last, and no folder can have changed since."""
+        with _lock:
+            _drain()
+            return bool(mark) and mark == self._mark and not (self._changed or self._overflowed)
+
     def add(self, path: str, folder: int, device: int) -> None:
         """Watch a folder. Call it before reading the folder."""
         with _lock:

@@ -8,7 +8,9 @@ from datetime import time as TimeOfDay
 from dateutil import tz
 
 from gemba_tasks.checkpoints.capture import checkpoint_project
-from gemba_tasks.checkpoints.health import last_nightly
+from gemba_tasks.checkpoints.health import last_nightly, verify
+from gemba_tasks.checkpoints.packs import damaged_packs
+from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.checkpoints.times import local, user_zone
 from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.locks import Lock, locked
@@ -62,6 +64,8 @@ def take_nightly(project: Project) -> Checkpoint | None:
         if not _wants_one(project):
             return None
         (project.state / "nightly-tried").touch()
+        if damaged_packs(open_store(project)):  # Only reading finds a disk's silent errors.
+            verify(project)
         taken = checkpoint_project(project, trigger="nightly")
         (project.state / "nightly-tried").unlink()
     return taken

@@ -2,29 +2,41 @@
 
 import errno
 import hashlib
+import itertools
+import os
 import sqlite3
 import struct
 import subprocess
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from io import BufferedRandom
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import BinaryIO
 
 from gemba_tasks.checkpoints.store import IsolatedGit, Store, open_store
 from gemba_tasks.core.errors import GembaError, TransientError
-from gemba_tasks.core.files import sync_path
+from gemba_tasks.core.files import sync_path, write_atomically
 from gemba_tasks.core.locks import Lock
 from gemba_tasks.core.project import Project
 
 CHUNK = 1024 * 1024
 _HELD_IN_MEMORY = 32 * CHUNK
-_PACK_TYPES = {"tree": 2, "blob": 3}
+_PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3, "tag": 4}
+LARGE = 8 * CHUNK
+"""A larger file is stored in pieces, so that an edit adds only the pieces that it touches."""
+_LEAST_PIECE = CHUNK // 8
 
 
 class Damaged(GembaError):
     """An object is missing, or is not what its name says."""
+
+
+class FileChanging(TransientError):
+    def __init__(self) -> None:
+        super().__init__("file_changing", "a file changed as it was read.", "Try again.")
 
 
 class Reader:
@@ -35,7 +47,8 @@ class Reader:
         self._algorithm = algorithm
         self._process: subprocess.Popen[bytes] | None = None
 
-    def stream(self, oid: str, write: Callable[[bytes], object]) -> None:
+    def stream(self, oid: str, write: Callable[[bytes], object]) -> str:
+        """Pass an object's content to `write`, and return its kind."""
         process = self._process = self._process or self._git.start("cat-file", "--batch")
         assert process.stdin and process.stdout
         try:
@@ -49,12 +62,9 @@ class Reader:
                 write(chunk)
                 left -= len(chunk)
             if digest.hexdigest() != oid:
-                raise Damaged(
-                    "store_damaged",
-                    f"object {oid} is missing from the checkpoint store, or damaged.",
-                    "See which checkpoints are whole:  gemba checkpoint verify",
-                )
+                raise damaged(oid)
             process.stdout.read(1)
+            return header[1].decode()
         except BaseException:
             self.close()
             raise
@@ -91,6 +101,9 @@ class Objects(Reader):
         self._sizes: dict[str, int] = {}
         self._draft: BufferedRandom | None = None
         self._recent: dict[str, bytes] = {}
+        self._recipes: dict[str, str] = {}
+        self.written = 0
+        """The bytes that it has added to the store."""
 
     def name(self, data: bytes, kind: str = "blob") -> str:
         return self._name_of(kind, len(data), [data])
@@ -100,6 +113,17 @@ class Objects(Reader):
 
     def read(self, oid: str) -> bytes:
         return self._recent[oid] if oid in self._recent else super().read(oid)
+
+    def stream(self, oid: str, write: Callable[[bytes], object]) -> str:
+        if not (recipe := self.store.recipe(oid)):
+            return super().stream(oid, write)
+        digest = hashlib.new(self.store.algorithm, f"blob {recipe[0]}\0".encode())
+        for piece in recipe[1:]:
+            digest.update(data := self.read(piece))
+            write(data)
+        if digest.hexdigest() != oid:
+            raise damaged(oid)
+        return "blob"
 
     def add(self, data: bytes, kind: str = "blob") -> str:
         oid = self.name(data, kind)
@@ -112,18 +136,38 @@ class Objects(Reader):
         return oid
 
     def add_file(self, file: BinaryIO, size: int) -> str:
-        if size <= 8 * CHUNK:
-            return self.add(file.read(size))
-        oid = self.name_file(file, size)
-        if not self.missing([oid]):
+        if size <= LARGE:
+            return self.add(b"".join(_chunks(file, size)))
+        if not self.missing([oid := self.name_file(file, size)]):
             return oid
-        # The file may have changed since it was named, so name what is really packed.
-        start = self._pack().tell()
-        oid = self._name_of("blob", size, self._packing("blob", size, _chunks(file, size)))
-        if oid in self._packed:
-            self._pack().truncate(self._pack().seek(start))
-        self._packed.add(oid)
-        return oid
+        # The file may have changed since it was named, so name what is really stored.
+        digest, recipe = hashlib.new(self.store.algorithm, f"blob {size}\0".encode()), [str(size)]
+        for piece in _pieces(_chunks(file, size)):
+            digest.update(piece)
+            recipe.append(self.add(piece))
+        self._recipes[digest.hexdigest()] = "\n".join(recipe)
+        return digest.hexdigest()
+
+    def copy_from(self, source: Reader, oids: Iterable[str]) -> int:
+        """Add, whole, those of these objects that `source` holds, and return their number.
+
+        Each is checked against its name, so a forged or damaged one cannot enter the store.
+        """
+        copied, scratch = 0, str(self.store.subfolder("scratch"))
+        for oid in oids:
+            with SpooledTemporaryFile(LARGE, dir=scratch) as file:
+                try:
+                    kind = source.stream(oid, file.write)
+                except Damaged:
+                    continue
+                size, copied = file.tell(), copied + 1
+                file.seek(0)
+                if size <= LARGE:
+                    self.add(file.read(), kind)
+                elif self.missing([oid]):
+                    self.store.need_room(size)
+                    self._write(oid, kind, size, iter(partial(file.read, CHUNK), b""))
+        return copied
 
     def missing(self, oids: Iterable[str]) -> list[str]:
         asked = [oid for oid in dict.fromkeys(oids) if oid not in self._packed]
@@ -143,12 +187,17 @@ class Objects(Reader):
             draft.seek(0)
             checksum = hashlib.file_digest(draft, self.store.algorithm)
             draft.write(checksum.digest())
+            self.written += draft.tell()
             draft.close()
             self.store.git.run("-c", "core.fsync=none", "index-pack", draft.name)
             self.store.install_pack(Path(draft.name), f"own-{checksum.hexdigest()}")
             self._draft, self._packed = None, set()
         # Also when nothing is new: this may lean on a pack that another capture just moved in.
         sync_path(self.store.packs)
+        self._recent.clear()
+        while self._recipes:
+            oid, recipe = self._recipes.popitem()
+            write_atomically(self.store.subfolder("large") / oid, recipe.encode(), sync=True)
 
     def _name_of(self, kind: str, size: int, chunks: Iterable[bytes]) -> str:
         digest = hashlib.new(self.store.algorithm, f"{kind} {size}\0".encode())
@@ -164,14 +213,16 @@ class Objects(Reader):
         return self._draft
 
     def _pack_waiting(self) -> None:
-        for oid in self.missing(self._waiting):
-            kind, data = self._waiting[oid]
-            list(self._packing(kind, len(data), [data]))
-            self._packed.add(oid)
+        new = {oid: self._waiting[oid] for oid in self.missing(self._waiting)}
+        # A little may always be added, so that a restore can free a disk that an agent has filled.
+        if (size := sum(len(data) for _, data in new.values())) > LARGE:
+            self.store.need_room(size)
+        for oid, (kind, data) in new.items():
+            self._write(oid, kind, len(data), [data])
         self._waiting, self._waiting_bytes = {}, 0
 
-    def _packing(self, kind: str, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """Write one pack entry, passing its chunks on."""
+    def _write(self, oid: str, kind: str, size: int, chunks: Iterable[bytes]) -> None:
+        """Write one pack entry."""
         header = [_PACK_TYPES[kind] << 4 | size & 15]
         size >>= 4
         while size:
@@ -182,8 +233,8 @@ class Objects(Reader):
         pack.write(bytes(header))
         for chunk in chunks:
             pack.write(deflate.compress(chunk))
-            yield chunk
         pack.write(deflate.flush())
+        self._packed.add(oid)
 
 
 def sizes_of(git: IsolatedGit, oids: Collection[str]) -> dict[str, int]:
@@ -216,12 +267,33 @@ def open_objects(project: Project, *, alone: bool = False) -> Iterator[Objects]:
         ) from error
 
 
+def damaged(oid: str) -> Damaged:
+    return Damaged(
+        "store_damaged",
+        f"object {oid} is missing from the checkpoint store, or damaged.",
+        "See which checkpoints are whole:  gemba checkpoint verify",
+    )
+
+
 def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
-    file.seek(0)
-    while size:
-        if not (chunk := file.read(min(size, CHUNK))):
-            raise TransientError(
-                "file_changing", "a large file shrank as it was read.", "Try again."
-            )
-        size -= len(chunk)
+    """Read the first `size` bytes from the disk, never from the file's buffer."""
+    done = 0
+    while done < size:
+        if not (chunk := os.pread(file.fileno(), min(size - done, CHUNK), done)):
+            raise FileChanging
+        done += len(chunk)
         yield chunk
+
+
+def _pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Cut where the content says, so that an insertion leaves the later pieces as they were."""
+    rest = b""
+    for chunk in itertools.chain(chunks, [b""]):
+        rest += chunk
+        while len(rest) >= (CHUNK if chunk else 1):
+            end = rest.find(b"\n", _LEAST_PIECE, CHUNK)
+            while end > 0 and zlib.crc32(rest[end - 64 : end]) % 512:
+                end = rest.find(b"\n", end + 16, CHUNK)
+            end = end if end > 0 else CHUNK
+            yield rest[:end]
+            rest = rest[end:]

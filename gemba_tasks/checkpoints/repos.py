@@ -16,6 +16,7 @@ from gemba_tasks.checkpoints.store import IsolatedGit, Store
 from gemba_tasks.core.files import open_plain, read_plain
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import run_git
+from gemba_tasks.scm.history import borrowing
 from gemba_tasks.scm.layout import find_common_folder, linked_worktrees
 from gemba_tasks.scm.user_config import users_file
 
@@ -30,6 +31,10 @@ class Repo:
     common: Path | None
     """Holds objects and refs."""
     nested: bool = False
+    borrowed: Path | None = None
+    """Another folder of objects for git to read: the store's."""
+    last_head: tuple[str, str | None] | None = None
+    """For a worktree that has been removed, the commit and branch that it would come back on."""
 
     def git(
         self,
@@ -41,19 +46,23 @@ class Repo:
     ) -> "subprocess.CompletedProcess[bytes]":
         """Run git under the project's own configuration, in the project's git folder."""
         assert self.common and not self.nested
-        env = {"GIT_DIR": str(self.git_folder), "GIT_COMMON_DIR": str(self.common), **variables}
+        env = {"GIT_DIR": str(self.git_folder or self.common), "GIT_COMMON_DIR": str(self.common)}
+        env |= borrowing(self.borrowed) | variables
         return run_git(
             self.common, *args, stdin=stdin, env=env, ok=(0,) if check else None, timeout=timeout
         )
 
     def ask(self, *args: str) -> str | None:
         """Run git and return what it prints, or None if it fails or the repository is gone."""
-        if not self.git_folder or (done := self.git(*args, check=False)).returncode:
+        is_there = self.git_folder or self.last_head
+        if not is_there or (done := self.git(*args, check=False)).returncode:
             return None
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def head(self) -> tuple[str | None, str | None]:
         """Return HEAD's commit, and the full name of its branch."""
+        if self.last_head:
+            return self.last_head
         if not (answer := self.ask("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")):
             return None, self.ask("symbolic-ref", "HEAD")
         commit, branch = answer.split("\n")[:2]
@@ -92,7 +101,10 @@ class Repo:
 
 def find_repo(project: Project, worktree: Path) -> Repo:
     common = find_common_folder(project)
-    own = common if worktree == project.root else linked_worktrees(project).get(worktree)
+    if worktree == project.root and common == worktree / ".git":
+        return Repo(worktree, common, common)
+    # Beside a bare repository, the main checkout is a linked worktree too.
+    own = linked_worktrees(project).get(worktree, common if worktree == project.root else None)
     return Repo(worktree, own, common)
 
 

@@ -44,6 +44,7 @@ from gemba_tasks.core.settings import Checkpoints, load_settings
 from gemba_tasks.scm.includes import INCLUDE_FILE
 from gemba_tasks.scm.layout import linked_worktrees
 
+_GITS_OWN = "git's own folder"
 _LARGE_INDEX_BYTES = 2_000_000
 
 
@@ -58,6 +59,10 @@ def lock_worktrees(store: Store, worktrees: Iterable[Path]) -> Iterator[None]:
 
 def scan(project: Project, objects: Objects, repo: Repo, *, full: bool = True) -> str:
     """Store a snapshot, synced, and return its name. The caller has locked the worktree."""
+    if repo.worktree == repo.common:  # A bare repository has no files to save.
+        oid = Snapshot(trees.write_tree(objects, {}), skipped={"": _GITS_OWN}).save(objects)
+        objects.flush()
+        return oid
     path = cache_path(objects.store, repo.worktree)
     try:
         with open_cache(path) as cache, ExitStack() as cleanup:
@@ -71,12 +76,15 @@ def scan(project: Project, objects: Objects, repo: Repo, *, full: bool = True) -
         return scan(project, objects, repo)
 
 
-def size_limit(project: Project) -> int:
+def checkpoint_settings(project: Project) -> Checkpoints:
     try:
-        settings = load_settings(project).checkpoints
+        return load_settings(project).checkpoints
     except Refused:  # A wrecked configuration is one of the things that a restore mends.
-        settings = Checkpoints()
-    return settings.max_file_mb * 2**20
+        return Checkpoints()
+
+
+def size_limit(project: Project) -> int:
+    return checkpoint_settings(project).max_file_mb * 2**20
 
 
 class _Scan:
@@ -128,12 +136,15 @@ class _Scan:
         fields: dict[str, Any] = defaultdict(dict)
         for kind, path, value in notes:
             fields[kind][path] = Staged(*value) if kind == "staged" else value
-        fields["private"] = sorted(fields["private"])
+        for kind in ("private", "read_only"):
+            fields[kind] = sorted(fields[kind])
         return Snapshot(files, any_case=self.any_case, **fields)
 
     def _foreign(self) -> dict[str, str]:
         others = [self.project.root, *linked_worktrees(self.project)]
         places = dict.fromkeys(others, "another worktree") | {home().resolve(): "Gemba's own state"}
+        if self.repo.common:
+            places[self.repo.common] = _GITS_OWN
         root = self.repo.worktree
         return {str(p.relative_to(root)): why for p, why in places.items() if root in p.parents}
 

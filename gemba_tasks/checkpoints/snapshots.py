@@ -25,6 +25,8 @@ class Snapshot:
     """The text of each submodule's `.git` file."""
     private: list[str] = field(default_factory=list)
     """Paths that only their owner may read, in folders that others may."""
+    read_only: list[str] = field(default_factory=list)
+    """Folders that their owner may not write to."""
     any_case: bool = False
     commits: str | None = None
     """A pack of the commits that the restore after this snapshot took off their branch."""

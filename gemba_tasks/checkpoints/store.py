@@ -1,23 +1,31 @@
 """Where a project's checkpoints are kept: a bare git repository that only Gemba writes."""
 
+import errno
+import json
 import os
+import re
+import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import Refused
-from gemba_tasks.core.files import sync_path, write_atomically
+from gemba_tasks.core.files import read_plain, sync_path, write_atomically
 from gemba_tasks.core.home import home
 from gemba_tasks.core.locks import Lock, file_lock
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import git, run_git
 from gemba_tasks.scm.layout import find_common_folder
 
-FORMAT = "1"
+FORMAT = 2
+"""Format 1 had no `records/`, `seals/` or `large/`. `catalog.reconcile` upgrades it."""
+LEAST_FREE_BYTES = 200 * 2**20
+LINKED = "linked-"
+"""Starts the name of a pack that is a hard link to one of the repository's."""
 WORKTREE_SECONDS = 300
 """For git commands that read a worktree, where a named pipe could hold them for ever."""
 # Git commands on the store and on private views obey no configuration but Gemba's.
@@ -41,7 +49,7 @@ class IsolatedGit:
         for name in ("refs", "info", "objects/pack"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         (folder / "HEAD").write_text("ref: refs/heads/none\n")
-        # `preciousObjects` stops a `git gc` run by hand: the ledger, not refs, names the roots.
+        # `preciousObjects` stops a `git gc` run by hand: records, not refs, name the roots.
         (folder / "config").write_text(
             "[core]\nrepositoryformatversion = 1\nsplitIndex = false\nuntrackedCache = false\n"
             "commitGraph = false\nmultiPackIndex = false\nprotectNTFS = false\n"
@@ -74,6 +82,7 @@ class IsolatedGit:
 class Store:
     folder: Path
     algorithm: str
+    format: int = FORMAT
 
     @property
     def git(self) -> IsolatedGit:
@@ -107,6 +116,41 @@ class Store:
             sync_path(draft.with_suffix(suffix))
         for suffix in (".pack", ".idx"):
             draft.with_suffix(suffix).replace(self.packs / f"{name}{suffix}")
+        self.seal(name)
+
+    def remove_pack(self, name: str) -> None:
+        for file in (*self.seals_of(name), self.packs / f"{name}.idx", self.packs / f"{name}.pack"):
+            file.unlink(missing_ok=True)
+
+    def seal(self, name: str) -> None:
+        """Note that a pack is whole, in an empty file whose name is the pack's sizes and times."""
+        with suppress(FileNotFoundError):  # It has been merged into another already.
+            (self.subfolder("seals") / self.seal_of(name)).touch()
+
+    def seal_of(self, name: str) -> str:
+        pack, index = (os.stat(f"{self.folder}/objects/pack/{name}.{s}") for s in ("pack", "idx"))
+        # Git touches the repository's own packs whenever it reuses an object in them.
+        written = 0 if name.startswith(LINKED) else pack.st_mtime_ns
+        return f"{name}.{pack.st_size}.{written}.{index.st_size}.{index.st_mtime_ns}"
+
+    def seals_of(self, name: str) -> list[Path]:
+        return list(self.subfolder("seals").glob(f"{name}.*"))
+
+    def recipe(self, oid: str) -> list[str] | None:
+        """Return the size and the pieces of a large file, if it is stored in pieces."""
+        try:
+            with open(f"{self.folder}/large/{oid}", "rb") as file:
+                return re.findall("[0-9a-f]+", file.read().decode(errors="replace")) or ["0"]
+        except FileNotFoundError:
+            return None
+
+    def need_room(self, size: int = 0) -> None:
+        """Fail as a full disk would, if writing this much would leave too little for others."""
+        if shutil.disk_usage(self.folder).free < size + LEAST_FREE_BYTES:
+            raise OSError(errno.ENOSPC, f"the last {LEAST_FREE_BYTES // 2**20} MB are left free")
+
+    def mark_format(self) -> None:
+        write_atomically(self.folder / "format", f"{FORMAT} {self.algorithm}\n".encode(), sync=True)
 
 
 def store_folder(project: Project) -> Path:
@@ -121,13 +165,13 @@ def open_store(project: Project) -> Store:
             if not marker.exists():
                 _create(project, marker)
     version, _, algorithm = marker.read_text().strip().partition(" ")
-    if version != FORMAT:
+    if not version.isdigit() or int(version) > FORMAT:
         raise Refused(
             "store_version",
-            f"{folder} has format {version}, and this Gemba reads format {FORMAT}.",
+            f"{folder} has format {version}, and this Gemba reads formats up to {FORMAT}.",
             "Upgrade Gemba.",
         )
-    return Store(folder, algorithm)
+    return Store(folder, algorithm, int(version))
 
 
 def _create(project: Project, marker: Path) -> None:
@@ -136,8 +180,19 @@ def _create(project: Project, marker: Path) -> None:
     folder = IsolatedGit.create(marker.parent, algorithm).folder
     for path in (folder / "HEAD", folder / "config", folder / "objects", folder.parent):
         sync_path(path)
-    write_atomically(marker, f"{FORMAT} {algorithm}\n".encode(), sync=True)
+    Store(folder, algorithm).mark_format()
 
 
 def restoring_marker(project: Project) -> Path:
     return home().joinpath("projects", project.key, "restoring")
+
+
+def last_holders(project: Project) -> dict[str, str]:
+    """Name the last checkpoint that held each file of the beads and the settings."""
+    with suppress(ValueError):
+        return dict(json.loads(read_plain(holders_path(project), 4096)))
+    return {}
+
+
+def holders_path(project: Project) -> Path:
+    return home().joinpath("projects", project.key, "checkpoints", "holders")

@@ -15,16 +15,19 @@ from gemba_tasks.checkpoints import disk, trees
 from gemba_tasks.checkpoints.ignores import Ignores
 from gemba_tasks.checkpoints.inotify import Watch
 from gemba_tasks.checkpoints.listing import Status, encode, list_folder
-from gemba_tasks.checkpoints.objects import Objects
+from gemba_tasks.checkpoints.objects import FileChanging, Objects
 from gemba_tasks.checkpoints.scan_cache import ScanCache
 from gemba_tasks.checkpoints.staged import Seeds
 from gemba_tasks.checkpoints.trees import Entry
 from gemba_tasks.core.errors import GembaError
 from gemba_tasks.core.progress import Tally
+from gemba_tasks.scm.sandboxed import is_placeholder
 
 MAX_DEPTH = 200
 INCLUDED = trees.SUBMODULE
 """In a tracked tree, the mode of a file that is wanted although it is untracked."""
+_JOURNALS = ("-journal", "-wal")
+_BUSY = "it was being written while it was read"
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 Note = tuple[str, str, Any]
@@ -112,6 +115,7 @@ class TreeBuilder:
             tracked = trees.read_tree(self.objects, scope.tracked)
             files = reading.read(statuses, tracked)
             listing = encode(own.st_mode, reading.without_racy(statuses, began))
+            unsure = unsure or reading.has_unread
             notes, below = reading.notes + repo_notes, reading.subfolders
             new = Summary(
                 own.st_ino, context, reading.rules, notes, below, reading.linked, {}, [], ""
@@ -174,6 +178,7 @@ class _Reading:
         self._statuses = {status[0]: status for status in marshal.loads(old)[1]} if old else {}
         self._entries: dict[str, Entry] = builder.cache.files(path) if old else {}
         self._racy: set[str] = set()
+        self._unread: set[str] = set()
         self.rules = scope.rules
         self.linked = False
         self.notes: list[Note] = []
@@ -191,20 +196,31 @@ class _Reading:
             if name in ignored:
                 continue
             _, mode, _, _, size, inode, _ = status
+            if not size and name not in tracked and self._is_placeholder(name):
+                continue
             if self._is_public and not mode & 0o077:
                 self._note("private", name, None)
             if name.lower() == ".git":
                 self._note("skipped", name, "a name that git reserves")
             elif stat.S_ISDIR(mode):
                 self.subfolders.append((name, inode, trees.subtree(tracked.get(name))))
+                if not mode & stat.S_IWUSR:
+                    self._note("read_only", name, None)
             elif not disk.is_saveable(mode):
                 self._note("skipped", name, "a socket, pipe or device")
             elif size > self._builder.size_limit and tracked.get(name, [INCLUDED])[0] == INCLUDED:
                 self._note("skipped", name, too_large(self._builder.size_limit))
             elif entry := self._entry(status):
                 files[name] = entry
+        for name in listed:
+            if name.endswith(_JOURNALS):
+                self._keep_together(name.rpartition("-")[0], listed, files)
         self._builder.tally.add(len(files))
         return files
+
+    @property
+    def has_unread(self) -> bool:
+        return bool(self._unread)
 
     def without_racy(self, statuses: list[Status], began: int) -> list[Status]:
         """Blank the statuses of racily clean files, as git does, so that they are read again."""
@@ -240,12 +256,39 @@ class _Reading:
             return self._entries[name]
         elif builder.seeds and (oid := builder.seeds.oid(path, ctime, mtime, size, inode)):
             return disk.mode_of(mode), oid
-        try:
-            return disk.read_entry(builder.objects, self._folder, name, mode, save=True)
-        except OSError as error:
-            self._racy.add(name)
-            self._note("skipped", name, _why_unread(error, name))
-            return None
+        for pause in (0.01, 0.05, 0):
+            try:
+                return disk.read_entry(builder.objects, self._folder, name, mode, save=True)
+            except FileChanging:
+                self._racy.add(name)
+                time.sleep(pause)
+            except OSError as error:
+                self._skip(name, _why_unread(error, name))
+                return None
+        self._skip(name, _BUSY)
+        return None
+
+    def _keep_together(
+        self, database: str, listed: dict[str, Status], files: dict[str, Entry]
+    ) -> None:
+        """Skip a database with its journals, unless all held still. A mixture would be corrupt."""
+        group = [database + end for end in ("", *_JOURNALS) if database + end in listed]
+        now = {name: disk.status(self._folder, name) for name in group}
+        held_still = all(s and s.st_ctime_ns == listed[name][2] for name, s in now.items())
+        if database in listed and (not held_still or database in self._unread):
+            for name in (*group, f"{database}-shm"):
+                if files.pop(name, None):
+                    self._skip(name, _BUSY)
+
+    def _is_placeholder(self, name: str) -> bool:
+        found = disk.status(self._folder, name)
+        return found is not None and is_placeholder(_join(self._path, name), found)
+
+    def _skip(self, name: str, reason: str) -> None:
+        """List a file as not saved, and try it again next time."""
+        self._racy.add(name)
+        self._unread.add(name)
+        self._note("skipped", name, reason)
 
     def _note(self, kind: str, name: str, value: Any) -> None:
         self.notes.append((kind, _join(self._path, name), value))

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gemba_tasks.checkpoints import disk, trees
-from gemba_tasks.checkpoints.objects import Objects, open_objects
+from gemba_tasks.checkpoints.objects import FileChanging, Objects, open_objects
 from gemba_tasks.checkpoints.snapshots import Snapshot
 from gemba_tasks.checkpoints.trees import Difference, Entry
 from gemba_tasks.core.errors import Refused
@@ -18,6 +18,7 @@ from gemba_tasks.core.progress import Tally
 from gemba_tasks.core.project import Project
 from gemba_tasks.ledger.checkpoints import Part
 
+SAVED_BEADS = "beads-at-checkpoint.jsonl"
 _SYNCED_ONE_BY_ONE = 500
 
 
@@ -25,7 +26,7 @@ def write_files(
     objects: Objects,
     root: Path,
     steps: Sequence[Difference],
-    private: Collection[str],
+    goal: Snapshot,
     tag: str,
     *,
     again: bool,
@@ -36,13 +37,19 @@ def write_files(
     the work before anything has changed. `tag` names those drafts. `again` is for steps that
     were partly taken, or partly taken the other way.
     """
-    writer = _Writer(objects, root, set(private), sync=len(steps) <= _SYNCED_ONE_BY_ONE)
+    with _writable(root, steps, goal.read_only):
+        writer = _Writer(objects, root, set(goal.private), sync=len(steps) <= _SYNCED_ONE_BY_ONE)
+        return _take_steps(writer, steps, tag, again=again)
+
+
+def _take_steps(
+    writer: "_Writer", steps: Sequence[Difference], tag: str, *, again: bool
+) -> list[str]:
     drafts = {step: f".gemba-{tag}-{n}" for n, step in enumerate(steps)}
     if again:
         for step, draft in drafts.items():
             writer.discard(step.path, draft)
-        placed = {step.path for step in steps if _writes_file(step) and writer.holds(step)}
-        steps = [step for step in steps if step.path not in placed]
+        steps = writer.still_to_take(steps)
     drafts = {step: drafts[step] for step in steps if _writes_file(step)}
     try:
         for step, draft in drafts.items():
@@ -96,10 +103,20 @@ class _Writer:
                 self._sync(file.fileno())
         self._tally.add()
 
-    def holds(self, step: Difference) -> bool:
-        with disk.nearest_folder(self._root, step.path) as (folder, names):
-            found = disk.status(folder, names[0]) if len(names) == 1 else None
-            return found is not None and self._entry(folder, names[0], found) == step.after
+    def still_to_take(self, steps: Sequence[Difference]) -> list[Difference]:
+        """Leave out the files that are in place, and the removals that have been made."""
+        spellings, placed, left = disk.Spellings(self._root), set(), []
+        for step in steps:
+            with disk.nearest_folder(self._root, step.path) as (folder, names):
+                found = disk.status(folder, names[0]) if len(names) == 1 else None
+                # Under another spelling it is another step's file, on a disk that ignores case.
+                if not found or spellings.on_disk(step.path) != step.path:
+                    left += [step] if step.after else []
+                elif _writes_file(step) and self._entry(folder, names[0], found) == step.after:
+                    placed.add(step.path)
+                else:
+                    left.append(step)
+        return [step for step in left if step.path not in placed]
 
     def discard(self, path: str, draft: str) -> None:
         for beside in filter(None, (path, *trees.ancestors(path))):
@@ -122,6 +139,16 @@ class _Writer:
             self._sync(folder)
 
     def make_folder(self, path: str) -> None:
+        """Make a folder. One that is there under another spelling, with kept files, is renamed."""
+        with disk.nearest_folder(self._root, path) as (folder, names):
+            if (
+                len(names) == 1
+                and (found := disk.status(folder, names[0]))
+                and disk.is_folder(found)
+            ):
+                spelled = disk.Spellings(self._root).on_disk(path).rpartition("/")[2]
+                if spelled != names[0]:
+                    os.rename(spelled, names[0], src_dir_fd=folder, dst_dir_fd=folder)
         with self._parent(f"{path}/x"):
             pass
 
@@ -163,7 +190,9 @@ class _Writer:
     def _entry(self, folder: int, name: str, found: os.stat_result) -> Entry | None:
         if not disk.is_saveable(found.st_mode):
             return None
-        return disk.read_entry(self._objects, folder, name, found.st_mode, save=False)
+        with suppress(FileChanging):
+            return disk.read_entry(self._objects, folder, name, found.st_mode, save=False)
+        return None
 
     def _remove_if_empty(self, folder: int, name: str) -> None:
         try:
@@ -177,23 +206,58 @@ class _Writer:
             sync_descriptor(descriptor)
 
 
+@contextmanager
+def _writable(
+    root: Path, steps: Sequence[Difference], read_only: Collection[str]
+) -> Iterator[None]:
+    """Let the steps change read-only folders. Those, and any in `read_only`, end up read-only."""
+    folders = {folder for step in steps for folder in trees.ancestors(step.path)}
+    folders |= {step.path for step in steps if step.is_folder}
+    unlocked = {folder for folder in sorted(folders) if _set_writable(root, folder, True)}
+    try:
+        yield
+    finally:
+        for folder in unlocked | folders.intersection(read_only):
+            _set_writable(root, folder, False)
+
+
+def _set_writable(root: Path, path: str, writable: bool) -> bool:
+    """Give or take the right to write in a folder, and say whether that changed it."""
+    with (
+        suppress(PermissionError),
+        disk.nearest_folder(root, os.path.join(path, "x")) as (folder, names),
+    ):
+        mode = stat.S_IMODE(os.fstat(folder).st_mode)
+        if len(names) == 1 and bool(mode & stat.S_IWUSR) != writable:
+            os.fchmod(folder, mode | stat.S_IWUSR if writable else mode & ~0o222)
+            return True
+    return False
+
+
 def _writes_file(step: Difference) -> bool:
     return step.after is not None and not step.is_folder
 
 
-def export(project: Project, part: Part, folder: Path) -> int:
-    """Write one worktree's files to a new folder, and return their number."""
+def export(project: Project, part: Part, folder: Path, beads: str | None = None) -> int:
+    """Write one worktree's files to a new folder, and return their number.
+
+    The blob `beads` goes in `SAVED_BEADS` unless it is one of the files, which bd's beads are not.
+    """
     is_new = not folder.exists()
     if not is_new and (not folder.is_dir() or any(folder.iterdir())):
         raise Refused("not_empty", f"{folder} already exists.", "Name a new or empty folder.")
     with open_objects(project) as objects:
         snapshot = Snapshot.load(objects, part.snapshot)
         steps = list(trees.differences(objects, None, snapshot.files))
+        if beads and not any(
+            s.path == SAVED_BEADS or (s.after and s.after[1] == beads) for s in steps
+        ):
+            steps.append(Difference(SAVED_BEADS, None, (trees.FILE, beads)))
         # Files of a private worktree rely on its folder to keep others out.
         hidden = part.worktree.is_dir() and not part.worktree.stat().st_mode & 0o077
         folder.mkdir(0o700 if hidden else 0o777, parents=True, exist_ok=True)
         try:
-            write_files(objects, folder, steps, snapshot.private, "export", again=False)
+            write_files(objects, folder, steps, snapshot, "export", again=False)
         except BaseException:
             if is_new:
                 shutil.rmtree(folder, ignore_errors=True)

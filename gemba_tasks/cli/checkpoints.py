@@ -14,6 +14,7 @@ from gemba_tasks.core.text import count
 
 if TYPE_CHECKING:
     from gemba_tasks.ledger.checkpoints import Checkpoint, Part
+import shlex
 
 app = App(name="checkpoint")
 WholeProject = Annotated[bool, Parameter(name="--project")]
@@ -49,27 +50,41 @@ def create(
 
 
 @app.command(name="list")
-def list_(*, session: str | None = None, whole_project: WholeProject = False) -> None:
+def list_(
+    *, session: str | None = None, path: str | None = None, whole_project: WholeProject = False
+) -> None:
     """List the project's checkpoints, newest first.
 
     Parameters
     ----------
     session
         Only those of this session's worktree.
+    path
+        Only those in which this file or folder changed: its versions.
     whole_project
         Only those of the whole project.
     """
+    from gemba_tasks.checkpoints.compare import versions
+    from gemba_tasks.checkpoints.repos import worktree_at
+    from gemba_tasks.cli.rollback import from_root
     from gemba_tasks.ledger.checkpoints import list_checkpoints
     from gemba_tasks.ledger.sessions import find_session
 
-    project = context.project()
+    project = _project()
     found = [e for e in list_checkpoints(project) if e.scope == "project" or not whole_project]
-    if session:
-        worktree = find_session(project, session).worktree
-        found = [each for each in found if each.part(worktree)]
-    headers = ("id", "taken", "age", "trigger", "of", "label")
-    text = output.table(headers, map(_row, found)) if found else "No checkpoints yet."
-    output.show([each.as_json() for each in found], text)
+    worktree = find_session(project, session).worktree if session else None
+    found = [each for each in found if not worktree or each.part(worktree)]
+    headers: tuple[str, ...] = ("id", "taken", "age", "trigger", "of", "label")
+    if path is None:
+        text = output.table(headers, map(_row, found)) if found else "No checkpoints yet."
+        return output.show([each.as_json() for each in found], text)
+    worktree = worktree or worktree_at(project, context.folder())
+    actions = versions(project, worktree, from_root(path, worktree))
+    found = [each for each in found if each.id in actions]
+    table = output.table((*headers, "change"), [(*_row(e), actions[e.id]) for e in found])
+    text = f"{table}\n\nTo restore one:  gemba rollback ID --path {shlex.quote(path)}"
+    listed = [each.as_json() | {"action": actions[each.id]} for each in found]
+    return output.show(listed, text if found else f"No checkpoint holds {path}.")
 
 
 @app.command
@@ -77,9 +92,9 @@ def show(checkpoint: str, /) -> None:
     """Show one checkpoint, by its id or label."""
     from gemba_tasks.ledger.checkpoints import find_checkpoint
 
-    found = find_checkpoint(context.project(), checkpoint).as_json()
+    found = find_checkpoint(_project(), checkpoint).as_json()
     facts = found | {"worktrees": "\n".join(found["worktrees"]), "skipped": None}
-    facts["beads"] = "saved" if found["beads"] else None
+    facts |= {name: "saved" if found[name] else None for name in ("beads", "refs")}
     output.show(found, "\n".join([output.facts(facts), *_skipped(found)]))
 
 
@@ -94,14 +109,17 @@ def diff(older: str, newer: str | None = None, /, *, names: bool = False) -> Non
     """
     from gemba_tasks.checkpoints import compare
     from gemba_tasks.checkpoints.objects import open_objects
-    from gemba_tasks.ledger.checkpoints import find_checkpoint
+    from gemba_tasks.ledger.checkpoints import find_checkpoint, latest_of
 
-    project = context.project()
+    project = _project()
     first = find_checkpoint(project, older)
     part = _part(project, first, None)
     with open_objects(project) as objects:
         if newer:
             pair = compare.snapshot_pair(first, find_checkpoint(project, newer), part.worktree)
+        elif not part.worktree.is_dir():  # It was removed after its last checkpoint.
+            last = latest_of(project, part.worktree) or first
+            pair = compare.snapshot_pair(first, last, part.worktree)
         else:
             from gemba_tasks.checkpoints.capture import capture_part
 
@@ -125,25 +143,28 @@ def export(checkpoint: str, folder: Path, /, *, worktree: Path | None = None) ->
     from gemba_tasks.checkpoints.writer import export as write_out
     from gemba_tasks.ledger.checkpoints import find_checkpoint
 
-    project = context.project()
+    project = _project()
     found, place = find_checkpoint(project, checkpoint), _from_here(folder)
-    files = write_out(project, _part(project, found, worktree), place)
+    part = _part(project, found, worktree)
+    files = write_out(project, part, place, found.beads if part.worktree == project.root else None)
     result = {"id": found.id, "folder": str(place), "files": files}
     output.show(result, f"Wrote {count(files, 'file')} to {place}.")
 
 
 @app.command
-def prune(*, dry_run: bool = False) -> None:
+def prune(*, dry_run: bool = False, damaged: bool = False) -> None:
     """Thin old checkpoints now, as is done each night.
 
     Parameters
     ----------
     dry_run
         Only say which would go.
+    damaged
+        Also drop those that are damaged beyond healing, even if they are labelled.
     """
     from gemba_tasks.checkpoints import retention
 
-    result = retention.prune(context.project(), dry_run=dry_run)
+    result = retention.prune(_project(), dry_run=dry_run, damaged=damaged)
     verb, dropped = "Would drop" if dry_run else "Dropped", result["dropped"]
     summary = f"{verb} {count(len(dropped), 'checkpoint')}, keeping {result['kept']}."
     output.show(result, "\n".join([*dropped, summary]))
@@ -151,17 +172,28 @@ def prune(*, dry_run: bool = False) -> None:
 
 @app.command
 def verify() -> int:
-    """Read back everything that the checkpoints hold. Exits 1 if any is damaged."""
+    """Read back everything that the checkpoints hold, and heal damage. Exits 1 if some is left."""
+    from gemba_tasks.checkpoints.health import DROP_DAMAGED
     from gemba_tasks.checkpoints.health import verify as check
 
-    result = check(context.project())
+    result = check(_project())
     lines = [f"{each['id']}: {each['problem']}" for each in result["damaged"]]
     summary = (
         f"Checked {count(result['checkpoints'], 'checkpoint')}: {len(lines) or 'none'} damaged."
     )
-    advice = ["Their other files can still be restored, with --path."] if lines else []
+    advice = (
+        [DROP_DAMAGED] if lines else ["Damage was found and healed."] if result["healed"] else []
+    )
     output.show(result, "\n".join([*lines, summary, *advice]))
     return 0 if result["ok"] else 1
+
+
+def _project() -> Project:
+    """Find the project, with any checkpoints that its ledger has lost."""
+    from gemba_tasks.checkpoints.catalog import reconcile
+
+    reconcile(project := context.project())
+    return project
 
 
 def _part(project: Project, checkpoint: "Checkpoint", chosen: Path | None) -> "Part":

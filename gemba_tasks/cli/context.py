@@ -37,11 +37,13 @@ def folder() -> Path:
 
 
 def project() -> Project:
-    from gemba_tasks.rollback.recovery import recover_interrupted_restore
+    from gemba_tasks.rollback.recovery import newly_vanished, recover_interrupted_restore
 
     found = open_project(folder())
     if recovered := recover_interrupted_restore(found):
         progress.report(recovered)
+    for line in newly_vanished(found):
+        progress.report(line)
     return found
 
 

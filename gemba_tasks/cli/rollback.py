@@ -11,7 +11,12 @@ from gemba_tasks.core.errors import Refused, UsageError
 from gemba_tasks.core.project import Project
 from gemba_tasks.hosts.remote_calls import call_at_worktree
 from gemba_tasks.ledger import placements
-from gemba_tasks.rollback.wording import changes_anything, describe_plan, describe_result
+from gemba_tasks.rollback.wording import (
+    changes_anything,
+    check_length,
+    describe_plan,
+    describe_result,
+)
 
 
 def rollback(
@@ -32,16 +37,17 @@ def rollback(
     session
         Restore this session's worktree, not the one you are in.
     whole_project
-        Restore the main checkout, every bead worktree and the beads' states.
+        Restore the main checkout, every bead worktree, the beads' states and the branches.
     path
         Restore only this file or folder. May be given more than once.
     head
-        Move the branch back too, unless that would drop a pushed commit.
+        Move the branch back too, or with --project each one, unless that drops a pushed commit.
     turns
         With --session: take back that many turns, with their files and commits.
     confirm
         Carry out the plan that has this nonce.
     """
+    check_length(" ".join(target))
     project = context.project()
     if confirm is not None:
         if target or path or head or turns is not None:
@@ -54,7 +60,7 @@ def rollback(
     here = worktree_at(project, context.folder())
     is_here = session and path and not placements.of_session(project, session)
     root = find_session(project, str(session)).worktree if is_here else here
-    paths = [_from_root(each, project.root if whole_project else root) for each in path or ()]
+    paths = [from_root(each, project.root if whole_project else root) for each in path or ()]
     plan = call_at_worktree(
         project,
         "rollback",
@@ -84,7 +90,7 @@ def _ask(question: str) -> str:
         return ""
 
 
-def _from_root(path: str, root: Path) -> str:
+def from_root(path: str, root: Path) -> str:
     """Name a path from the worktree's root. It is given from where the user stands, if inside."""
     start = context.folder() if context.folder().is_relative_to(root) else root
     full = Path(os.path.normpath(start / path))

@@ -148,6 +148,10 @@ class Checkpoints(Table):
     """Local time of the nightly checkpoint, or `off`."""
     max_file_mb: PositiveInt = 100
     """Untracked files over this size are skipped, and listed."""
+    auto_seconds: NonNegativeInt = 60
+    """How often a main checkout that has changed is checkpointed. 0 switches that off."""
+    max_store_mb: PositiveInt = 10_000
+    """The cap on a project's checkpoint store. Over it, unlabelled checkpoints are dropped."""
 
 
 class Sandbox(Table):

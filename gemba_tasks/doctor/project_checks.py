@@ -17,6 +17,7 @@ from gemba_tasks.doctor.findings import Finding, failed
 from gemba_tasks.doctor.machine import START
 from gemba_tasks.ledger.escalations import open_escalations
 from gemba_tasks.ledger.sessions import Session, latest_in_worktree
+from gemba_tasks.rollback.recovery import vanished
 from gemba_tasks.scm.branches import default_branch
 from gemba_tasks.scm.git import commit_of, git_command
 from gemba_tasks.scm.local_health import main_checkout_health
@@ -112,6 +113,9 @@ def _check_session(session: Session) -> Iterator[Finding]:
 def check_checkpoints(project: Project) -> Iterator[Finding]:
     found = [Finding("checkpoints", "problem", *problem) for problem in store_problems(project)]
     yield from found or [Finding("checkpoints", "ok", "the store is sound, and has room")]
+    for line in vanished(project):
+        message, _, command = line.rpartition(":  ")
+        yield Finding("checkpoints", "warning", f"{message}.", f"Bring it back:  {command}")
 
 
 def check_nightly(project: Project) -> Iterator[Finding]:

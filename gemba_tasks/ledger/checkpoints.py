@@ -14,6 +14,9 @@ from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.ledger import database
 
+AUTO = "auto"
+"""The trigger of the checkpoints that the service takes when a main checkout has changed."""
+
 
 class Part(NamedTuple):
     """One worktree's share of a checkpoint."""
@@ -38,6 +41,8 @@ class Checkpoint:
     skipped: list[dict[str, str]]
     parts: Sequence[Part]
     """For a project, the main checkout comes first."""
+    refs: str | None = None
+    """The blob that lists the branches, tags and stash."""
 
     @property
     def head(self) -> str | None:
@@ -62,6 +67,7 @@ class Checkpoint:
             "session": self.session_id,
             "worktrees": [str(part.worktree) for part in self.parts],
             "beads": self.beads is not None,
+            "refs": self.refs is not None,
             "skipped": self.skipped,
         }
 
@@ -69,13 +75,27 @@ class Checkpoint:
 def record(
     project: Project, parts: Sequence[Part], skipped: list[dict[str, str]], **facts: str | None
 ) -> Checkpoint:
-    """Write the record. Every object that it names must already be synced."""
+    """Add a checkpoint that was taken now."""
     row: dict[str, Any] = {"label": None, "session_id": None, "beads": None, **facts}
     row |= {"id": f"cp-{os.urandom(5).hex()}", "created_at": time.time()}
+    _insert(project, taken := Checkpoint(skipped=skipped, parts=parts, **row))
+    return taken
+
+
+def replace_all(project: Project, oldest_first: Sequence[Checkpoint]) -> None:
     with database.transaction(project):
-        database.insert(project, "checkpoints", skipped=json.dumps(skipped), **row)
+        database.query(project, "DELETE FROM checkpoints")
+        database.query(project, "DELETE FROM checkpoint_parts")
+        for each in oldest_first:
+            _insert(project, each)
+
+
+def _insert(project: Project, checkpoint: Checkpoint) -> None:
+    row = {name: value for name, value in vars(checkpoint).items() if name != "parts"}
+    with database.transaction(project):
+        database.insert(project, "checkpoints", **row | {"skipped": json.dumps(checkpoint.skipped)})
         number = database.query(project, "SELECT last_insert_rowid()")[0][0]
-        for part in parts:
+        for part in checkpoint.parts:
             database.insert(
                 project,
                 "checkpoint_parts",
@@ -85,7 +105,21 @@ def record(
                 head=part.head,
                 branch=part.branch and os.fsencode(part.branch),
             )
-    return Checkpoint(skipped=skipped, parts=parts, **row)
+
+
+def ids(project: Project) -> set[str]:
+    return {row[0] for row in database.query(project, "SELECT id FROM checkpoints")}
+
+
+def latest_of(project: Project, worktree: Path) -> Checkpoint | None:
+    """Return the newest checkpoint that holds this worktree."""
+    newest = "number = (SELECT max(checkpoint) FROM checkpoint_parts WHERE worktree = ?)"
+    return next(iter(_select(project, newest, os.fsencode(worktree))), None)
+
+
+def latest_refs(project: Project) -> str | None:
+    sql = "SELECT refs FROM checkpoints WHERE refs NOTNULL ORDER BY number DESC LIMIT 1"
+    return next((row[0] for row in database.query(project, sql)), None)
 
 
 def list_checkpoints(project: Project) -> list[Checkpoint]:

@@ -32,10 +32,27 @@ class Move:
     steps: list[Any] = field(default_factory=list)
     staged: dict[str, list[str]] = field(default_factory=dict)
     """With `steps`, the journal: filled only while the restore is under way."""
+    removed: bool = False
+    """The worktree has been removed, and is first checked out again. `now` is its last snapshot."""
+    attach: bool = False
+    """Git no longer knows the folder, which becomes a worktree on `head` and `branch` again."""
 
     @property
     def path(self) -> Path:
         return Path(self.worktree)
+
+
+@dataclass(frozen=True)
+class RefMove:
+    """A branch or tag that is made, moved or deleted, or a stash entry that comes or goes."""
+
+    name: str
+    old: str | None
+    new: str | None
+    message: str = ""
+
+    def reversed(self) -> "RefMove":
+        return RefMove(self.name, self.new, self.old, self.message)
 
 
 @dataclass
@@ -62,6 +79,19 @@ class RestorePlan:
     bead_changes: list[list[str]] = field(default_factory=list)
     conversation: Rewind | None = None
     changed: int = 0
+    refs: str | None = None
+    """The target's blob of refs."""
+    ref_moves: list[RefMove] = field(default_factory=list)
+    remote_tips: list[str] = field(default_factory=list)
+    """What was known to be pushed when the plan was made."""
+    epics: list[str] = field(default_factory=list)
+    """Those whose branches move."""
+    new_repository: bool = False
+
+    @property
+    def counts(self) -> dict[str, int]:
+        refs = len(self.ref_moves) + len([move for move in self.moves if move.new_head])
+        return {"files": self.changed, "beads": len(self.bead_changes), "refs": refs}
 
 
 @dataclass
@@ -128,4 +158,5 @@ def _load(text: str) -> RestorePlan:
     fields = json.loads(text)
     talk = fields["conversation"] and database.build(Rewind, fields["conversation"])
     moves = [database.build(Move, move) for move in fields["moves"]]
-    return database.build(RestorePlan, fields, moves=moves, conversation=talk)
+    refs = [database.build(RefMove, move) for move in fields.get("ref_moves", ())]
+    return database.build(RestorePlan, fields, moves=moves, conversation=talk, ref_moves=refs)

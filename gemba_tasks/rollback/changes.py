@@ -5,7 +5,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from gemba_tasks.beads.stores import open_store as open_beads
 from gemba_tasks.checkpoints import disk, trees
 from gemba_tasks.checkpoints.ignores import Ignores
 from gemba_tasks.checkpoints.inotify import stop_watching
-from gemba_tasks.checkpoints.objects import Objects
+from gemba_tasks.checkpoints.objects import FileChanging, Objects
 from gemba_tasks.checkpoints.repos import Repo
 from gemba_tasks.checkpoints.scan_cache import cache_path, erase_cache
 from gemba_tasks.checkpoints.scanner import scan, size_limit
@@ -23,8 +23,7 @@ from gemba_tasks.checkpoints.tree_builder import too_large
 from gemba_tasks.checkpoints.trees import SUBMODULE, Difference, Entry, ancestors, is_under
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
-
-BEADS = ".beads"
+from gemba_tasks.rollback.request import Target
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class Changes:
     """The paths whose index entries change, by repository."""
     before: Snapshot
     """The worktree now, with any ignored files that the steps overwrite."""
+    beads: set[str]
 
     @property
     def files(self) -> list[Difference]:
@@ -47,7 +47,8 @@ class Selection:
     paths: Sequence[str]
     """Restore only these, or everything if there are none."""
     size: int
-    owns_beads: bool
+    beads: set[str]
+    """The tracker's folder, if this is the main checkout."""
 
 
 def find_changes(
@@ -67,14 +68,14 @@ def find_changes(
 
     removals = [step for step in found if not step.after]
     kept = _protected(objects, now, target, removals)
-    if selection.owns_beads:
-        own = (d.path for d in found if d.before and is_under(d.path, {BEADS}))
-        kept |= dict.fromkeys(own, "the beads' own file; --project restores their states")
+    own = (d.path for d in found if d.before and is_under(d.path, selection.beads))
+    kept |= dict.fromkeys(own, "the beads' own file; --project restores their states")
     going = {step.path for step in removals} - kept.keys()
     going -= {folder for path in kept for folder in ancestors(path)}
 
     steps, overwritten = [], {}
     blocked: set[str] = set()
+    spellings = disk.Spellings(worktree)
     for step in found:
         path = step.path
         if not step.after:
@@ -84,7 +85,7 @@ def find_changes(
         elif is_under(path, now.skipped) or is_under(path, blocked):
             reason = "" if step.is_folder else _inherited(path, now.skipped | untouched)
         else:
-            reason, held = _obstacle(objects, worktree, step, going, selection)
+            reason, held = _obstacle(objects, spellings, step, going, selection)
             if held == step.after:
                 continue
             if held:
@@ -98,7 +99,9 @@ def find_changes(
         elif reason and not step.is_folder:
             untouched[path] = reason
     before = replace(now, files=trees.edit_tree(objects, now.files, overwritten) or now.files)
-    return Changes(steps, untouched, _staged_changes(objects, now, target, chosen), before)
+    return Changes(
+        steps, untouched, staged_changes(objects, now, target, chosen), before, selection.beads
+    )
 
 
 def _inherited(path: str, reasons: dict[str, str]) -> str:
@@ -155,21 +158,26 @@ def _split(path: str, snapshot: Snapshot) -> tuple[str, str]:
 
 
 def _obstacle(
-    objects: Objects, worktree: Path, step: Difference, going: set[str], selection: Selection
+    objects: Objects,
+    spellings: disk.Spellings,
+    step: Difference,
+    going: set[str],
+    selection: Selection,
 ) -> tuple[str | None, Entry | None]:
     """Say why a path cannot be created, or save the ignored file there and return its entry."""
-    if not worktree.is_dir():
+    if not (worktree := spellings.root).is_dir():
         return None, None
     with disk.nearest_folder(worktree, step.path) as (folder, names):
         if not (found := disk.status(folder, names[0])):
             return None, None
-        path = step.path.rsplit("/", len(names) - 1)[0]
+        # Where letter case does not count, `Src/a` finds `src/a`, which may be about to go.
+        path = spellings.on_disk(step.path.rsplit("/", len(names) - 1)[0])
         if disk.is_folder(found):
             clear = step.is_folder or all(p in going for p in _contents(worktree, path))
             return None if clear else "a folder with unsaved or kept files is in its place", None
-        if path in going or _differs_in_case_alone(folder, names[0]):
+        if path in going:
             return None, None
-        beads = selection.owns_beads and is_under(path, {BEADS})
+        beads = is_under(path, selection.beads)
         if step.is_folder or len(names) > 1 or beads or not disk.is_saveable(found.st_mode):
             return f"{path} is in its way, and may not be deleted", None
         if found.st_size > selection.size:
@@ -178,12 +186,8 @@ def _obstacle(
             return None, disk.read_entry(objects, folder, names[0], found.st_mode, save=True)
         except PermissionError:
             return "no permission to read it", None
-
-
-def _differs_in_case_alone(folder: int, name: str) -> bool:
-    """On a file system that ignores case, `README` is found where only `Readme` is."""
-    other = disk.status(folder, name.swapcase())
-    return bool(other) and name != name.swapcase() and name not in os.listdir(folder)
+        except FileChanging:
+            return "it is being written", None
 
 
 def _contents(worktree: Path, path: str) -> Iterable[str]:
@@ -193,7 +197,7 @@ def _contents(worktree: Path, path: str) -> Iterable[str]:
         yield from (f"{inside}/{name}" for name in subfolders + files)
 
 
-def _staged_changes(
+def staged_changes(
     objects: Objects, now: Snapshot, target: Snapshot, chosen: set[str]
 ) -> dict[str, list[str]]:
     changes = {}
@@ -216,16 +220,21 @@ def snapshot_now(project: Project, objects: Objects, repo: Repo) -> str:
             erase_cache(cache_path(objects.store, empty))
 
 
+def beads_in(project: Project, worktree: Path) -> set[str]:
+    """Name the tracker's folder in the main checkout, whose files no restore overwrites."""
+    return {os.path.relpath(project.beads, worktree)} if worktree == project.root else set()
+
+
 def changes_to(
     project: Project, objects: Objects, repo: Repo, now: str, target: str, paths: list[str]
 ) -> Changes:
-    selection = Selection(paths, size_limit(project), owns_beads=repo.worktree == project.root)
+    selection = Selection(paths, size_limit(project), beads_in(project, repo.worktree))
     snapshots = Snapshot.load(objects, now), Snapshot.load(objects, target)
     return find_changes(objects, repo.worktree, *snapshots, selection)
 
 
 def digest_of(changes: Changes) -> str:
-    files = [step for step in changes.files if not is_under(step.path, {BEADS})]
+    files = [step for step in changes.files if not is_under(step.path, changes.beads)]
     return hashlib.sha256(json.dumps([files, changes.staged]).encode()).hexdigest()
 
 
@@ -235,8 +244,13 @@ def bead_changes(project: Project, objects: Objects, saved: str | None) -> list[
     return [list(change) for change in found]
 
 
-def snapshot_of_commit(objects: Objects, repo: Repo, now: Snapshot, commit: str) -> Snapshot:
-    """Return `now` with its tracked files as a checkout of `commit` would write them."""
+def snapshot_of_commit(
+    objects: Objects, repo: Repo, now: Snapshot, commit: str, *, clean: bool = False
+) -> Snapshot:
+    """Return `now` with its tracked files as a checkout of `commit` would write them.
+
+    Untracked files stay, unless `clean`.
+    """
     staged = now.staged.get("")
     with repo.view(objects.store) as view:
         sparse = {path for path, tag in index_tags(view).items() if tag in "Ss"} if staged else ()
@@ -253,15 +267,15 @@ def snapshot_of_commit(objects: Objects, repo: Repo, now: Snapshot, commit: str)
             trees.Lookup(objects, now.files),
         )
         edits: dict[str, Entry | None] = {}
-        checkouts, skipped = [], dict(now.skipped)
+        checkouts, skipped, spellings = [], dict(now.skipped), disk.Spellings(repo.worktree)
         for path, before, after in trees.file_differences(objects, now.files, wanted.stages[0]):
             if after and after[0] == SUBMODULE:
                 if tracked.get(path) != after:
                     skipped[path] = "a submodule, at another commit"
             elif not after:
-                if tracked.file(path):
+                if clean or tracked.file(path):
                     edits[path] = None
-            elif (before or _is_file(repo.worktree / path)) and not tracked.file(path):
+            elif not (clean and before) and _is_untracked(spellings, tracked, path):
                 skipped[path] = "untracked"
             elif before or path not in sparse:
                 checkouts.append(path)
@@ -297,5 +311,42 @@ def _checked_out(objects: Objects, repo: Repo, view: Path, paths: list[str]) -> 
     return entries
 
 
-def _is_file(path: Path) -> bool:
-    return os.path.islink(path) or os.path.isfile(path)
+def _is_untracked(spellings: disk.Spellings, tracked: trees.Lookup, path: str) -> bool:
+    """Whether there is a file at `path` that the index has under neither of its spellings."""
+    is_file = os.path.islink(spellings.root / path) or os.path.isfile(spellings.root / path)
+    return is_file and not tracked.file(path) and not tracked.file(spellings.on_disk(path))
+
+
+def with_edits_of_the_time(
+    objects: Objects, repo: Repo, now: Snapshot, committed: Snapshot, target: Target
+) -> Snapshot:
+    """Add to a commit's snapshot the uncommitted edits that were there at the time asked for.
+
+    Those are the last checkpoint's, where no commit since has touched them or the next checkpoint
+    has them too, and any file that has not been written since that time.
+    """
+    assert target.asked_time
+    asked, edits = target.asked_time, {}
+    before, after = (
+        each.part(repo.worktree) if each else None for each in (asked.before, asked.after)
+    )
+    if before and before.head:
+        then = Snapshot.load(objects, before.snapshot)
+        later = trees.Lookup(
+            objects, (Snapshot.load(objects, after.snapshot) if after else now).files
+        )
+        listing = repo.ask("diff-tree", "-r", "-z", "--name-only", before.head, target.id)
+        touched = {""} if listing is None or asked.was_reset else set(listing.split("\0")[:-1])
+        in_commit = trees.Lookup(objects, committed.staged[""].stages[0])
+        for path, _, entry in trees.file_differences(objects, committed.files, then.files):
+            is_known = entry or (in_commit.file(path) and not is_under(path, then.skipped))
+            if is_known and (not is_under(path, touched) or later.file(path) == entry):
+                edits[path] = entry
+    files = trees.edit_tree(objects, committed.files, edits)
+    edits = {}
+    for path, entry, _ in trees.file_differences(objects, now.files, files):
+        with suppress(OSError):
+            if entry and (repo.worktree / path).lstat().st_ctime <= asked.moment:
+                edits[path] = entry
+    files = trees.edit_tree(objects, files, edits)
+    return replace(committed, files=files or trees.write_tree(objects, {}))

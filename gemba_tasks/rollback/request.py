@@ -4,7 +4,8 @@ import re
 import shlex
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +21,30 @@ from gemba_tasks.ledger.checkpoints import (
     Checkpoint,
     ambiguous,
     find_checkpoint,
+    latest_of,
     list_checkpoints,
     named,
 )
-from gemba_tasks.ledger.restores import Restore, RestorePlan, Rewind
+from gemba_tasks.ledger.restores import RefMove, Restore, RestorePlan, Rewind
 from gemba_tasks.ledger.sessions import Session, find_session
 from gemba_tasks.ledger.turns import list_turns
-from gemba_tasks.rollback.commits import why_branch_stays
+from gemba_tasks.rollback.branches import why_branch_stays
+from gemba_tasks.rollback.wording import MAX_TARGET, check_length
+from gemba_tasks.scm.git import commit_of
 
 _PREAMBLE = re.compile(r"^((revert|restore|roll ?back|go back|back) )?(to )?", re.IGNORECASE)
 _FORMS = 'A target is a checkpoint id or label, a commit, undo, or a time such as "2 hours ago".'
+
+
+@dataclass(frozen=True)
+class AskedTime:
+    """What else is known of a time that came to a commit, which has no uncommitted edits."""
+
+    moment: float
+    before: Checkpoint | None
+    after: Checkpoint | None
+    was_reset: bool
+    """Whether a `git reset` since `before` may have discarded its edits."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +55,7 @@ class Target:
     created_at: float
     title: str
     checkpoint: Checkpoint | None = field(default=None, compare=False)
+    asked_time: AskedTime | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Target":
@@ -78,7 +94,7 @@ class RestoreRequest:
         words += [word for path in self.paths for word in ("--path", path)]
         words += ["--project"] if self.whole_project else []
         words += ["--head"] if self.head else []
-        return shlex.join(words).encode(errors="replace").decode()
+        return shlex.join(w[:MAX_TARGET] for w in words).encode(errors="replace").decode()
 
 
 @dataclass
@@ -91,9 +107,25 @@ class Intent:
     move_heads: set[Path] = field(default_factory=set)
     conversation: Rewind | None = None
     notes: list[str] = field(default_factory=list)
+    head: bool = False
+    undoing: list[RefMove] | None = None
+    """For `undo`, what that restore did to the refs."""
+
+
+def repo_of(project: Project, worktree: Path) -> Repo:
+    """Find a worktree's repository. One that git has removed stands where its branch is now."""
+    repo = find_repo(project, worktree)
+    if repo.git_folder or not repo.common or worktree.exists():
+        return repo
+    last = latest_of(project, worktree)
+    if not (part := last.part(worktree) if last else None) or not part.head:
+        return repo
+    tip = commit_of(project.root, part.branch) if part.branch else None
+    return replace(repo, last_head=(tip or part.head, part.branch))
 
 
 def understand(project: Project, request: RestoreRequest) -> Intent:
+    """Resolve a request to its target and worktrees, or refuse it."""
     _check(request)
     session = find_session(project, request.session) if request.session else None
     here = session.worktree if session else worktree_at(project, request.worktree or project.root)
@@ -110,11 +142,12 @@ def understand(project: Project, request: RestoreRequest) -> Intent:
     if request.paths:
         intent.move_heads, intent.conversation = set(), None
     if request.head:
-        intent.move_heads = set(intent.worktrees)
+        intent.head, intent.move_heads = True, set(intent.worktrees)
     return intent
 
 
 def _check(request: RestoreRequest) -> None:
+    check_length(request.target or "")
     turns = request.turns is not None
     mistakes = {
         "name a target, or --session with --turns": not turns
@@ -144,10 +177,17 @@ def _named(project: Project, here: Path, request: RestoreRequest) -> Intent:
     target = resolve(project, find_repo(project, here), request.target, request.whole_project)
     intent, checkpoint = Intent(target, [here]), target.checkpoint
     if not checkpoint:
-        intent.notes.append("This is a commit, so untracked files are left alone.")
+        intent.notes.append(
+            "The newest evidence is a commit. Edits that are known to have been there then are "
+            "kept, and other untracked files are left alone."
+            if target.asked_time
+            else "This is a commit, so untracked files are left alone."
+        )
         if request.whole_project:
             intent.notes.append("A commit covers the main checkout only: no worktree, no bead.")
-    elif request.whole_project and checkpoint.scope == "project":
+    elif request.whole_project and (
+        checkpoint.scope == "project" or _has_main(project, checkpoint)
+    ):
         intent.scope, intent.worktrees = "project", _still_there(project, intent)
     elif request.whole_project or not checkpoint.part(here):
         place = checkpoint.parts[0].worktree
@@ -168,6 +208,11 @@ def _named(project: Project, here: Path, request: RestoreRequest) -> Intent:
             # The files, commits and conversation went back as one, so they return as one.
             _reverse(project, undone[0].plan, intent)
     return intent
+
+
+def _has_main(project: Project, checkpoint: Checkpoint) -> bool:
+    """Whether it holds the main checkout with its refs, which is all that some projects have."""
+    return bool(checkpoint.refs and checkpoint.part(project.root))
 
 
 def _still_there(project: Project, intent: Intent) -> list[Path]:
@@ -199,6 +244,8 @@ def _undo(project: Project, here: Path, request: RestoreRequest) -> Intent:
     intent.notes.append(f"This undoes:  gemba rollback {plan.asked}")
     if not request.session:
         intent.scope, intent.worktrees = plan.scope, [move.path for move in plan.moves]
+    # A repository that was made again stays, since undo deletes none of git's objects.
+    intent.undoing = [] if plan.new_repository else plan.ref_moves
     _reverse(project, plan, intent)
     return intent
 
@@ -206,7 +253,7 @@ def _undo(project: Project, here: Path, request: RestoreRequest) -> Intent:
 def _reverse(project: Project, plan: RestorePlan, intent: Intent) -> None:
     """Also give back what the plan moved besides files: branches and a conversation."""
     for move in plan.moves:
-        if move.new_head and find_repo(project, move.path).head() == (move.new_head, move.branch):
+        if move.new_head and repo_of(project, move.path).head() == (move.new_head, move.branch):
             intent.move_heads.add(move.path)
     if talk := plan.conversation:
         session = find_session(project, talk.session)
@@ -245,7 +292,7 @@ def _turns(project: Project, session: Session, back: int) -> Intent:
         intent.notes.append(f"The agent forgets its last {count(back, 'turn')}.")
     else:
         intent.notes.append(f"Only the files go back, not the conversation: {can_forget.reason}")
-    repo, then = find_repo(project, session.worktree), checkpoint.parts[0]
+    repo, then = repo_of(project, session.worktree), checkpoint.parts[0]
     head, branch = repo.head()
     if head != then.head:
         other = "the worktree is on another branch now" if branch != then.branch else None
@@ -278,11 +325,19 @@ def resolve(project: Project, repo: Repo, asked: str, whole_project: bool) -> Ta
         )
     known = evidence(project, repo, whole_project)
     if earlier := [each for each in known if each.created_at <= moment]:
-        return earlier[-1]
+        return earlier[-1] if earlier[-1].checkpoint else _with_time(known, earlier, moment)
     lines = [f"nothing is known from {local(moment).isoformat(timespec='seconds')} or before."]
     if known:
         lines += ["The earliest evidence is:", *(each.describe() for each in known[:3])]
     raise Refused("no_evidence", "\n  ".join(lines), "Name a later time, a checkpoint or a commit.")
+
+
+def _with_time(known: list[Target], earlier: list[Target], moment: float) -> Target:
+    commits = list(takewhile(lambda each: not each.checkpoint, reversed(earlier)))
+    before = next((each.checkpoint for each in reversed(earlier) if each.checkpoint), None)
+    after = next((each.checkpoint for each in known[len(earlier) :] if each.checkpoint), None)
+    was_reset = any(each.title.startswith("reset") for each in commits)
+    return replace(earlier[-1], asked_time=AskedTime(moment, before, after, was_reset))
 
 
 def neighbours(project: Project, repo: Repo, target: Target, whole_project: bool) -> dict[str, Any]:

@@ -4,7 +4,8 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,14 @@ from gemba_tasks.agents import controls, conversation
 from gemba_tasks.agents.conversation import how_to_quiet
 from gemba_tasks.beads.stores import open_store as open_beads
 from gemba_tasks.checkpoints import trees
-from gemba_tasks.checkpoints.capture import capture_beads, skipped_in
-from gemba_tasks.checkpoints.objects import Objects, open_objects
+from gemba_tasks.checkpoints.capture import capture_beads, capture_refs, record
+from gemba_tasks.checkpoints.health import DROP_DAMAGED, healing
+from gemba_tasks.checkpoints.objects import Damaged, Objects, open_objects
+from gemba_tasks.checkpoints.refs import Refs, has_whole_history
 from gemba_tasks.checkpoints.repos import Repo, find_repo, nested_repo
 from gemba_tasks.checkpoints.scanner import lock_worktrees
 from gemba_tasks.checkpoints.snapshots import Snapshot
-from gemba_tasks.checkpoints.staged import write_staged
+from gemba_tasks.checkpoints.staged import Staged, differing_paths, write_staged
 from gemba_tasks.checkpoints.store import restoring_marker
 from gemba_tasks.checkpoints.trees import Difference
 from gemba_tasks.checkpoints.writer import write_files
@@ -26,15 +29,24 @@ from gemba_tasks.core.errors import GembaError, Refused, explain
 from gemba_tasks.core.files import read_plain, write_atomically
 from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
-from gemba_tasks.core.text import count, one_line
-from gemba_tasks.ledger import audit, checkpoints, database, restores
+from gemba_tasks.core.text import one_line
+from gemba_tasks.ledger import audit, checkpoints, database, restores, turns
 from gemba_tasks.ledger.checkpoints import Checkpoint, Part
 from gemba_tasks.ledger.restores import Move, RestorePlan, audit_failure, update_plan
 from gemba_tasks.ledger.sessions import find_session, live_sessions
-from gemba_tasks.rollback import commits
-from gemba_tasks.rollback.changes import BEADS, bead_changes, changes_to, digest_of, snapshot_now
-from gemba_tasks.rollback.commits import move_head
+from gemba_tasks.rollback import branches
+from gemba_tasks.rollback.changes import (
+    bead_changes,
+    changes_to,
+    digest_of,
+    snapshot_now,
+    staged_changes,
+)
+from gemba_tasks.rollback.request import repo_of
+from gemba_tasks.rollback.wording import totals
+from gemba_tasks.scm.epic_branches import merging_into
 from gemba_tasks.sessions.freeze import freeze_agents
+from gemba_tasks.worktrees.checkout import fill_checkout
 
 _PLAN_AGAIN = "Make a new plan:  gemba rollback {}"
 
@@ -59,10 +71,8 @@ def confirm_restore(project: Project, nonce: str) -> dict[str, Any]:
                 raise Refused(
                     "plan_expired", "that plan has expired.", _PLAN_AGAIN.format(plan.asked)
                 )
-            _stop_conversation(project, plan)
-            with _in_control(project, plan) as objects:
-                undo = _prepare(project, objects, plan)
-                surprises = _apply(project, objects, plan, undo, again=False)
+            with _conversation_stopped(project, plan):
+                plan, undo, surprises = _carry_out(project, plan)
             return _conclude(project, plan, undo, surprises, asked)
         except Exception as error:
             audit_failure(project, "rollback", asked, resolved, error)
@@ -102,10 +112,26 @@ def finish_interrupted(project: Project) -> str | None:
     return f"{opening}, and is now finished. To undo it:  gemba rollback undo{left}"
 
 
+def _carry_out(project: Project, planned: RestorePlan) -> tuple[RestorePlan, Checkpoint, list[str]]:
+    """Restore, and return the journal, the way back and the paths that others wrote meanwhile."""
+
+    def attempt() -> tuple[RestorePlan, Checkpoint, list[str]]:
+        plan = deepcopy(planned)
+        with _in_control(project, plan) as objects:
+            undo = _prepare(project, objects, plan)
+            return plan, undo, _apply(project, objects, plan, undo, again=False)
+
+    try:
+        return healing(project, attempt)
+    except Damaged as error:
+        raise Refused(error.code, f"{error.message} Nothing was restored.", error.fix) from error
+
+
 @contextmanager
 def _in_control(project: Project, plan: RestorePlan) -> Iterator[Objects]:
     worktrees = [move.path for move in plan.moves]
     with (
+        _epics_held(project, plan),
         freeze_agents(project, worktrees),
         open_objects(project) as objects,
         lock_worktrees(objects.store, worktrees),
@@ -118,55 +144,112 @@ def _in_control(project: Project, plan: RestorePlan) -> Iterator[Objects]:
             _unlock_indexes(project, plan)
 
 
+@contextmanager
+def _epics_held(project: Project, plan: RestorePlan) -> Iterator[None]:
+    with ExitStack() as locks:
+        for epic in sorted(plan.epics):
+            locks.enter_context(merging_into(project, epic))
+        yield
+
+
 def _unmark(project: Project) -> None:
     if not restores.in_state(project, "applying"):
         restoring_marker(project).unlink(missing_ok=True)
 
 
 def _prepare(project: Project, objects: Objects, plan: RestorePlan) -> Checkpoint:
-    """Take the checkpoint that undoes the plan, and write the journal."""
-    parts = [_recheck(project, objects, plan, move) for move in plan.moves]
-    if bead_changes(project, objects, plan.beads) != plan.bead_changes:
-        raise _stale(plan, "a bead's status has changed")
-    beads, unread = capture_beads(project, objects) if plan.scope == "project" else (None, [])
-    if unread and plan.bead_changes:
+    """Take the checkpoint that undoes the plan, read it back, and write the journal."""
+    parts = _recheck_all(project, objects, plan)
+    is_project = plan.scope == "project"
+    beads, unread = capture_beads(project, objects) if is_project else (None, [])
+    if unread and any(now != "deleted" for _, now, _ in plan.bead_changes):
         raise _stale(plan, unread[0]["reason"])
-    objects.flush()
-    facts = {"scope": plan.scope, "session_id": plan.session, "beads": beads}
-    undo = checkpoints.record(
-        project, parts, skipped_in(objects, parts), trigger="restore", **facts
+    moves_refs = bool(plan.counts["refs"]) and not plan.new_repository
+    refs, unsaved = (
+        capture_refs(project, objects, parts) if is_project or moves_refs else (None, [])
     )
+    if unsaved and moves_refs:
+        message = f"the restore could not be undone, for want of {unsaved[0]['reason']}."
+        raise Refused(
+            "no_way_back", f"{message} Nothing was restored.", "Mend that, and try again."
+        )
+    objects.flush()
+    _read_back(objects, plan, beads, refs if moves_refs else None)
+    facts = {"scope": plan.scope, "session_id": plan.session, "beads": beads, "refs": refs}
+    undo = record(project, objects, parts, unread + unsaved, trigger="restore", **facts)
     update_plan(project, plan, "applying", started_at=time.time(), undo_checkpoint=undo.id)
     return undo
 
 
+def _recheck_all(project: Project, objects: Objects, plan: RestorePlan) -> list[Part]:
+    """Refuse a plan that no longer holds. Otherwise fill in its journal from the files now."""
+    if what := branches.what_has_changed(project, plan):
+        raise _stale(plan, what)
+    if bead_changes(project, objects, plan.beads) != plan.bead_changes:
+        raise _stale(plan, "a bead's status has changed")
+    # Removed worktrees come last, since making one again is a change.
+    in_order = sorted(plan.moves, key=lambda move: move.removed)
+    parts = {move.path: _recheck(project, objects, plan, move) for move in in_order}
+    return [parts[move.path] for move in plan.moves]
+
+
+def _read_back(objects: Objects, plan: RestorePlan, beads: str | None, refs: str | None) -> None:
+    """Raise `Damaged` unless the store gives back all that the restore will destroy or write."""
+    needed = dict.fromkeys(filter(None, (beads, plan.beads)), "the beads")
+    for move in plan.moves:
+        before, after = Snapshot.load(objects, move.now), Snapshot.load(objects, move.target)
+        list(trees.differences(objects, after.files, before.files))
+        changed = [Difference(*step) for step in move.steps]
+        for prefix, paths in move.staged.items():
+            if (now := before.staged[prefix]).complete and (then := after.staged[prefix]).complete:
+                pairs, chosen = zip(now.stages, then.stages, strict=True), set(paths)
+                changed += [
+                    d for p in pairs for d in trees.differences(objects, *p) if d.path in chosen
+                ]
+        for path, *entries in changed:
+            blobs = (e[1] for e in entries if e and e[0] not in (trees.FOLDER, trees.SUBMODULE))
+            needed |= dict.fromkeys(blobs, str(move.path / path))
+    lost = [name for oid, name in needed.items() if not objects.holds(oid)]
+    now_refs, then_refs = (Refs.load(objects, o) if o else None for o in (refs, plan.refs))
+    pairs_of_refs = ((now_refs, then_refs), (then_refs if plan.ref_moves else None, now_refs))
+    if not all(has_whole_history(objects.store, [a], since=b) for a, b in pairs_of_refs if a):
+        lost.append("the branches' history")
+    if lost:
+        message = f"the store's copy of {lost[0]} is missing or damaged."
+        raise Damaged("store_damaged", message, DROP_DAMAGED)
+
+
 def _recheck(project: Project, objects: Objects, plan: RestorePlan, move: Move) -> Part:
+    head = repo_of(project, move.path).head()
+    if head != ((None, None) if move.attach else (move.head, move.branch)):
+        raise _stale(plan, f"HEAD has moved in {move.path}")
+    if is_revived := move.removed and not move.path.exists():
+        fill_checkout(project, branches.attach(project, objects, move).worktree)
     repo = find_repo(project, move.path)
     now = snapshot_now(project, objects, repo)
-    planned, current = Snapshot.load(objects, move.now), Snapshot.load(objects, now)
-    for changed in trees.file_differences(objects, planned.files, current.files):
-        if move.path != project.root or not trees.is_under(changed.path, {BEADS}):
-            raise _stale(plan, f"{move.path / changed.path} has changed", _pausing(project, move))
-    if repo.head() != (move.head, move.branch):
-        raise _stale(plan, f"HEAD has moved in {move.path}")
-    if _stages(planned) != _stages(current):
-        raise _stale(plan, f"what is staged in {move.path} has changed")
     changes = changes_to(project, objects, repo, now, move.target, plan.paths)
-    if digest_of(changes) != move.digest:
-        raise _stale(plan, f"ignored files in {move.path} have changed")
-    before = changes.before
-    if move.head and move.new_head and commits.has_commit(repo, move.new_head):
-        if reason := commits.why_branch_stays(repo, move.head, move.new_head):
-            raise _stale(plan, f"the branch can no longer move, as {reason},")
-        before = replace(
-            before, commits=commits.pack_commits(objects, repo, move.new_head, move.head)
-        )
-    move.now, move.steps, move.staged = before.save(objects), changes.steps, changes.staged
-    return Part(move.path, move.now, move.head, move.branch)
+    if not is_revived:
+        snapshots = Snapshot.load(objects, move.now), Snapshot.load(objects, now)
+        chosen = set(plan.paths or [""])
+        for path, _, _ in trees.file_differences(objects, *(each.files for each in snapshots)):
+            if trees.is_under(path, chosen) and not trees.is_under(path, changes.beads):
+                raise _stale(plan, f"{move.path / path} has changed", _pausing(project, move))
+        if staged_changes(objects, *snapshots, chosen):
+            raise _stale(plan, f"what is staged in {move.path} has changed")
+        if digest_of(changes) != move.digest:
+            raise _stale(plan, f"ignored files in {move.path} have changed")
+    borrowing = replace(repo, borrowed=objects.store.objects)
+    can_check = move.new_head and branches.has_commit(borrowing, move.new_head)
+    if can_check and (reason := branches.why_branch_stays(borrowing, move.head, move.new_head)):
+        raise _stale(plan, f"the branch can no longer move, as {reason},")
+    move.now, move.steps, move.staged = changes.before.save(objects), changes.steps, changes.staged
+    return Part(move.path, move.now, *head)
 
 
-def _stages(snapshot: Snapshot) -> dict[str, object]:
-    return {prefix: staged.stages for prefix, staged in snapshot.staged.items()}
+def _write_index(objects: Objects, repo: Repo, goal: Snapshot) -> None:
+    """Give a worktree that has no index its whole staged state."""
+    if (staged := goal.staged.get("")) and (paths := differing_paths(objects, Staged(), staged)):
+        write_staged(objects, repo, staged, paths)
 
 
 def _apply(
@@ -191,6 +274,7 @@ def _conclude(
     project: Project, plan: RestorePlan, undo: Checkpoint, surprises: list[str], asked: str
 ) -> dict[str, Any]:
     result = {"undo_checkpoint": undo.id, "changed": plan.changed, "left_alone": surprises}
+    result["counts"] = plan.counts
     try:
         _move_conversation(project, plan)
     except Exception as error:
@@ -200,7 +284,7 @@ def _conclude(
             f"the files went back, but the conversation did not: {explain(error).message}",
             "To bring the files forward again:  gemba rollback undo",
         ) from error
-    outcome = f"restored {count(plan.changed, 'file')}; undo with {undo.id}"
+    outcome = f"restored {totals(plan.counts)}; undo with {undo.id}"
     with database.transaction(project):
         _close(project, plan, "done", result=json.dumps(result))
         audit.record(project, "rollback", asked=asked, resolved=plan.resolved, outcome=outcome)
@@ -212,17 +296,31 @@ def _close(project: Project, plan: RestorePlan, state: str, **columns: object) -
     update_plan(project, replace(plan, moves=moves), state, **columns)
 
 
-def _stop_conversation(project: Project, plan: RestorePlan) -> None:
-    """End a running turn, which would go on writing once the agent is thawed."""
+@contextmanager
+def _conversation_stopped(project: Project, plan: RestorePlan) -> Iterator[None]:
+    """End a running turn, which would go on writing once the agent is thawed.
+
+    A refusal says that nothing has changed, so the plan is checked before the turn is ended.
+    """
+    is_interrupted = False
     if talk := plan.conversation:
         session = find_session(project, talk.session)
         if json.loads(conversation.position(session))["turns"] != json.loads(talk.mark)["turns"]:
             raise _stale(plan, "the conversation has moved on")
         if (able := conversation.can_rewind(session)).available != talk.with_memory:
             raise _stale(plan, f"the agent's state has changed ({able.reason or 'it is awake'})")
-        if able.available:
+        if is_interrupted := able.available and turns.turn_is_open(session):
+            with _in_control(project, plan) as objects:
+                _recheck_all(project, objects, deepcopy(plan))
             session = controls.interrupt(session)
         talk.mark = conversation.position(session)
+    try:
+        yield
+    except Refused as error:
+        if not is_interrupted:
+            raise
+        message = f"{error.message} The agent's turn had been interrupted by then."
+        raise GembaError(error.code, message, error.fix) from error
 
 
 def _move_conversation(project: Project, plan: RestorePlan) -> None:
@@ -285,21 +383,32 @@ def _files(objects: Objects, plan: RestorePlan, *, back: bool, again: bool) -> l
         if back:
             steps = [Difference(path, new, old) for path, old, new in steps]
         move.path.mkdir(parents=True, exist_ok=True)
-        private = _goal(objects, move, back).private
-        found = write_files(objects, move.path, steps, private, plan.nonce, again=again)
+        goal = _goal(objects, move, back)
+        found = write_files(objects, move.path, steps, goal, plan.nonce, again=again)
         surprises += [str(move.path / path) for path in found]
     return surprises
 
 
 def _repositories(project: Project, objects: Objects, plan: RestorePlan, *, back: bool) -> None:
+    """Move the refs, and give each worktree its staged state and HEAD."""
+    if plan.new_repository and back:  # Git's objects are never deleted.
+        return
+    if plan.new_repository and plan.refs:
+        branches.make_repository(project, objects, Refs.load(objects, plan.refs))
+    if plan.ref_moves:
+        moves = [move.reversed() for move in plan.ref_moves] if back else plan.ref_moves
+        branches.move_refs(objects, find_repo(project, project.root), moves)
     for move in plan.moves:
         repo, goal = find_repo(project, move.path), _goal(objects, move, back)
+        if move.attach and not back:
+            repo = branches.attach(project, objects, move)
+            _write_index(objects, repo, goal)
         for prefix, paths in move.staged.items():
             if inner := _repo_at(repo, prefix):
                 write_staged(objects, inner, goal.staged[prefix], paths)
         if move.head and move.new_head:
             old, new = (move.new_head, move.head) if back else (move.head, move.new_head)
-            move_head(objects, repo, old, new, goal.commits)
+            branches.move_head(objects, repo, old, new, goal.commits)
         if not back:
             _reconnect(project, repo, goal)
 

@@ -1,16 +1,30 @@
 """What a branch has added."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from gemba_tasks.core.project import Project
 from gemba_tasks.scm.git import git, run_git
 
 _MOST_COMMITS = 200
 
 
-def commits_between(project: Project, older: list[str], newer: str) -> list[tuple[str, str]]:
-    """The id and subject of the commits that none of `older` has, oldest first, less merges."""
+def commits_between(
+    project: Project,
+    older: list[str],
+    newer: str,
+    *,
+    paths: Sequence[str] = (),
+    borrowed: Path | None = None,
+) -> list[tuple[str, str]]:
+    """List the id and subject of the commits that none of `older` has, oldest first, less merges.
+
+    With `paths`, only those that touch them. `borrowed` is another folder of objects to look in.
+    """
     form = ("-z", "--format=%H %s", "--encoding=UTF-8", "--no-show-signature", "--reverse")
     span = ("--no-merges", f"--max-count={_MOST_COMMITS}", "--ignore-missing", newer, "--not")
-    listed = run_git(project.root, "log", *form, *span, *older, "--").stdout
+    env = {"GIT_LITERAL_PATHSPECS": "1", **borrowing(borrowed)}
+    listed = run_git(project.root, "log", *form, *span, *older, "--", *paths, env=env).stdout
     return [entry.partition(" ")[::2] for entry in listed.decode(errors="replace").split("\0")[:-1]]
 
 
@@ -19,3 +33,9 @@ def diff_summary(project: Project, older: str, newer: str) -> tuple[str, str]:
     options = ("--stat=160", "--no-ext-diff", "--no-textconv", "--no-color")
     table = git(project.root, "diff", *options, older, newer, "--")
     return (table.rpartition("\n")[2].strip() or "No change"), table
+
+
+def borrowing(objects: Path | None) -> dict[str, str]:
+    """Return the variables with which git also reads this folder of objects."""
+    escaped = str(objects).replace("\\", "\\\\").replace('"', '\\"')  # A colon would split it.
+    return {"GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{escaped}"'} if objects else {}

@@ -30,8 +30,16 @@ def checkpoint_session(session: Session, trigger: str) -> str | None:
 
 
 def checkpoint_start(session: Session) -> None:
-    if not reload(session).start_checkpoint:
-        lifecycle.save_start(session, checkpoint_session(session, "dispatch"))
+    """Checkpoint the worktree before its agent starts, and the main checkout beside it."""
+    from gemba_tasks.checkpoints.capture import checkpoint_main
+
+    if reload(session).start_checkpoint:
+        return
+    try:
+        checkpoint_main(session.project, "before-dispatch")
+    except (GembaError, OSError) as error:  # The main checkout's faults are not the bead's.
+        progress.report(f"The main checkout has no checkpoint from before this agent: {error}")
+    lifecycle.save_start(session, checkpoint_session(session, "dispatch"))
 
 
 def checkpoint_turn(session: Session) -> None:

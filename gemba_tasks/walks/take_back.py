@@ -14,7 +14,7 @@ from gemba_tasks.ledger.evidence import evidence_of
 from gemba_tasks.ledger.placements import of_session
 from gemba_tasks.ledger.sessions import Session, sessions_of
 from gemba_tasks.ledger.walks import Item
-from gemba_tasks.rollback.commits import why_branch_stays
+from gemba_tasks.rollback.branches import why_branch_stays
 from gemba_tasks.scm.branches import branch_tip, epic_branch, safe_name
 from gemba_tasks.scm.epic_branches import (
     checkout_of,

@@ -1,6 +1,7 @@
 """Checkpoints and restores in this process, and a plain reading of a folder to compare with."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from gemba_tasks.checkpoints.capture import checkpoint_worktree
+from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.core.errors import GembaError
 from gemba_tasks.ledger import database
 from gemba_tasks.rollback.planning import plan_restore
@@ -72,13 +74,13 @@ def index_of(repo):
     return repo.git("ls-files", "--stage", "-v")
 
 
-def in_process(repo, code, **options):
+def in_process(repo, code, under=(), **options):
     """Run Python with `repo` and these helpers defined, as another Gemba process would."""
     start = (
         "import os, sys; from tests.checkpoints.helpers import *;"
         f"from tests.support.repo import Repo; repo = Repo(Path({str(repo.path)!r}))\n"
     )
-    command = [sys.executable, "-c", start + textwrap.dedent(code)]
+    command = [*under, sys.executable, "-c", start + textwrap.dedent(code)]
     return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, **options)
 
 
@@ -86,3 +88,43 @@ def bead_worktree(repo, bead="app-1"):
     place = Path(f"{repo.path}.worktrees") / f"bead-{bead}"
     repo.git("worktree", "add", "-q", "-b", f"bead/{bead}", place)
     return Repo(place)
+
+
+def confirm_and_die(repo, nonce, event, name):
+    """Kill the restore just as it is about to do `event` to a path that ends in `name`."""
+    code = f"""
+        def die(event, args):
+            if event == {event!r} and any(str(arg).endswith({name!r}) for arg in args):
+                os.kill(os.getpid(), 9)
+        sys.addaudithook(die)
+        confirm_restore(repo.project, {nonce!r})
+        """
+    done = in_process(repo, code)
+    assert done.returncode == -signal.SIGKILL, done.stderr
+
+
+def refs_of(repo):
+    """Every branch, tag and stash entry."""
+    named = repo.git("for-each-ref", "refs/heads", "refs/tags").splitlines()
+    return named + repo.git("stash", "list", "--format=%H %gs").splitlines()
+
+
+def collect_garbage(repo):
+    repo.git("reflog", "expire", "--expire=now", "HEAD")
+    for branch in repo.git("for-each-ref", "--format=%(refname)", "refs/heads").split():
+        repo.git("reflog", "expire", "--expire=now", branch, check=False)  # It may have none.
+    repo.git("gc", "-q", "--prune=now")
+
+
+def largest_pack(repo):
+    return max(open_store(repo.project).packs.glob("*.pack"), key=lambda pack: pack.stat().st_size)
+
+
+def spoil(file, *, silently=False, where=0.5):
+    """Flip a byte. A failing disk does so `silently`, leaving the file's time as it was."""
+    was, data = file.stat(), bytearray(file.read_bytes())
+    data[int(len(data) * where)] ^= 0xFF
+    file.chmod(0o600)
+    file.write_bytes(data)
+    if silently:
+        os.utime(file, ns=(was.st_atime_ns, was.st_mtime_ns))

@@ -1,3 +1,4 @@
+import base64
 import os
 import shutil
 import threading
@@ -8,6 +9,7 @@ from gemba_tasks.checkpoints import packs
 from gemba_tasks.checkpoints.capture import checkpoint_project, forget_worktree
 from gemba_tasks.checkpoints.compare import changed_files, diff_text
 from gemba_tasks.checkpoints.health import verify
+from gemba_tasks.checkpoints.retention import prune
 from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.checkpoints.writer import export
 from tests.checkpoints.helpers import (
@@ -166,3 +168,41 @@ def test_the_store_grows_with_the_edits_and_keeps_few_packs(repo):
     assert len(packs.own_packs(store)) < packs.MANY_PACKS
     assert sum(pack.stat().st_size for pack in packs.own_packs(store)) < 1.05 * 2**20
     assert verify(repo.project)["ok"]
+
+
+def test_a_large_file_adds_only_what_changed_and_every_version_comes_back(repo, tmp_path):
+    text, taken = base64.encodebytes(os.urandom(9 * 2**20)), {}
+    for version in (text, text + b"a line\n", b"a heading\n" + text):
+        repo.write({"log": version})
+        taken[take(repo).id] = version
+    assert packs.own_bytes(open_store(repo.project)) < 12 * 2**20
+    prune(repo.project)
+    first, second, _ = taken
+    assert "Binary files a/log and b/log differ" in diff_text(repo.project, first, second)
+    for id_, version in taken.items():
+        restore(repo, id_)
+        assert (repo.path / "log").read_bytes() == version
+
+
+def test_a_files_versions_are_the_checkpoints_in_which_it_changed(repo):
+    ids = []
+    for files in ({"other": "1"}, {"a/b": "1"}, {"other": "2"}, {"a/b": "2"}):
+        repo.write(files)
+        ids.append(take(repo).id)
+    shutil.rmtree(repo.path / "a")
+    expected = [(take(repo).id, "delete"), (ids[3], "modify"), (ids[1], "create")]
+    listed = repo.gemba("checkpoint", "list", "--path", "a/b")
+    assert [(each["id"], each["action"]) for each in listed] == expected
+
+
+def test_neither_a_git_folder_under_another_name_nor_a_sandboxs_placeholder_is_saved(
+    repo, tmp_path
+):
+    (repo.path / ".git").rename(repo.path / ".bare")
+    repo.write({".git": "gitdir: .bare\n", ".bashrc": ""})
+    (repo.path / ".bashrc").chmod(0o444)
+    before = take(repo)
+    export(repo.project, before.parts[0], tmp_path / "out")
+    assert list(contents(tmp_path / "out")) == ["README.md"]
+    repo.commit({"later": "1"})
+    assert actions(restore(repo, before)) == {"later": "delete"}

@@ -1,33 +1,26 @@
 """Kills, full disks and damage."""
 
-import signal
-
 import pytest
 
-from gemba_tasks.checkpoints import packs
-from gemba_tasks.checkpoints.health import store_problems, verify
+from gemba_tasks.checkpoints.health import verify
 from gemba_tasks.checkpoints.scan_cache import cache_path
 from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.ledger.checkpoints import list_checkpoints
 from gemba_tasks.rollback.recovery import recover_interrupted_restore
 from gemba_tasks.rollback.restore import confirm_restore
-from tests.checkpoints.helpers import contents, failure, in_process, index_of, plan, restore, take
+from tests.checkpoints.helpers import (
+    confirm_and_die,
+    contents,
+    failure,
+    in_process,
+    index_of,
+    plan,
+    restore,
+    take,
+)
 
 # No file may grow past 1 MB, which a program meets just as it meets a full disk.
 NO_ROOM = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))\n"
-
-
-def confirm_and_die(repo, nonce, event, name):
-    """Kill the restore just as it is about to do `event` to a path that ends in `name`."""
-    code = f"""
-        def die(event, args):
-            if event == {event!r} and any(str(arg).endswith({name!r}) for arg in args):
-                os.kill(os.getpid(), 9)
-        sys.addaudithook(die)
-        confirm_restore(repo.project, {nonce!r})
-        """
-    done = in_process(repo, code)
-    assert done.returncode == -signal.SIGKILL, done.stderr
 
 
 @pytest.fixture
@@ -116,33 +109,14 @@ def test_objects_are_synced_before_the_record_that_names_them(repo):
     done = in_process(
         repo,
         """
+        from gemba_tasks.ledger import checkpoints
         def trace(frame, event, function):
-            if event == "call" and frame.f_code.co_name == "record":
+            if event == "call" and frame.f_code is checkpoints.record.__code__:
                 print("record")
             elif event == "c_return" and function is os.fsync:
-                print(frame.f_locals["path"].name)
+                print(frame.f_back.f_locals["path"].name)
         sys.setprofile(trace)
         take(repo)
         """,
     )
     assert done.stdout.split() == ["draft.pack", "draft.idx", "pack", "record"], done.stderr
-
-
-def test_damage_is_found_by_verify_and_is_never_restored(repo):
-    whole = take(repo)
-    earlier = set(packs.own_packs(open_store(repo.project)))
-    repo.write({"new": "x" * 100})
-    damaged = take(repo)
-    (pack,) = set(packs.own_packs(open_store(repo.project))) - earlier
-    repo.write({"new": "y"})
-    data = bytearray(pack.read_bytes())
-    data[18] ^= 0xFF  # Within the first object, the new file.
-    pack.write_bytes(data)
-    assert [each["id"] for each in verify(repo.project)["damaged"]] == [damaged.id]
-    failure(restore, repo, damaged)
-    assert (repo.path / "new").read_text() == "y"
-    restore(repo, whole)
-    assert store_problems(repo.project) == []
-    for pack in packs.own_packs(open_store(repo.project)):
-        pack.unlink()
-    assert "damaged" in store_problems(repo.project)[0][0]

@@ -1,13 +1,14 @@
 import os
+import shutil
 import time
 from dataclasses import replace
 
 from gemba_tasks.checkpoints import nightly, packs
-from gemba_tasks.checkpoints.health import verify
+from gemba_tasks.checkpoints.health import store_problems, verify
 from gemba_tasks.checkpoints.retention import DAY, expired, prune
 from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.ledger.checkpoints import list_checkpoints
-from tests.checkpoints.helpers import backdate, contents, restore, take
+from tests.checkpoints.helpers import backdate, contents, failure, restore, take
 
 
 def test_checkpoints_thin_with_age(repo):
@@ -64,3 +65,49 @@ def test_a_project_may_have_its_own_time_or_none(repo):
 def test_an_empty_store_can_be_pruned_and_verified(repo):
     assert prune(repo.project) == {"dropped": [], "kept": 0}
     assert verify(repo.project)["ok"]
+
+
+def test_automatic_checkpoints_thin_quickly_and_displace_no_other(repo):
+    model = take(repo)
+    now = model.created_at
+    minutes = [
+        replace(model, id=str(n), trigger="auto", created_at=now - n * 60) for n in range(43200)
+    ]
+    manual = replace(model, created_at=now - 20 * DAY - 1)
+    known = sorted([*minutes, manual], key=lambda each: -each.created_at)
+    kept = {each.id for each in known} - {each.id for each in expired(known, set(), now)}
+    assert {manual.id, *map(str, range(120))} <= kept
+    assert len(kept) < 120 + 22 * 6 + 6 * 24 + 23 + 10
+
+
+def test_a_beads_checkpoints_go_in_the_end(repo):
+    model = take(repo)
+    now, main = model.created_at, model.parts[0]
+
+    def kept(days, **facts):
+        parts = [[main._replace(worktree=repo.path / str(n))] for n in range(100)]
+        parts = [[main, *each] for each in parts] if "scope" in facts else parts
+        known = [replace(model, created_at=now - days * DAY, parts=p, **facts) for p in parts]
+        return len(known) - len(expired(known, set(), now))
+
+    assert [kept(days, session_id="s") for days in (30, 90)] == [100, 0]
+    assert [kept(days, scope="project") for days in (30, 90)] == [100, 1]
+
+
+def test_the_cap_drops_automatic_checkpoints_first_and_never_a_labelled_one(repo):
+    repo.configure("[checkpoints]\nmax_store_mb = 2")
+    taken = []
+    for trigger, label in [("manual", "keep"), ("manual", None), *[("auto", None)] * 4]:
+        repo.write({"data": os.urandom(2**19)})
+        taken.append(take(repo, trigger, label=label).id)
+    assert "over its cap" in store_problems(repo.project)[0][0]
+    assert prune(repo.project, thorough=False)["dropped"] == taken[2:5][::-1]
+    assert (store_problems(repo.project), verify(repo.project)["ok"]) == ([], True)
+
+
+def test_a_large_capture_leaves_the_last_of_the_disk_free(repo, monkeypatch):
+    take(repo)
+    usage = shutil.disk_usage(repo.path)._replace(free=205 * 2**20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    repo.write({"data": os.urandom(9 * 2**20)})
+    assert failure(take, repo).code == "disk_full"

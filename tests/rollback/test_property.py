@@ -8,10 +8,21 @@ import time
 
 import pytest
 
+from gemba_tasks.checkpoints.capture import checkpoint_project
 from gemba_tasks.checkpoints.health import verify
 from gemba_tasks.checkpoints.retention import prune
+from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.checkpoints.writer import export
-from tests.checkpoints.helpers import actions, contents, restore, take
+from gemba_tasks.core.errors import GembaError
+from tests.checkpoints.helpers import (
+    actions,
+    collect_garbage,
+    contents,
+    refs_of,
+    restore,
+    spoil,
+    take,
+)
 
 NAMES = ["a", "b", "c d", ":(top)", "é*", "new\nline", os.fsdecode(b"\xff"), "-n"]
 BODIES = [b"", b"one\n", b"two\n", b"one\r\n", b"\0\xff"]
@@ -119,3 +130,48 @@ def test_whatever_is_ignored_or_nested_a_restore_and_its_undo_lose_nothing(repo,
         untouched = restore(repo, "undo")["untouched"]
         blocked = {each["path"] for each in untouched if " in its " in each["reason"]}
         assert dict(before.items() - contents(repo.path).items()).keys() <= blocked
+
+
+def edit_refs(repo, choose):
+    name = choose.choice(["a", "b", "c"])
+    commit = repo.git("commit-tree", "-m", str(choose.random()), "-p", "HEAD", "HEAD^{tree}")
+    clear(repo.path / "README.md")
+    repo.write({"README.md": str(choose.random())})
+    commands = [f"branch -f {name} {commit}", f"tag -fam x t{name} {commit}", "stash -q"]
+    commands += [f"branch -D {name}", f"tag -d t{name}", "stash drop -q", "commit -qam x"]
+    repo.git(*choose.choice(commands).split(), check=False)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_refs_come_back_and_a_damaged_store_never_costs_what_is_on_disk(repo, seed):
+    def whole_state():
+        return *state(repo), set(refs_of(repo))
+
+    choose, taken = random.Random(seed), []
+    for _ in range(5):
+        for _ in range(3):
+            edit(repo, choose)
+            edit_refs(repo, choose)
+        taken.append((checkpoint_project(repo.project, trigger="manual"), whole_state()))
+        for _ in range(3):
+            edit_refs(repo, choose)
+        if choose.random() < 0.3:
+            collect_garbage(repo)
+        if is_harmed := choose.random() < 0.5:
+            file = choose.choice(
+                sorted(open_store(repo.project).packs.iterdir(), key=os.path.getmtime)
+            )
+            spoil(file, silently=choose.random() < 0.7, where=choose.random())
+        before, (target, (files, index, refs)) = whole_state(), choose.choice(taken)
+        try:
+            restore(repo, target, whole_project=True, head=True)
+        except GembaError as error:
+            lost = [each["id"] for each in verify(repo.project)["damaged"]]
+            assert (error.code, target.id in lost) == ("store_damaged", True), (is_harmed, error)
+            assert whole_state() == before
+            continue
+        assert state(repo) == (files, index) and refs <= set(refs_of(repo))
+        repo.git("fsck", "--connectivity-only")
+        collect_garbage(repo)
+        restore(repo, "undo")
+        assert whole_state() == before

@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 
 import pytest
 
@@ -7,16 +9,19 @@ from gemba_tasks.checkpoints.capture import checkpoint_project
 from gemba_tasks.ledger import database
 from gemba_tasks.ledger.audit import trail
 from gemba_tasks.rollback.restore import confirm_restore
+from gemba_tasks.rollback.wording import describe_plan
 from tests.checkpoints.helpers import (
     actions,
     bead_worktree,
     contents,
     failure,
+    in_process,
     left_alone,
     plan,
     restore,
     take,
 )
+from tests.support import tools
 
 
 @pytest.fixture
@@ -42,7 +47,7 @@ def test_a_plan_changes_nothing_and_confirming_twice_returns_the_first_result(re
 @pytest.mark.parametrize(
     "change",
     [
-        lambda repo: repo.write({"elsewhere": "x"}),
+        lambda repo: repo.write({"src/elsewhere": "x"}),
         lambda repo: repo.git("add", "src/a"),
         lambda repo: repo.git("commit", "--allow-empty", "-m", "Moved"),
         lambda repo: database.query(repo.project, "UPDATE restores SET expires_at = 1"),
@@ -155,3 +160,37 @@ def test_wrecked_settings_do_not_stop_the_restore_that_mends_them(repo):
     before = take(repo)
     repo.configure("not toml")
     assert actions(restore(repo, before)) == {".gemba/config.toml": "delete"}
+
+
+def test_a_path_restore_is_not_voided_by_other_files(repo, wrecked):
+    planned = plan(repo, wrecked, paths=["src"])
+    repo.write({"server.log": "more", "README.md": "3"})
+    repo.git("add", "README.md")
+    confirm_restore(repo.project, planned["nonce"])
+    assert repo.git("status", "--short") == "M  README.md\n?? server.log"
+
+
+def test_a_plan_lists_the_commits_whose_changes_it_undoes(repo):
+    before = take(repo)
+    repo.commit({"a": "1"}, "Add a")
+    repo.commit({"b": "1"}, "Add b")
+    assert [each["subject"] for each in plan(repo, before)["commits"]] == ["Add b", "Add a"]
+    planned = plan(repo, before, paths=["a"])
+    assert [each["subject"] for each in planned["commits"]] == ["Add a"]
+    assert " Add a\n\nIn all: 1 file." in describe_plan(planned)
+
+
+def test_read_only_folders_are_restored_and_stay_read_only(repo):
+    repo.write({"cache/mod/kept": "1", "cache/gone/file": "1"})
+    saved = contents(repo.path)
+    subprocess.run(["chmod", "-R", "a-w", repo.path / "cache"], check=True)
+    before = take(repo)
+    script = "chmod -R u+w .; rm -r gone; echo 2 > mod/kept; mkdir new; touch new/x; chmod -R a-w ."
+    subprocess.run(["sh", "-ec", script], cwd=repo.path / "cache", check=True)
+    # Root may write anywhere, unless it gives that right up.
+    bound = [tools.require("setpriv"), "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    done = in_process(repo, f"restore(repo, {before.id!r})", under=bound)
+    assert (done.stderr, contents(repo.path)) == ("", saved)
+    folders = [repo.path / "cache" / name for name in ("", "mod", "gone")]
+    assert [folder.stat().st_mode & 0o222 for folder in folders] == [0, 0, 0]
+    subprocess.run(["chmod", "-R", "u+w", repo.path / "cache"], check=True)

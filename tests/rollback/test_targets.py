@@ -6,7 +6,7 @@ import pytest
 
 from gemba_tasks.checkpoints.times import local, read_moment
 from gemba_tasks.core.caller import acting_for
-from tests.checkpoints.helpers import backdate, failure, plan, restore, take
+from tests.checkpoints.helpers import backdate, contents, failure, plan, restore, take
 from tests.support.repo import Repo
 
 # A Monday. Berlin's clocks went back at 03:00 the day before.
@@ -117,3 +117,24 @@ def test_a_label_is_a_target_unless_it_names_two_things(repo):
     assert failure(plan, repo, "main").code == "ambiguous_target"
     assert failure(plan, repo, "undo").code == "nothing_to_undo"
     assert failure(plan, repo, "--all").code == "unknown_target"
+
+
+def test_a_time_after_a_partial_commit_keeps_the_edits_that_were_there(repo):
+    repo.commit(dict.fromkeys(("committed", "saved", "unsaved"), "1"))
+    repo.write({"saved": "edit", "draft": "edit"})
+    take(repo)
+    repo.write({"committed": "2", "unsaved": "edit"})
+    repo.git("commit", "-qm", "Only one file", "committed")
+    then, moment = contents(repo.path), datetime.now().astimezone().isoformat()
+    time.sleep(0.02)
+    repo.write({"committed": "wrecked", "saved": "wrecked"})
+    (repo.path / "draft").unlink()
+    assert restore(repo, moment)["target"]["kind"] == "commit"
+    assert contents(repo.path) == then
+
+
+def test_a_target_of_absurd_length_is_refused_at_once(repo):
+    began = time.monotonic()
+    assert failure(plan, repo, "1 " * 100_000 + "ago").exit_status == 2
+    assert repo.refused("rollback", "1" * 100_000, status=2)["code"] == "usage"
+    assert time.monotonic() - began < 10
