@@ -7,6 +7,7 @@ from pathlib import Path
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import first_few
 from gemba_tasks.scm.branches import branch_tip, epic_branch, safe_name
 from gemba_tasks.scm.git import commit_of, git, is_ancestor, run_git
 from gemba_tasks.scm.merges import commit_merge, holds_work_of, try_merge
@@ -92,5 +93,4 @@ def branch_tips(project: Project) -> dict[str, str]:
 
 
 def listed(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - 20} more" if len(paths) > 20 else ""
-    return ", ".join(paths[:20]) + more
+    return ", ".join(first_few(paths, 20))
