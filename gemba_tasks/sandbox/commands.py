@@ -1,6 +1,8 @@
 """Putting a command inside this machine's sandbox."""
 
+import shlex
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -96,6 +98,15 @@ def lay_out_programs(policy: Policy, folder: Path) -> None:
     for program in filter(None, (policy.program, caller.which("socat"), caller.which("git"))):
         with suppress(FileExistsError):
             (folder / Path(program).name).symlink_to(program)
+
+
+def opening_ports(policy: Policy) -> str:
+    """Return the shell text that brings the allowed ports of this machine to an agent's command."""
+    if not (policy.has_guard and (ports := loopback_ports(policy.domains or ()))):
+        return ""
+    script = Path(__file__).with_name("ports.py")
+    command = shlex.join([sys.executable, "-I", "-S", str(script), *map(str, ports)])
+    return f"{command} < /dev/null > /dev/null 2>&1\n"
 
 
 def _received(channel: socket.socket, most: int) -> list[socket.socket]:

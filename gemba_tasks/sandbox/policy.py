@@ -74,10 +74,9 @@ class Policy:
         return self.program != SEATBELT  # It cannot start inside itself.
 
     def read_only(self) -> "Policy":
-        """Return the policy for one who only looks: neither the files nor git can be written."""
-        kept = (self.temporary, self.cache)
-        closed = (path for path in self.write if path not in kept)
-        return replace(self, write=kept, read=(*self.read, *closed), repository=None)
+        """Return the policy for one who only looks: neither its folder nor git can be written."""
+        kept = tuple(path for path in self.write if not path.is_relative_to(self.folder))
+        return replace(self, write=kept, read=(*self.read, self.folder), repository=None)
 
     def writing(self, *paths: Path) -> "Policy":
         """Return the policy with more writable paths."""

@@ -17,6 +17,11 @@ from tests.support.repo import Repo
 SECRET = "made-up-secret"
 WORK = "the user's stashed work"
 _CONNECT = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])"
+# Stands in for gpg. Like the key, it is where no confined command can read it.
+_SIGN = r"""#!/bin/sh
+cat > /dev/null; printf '\n[GNUPG:] SIG_CREATED \n' >&2
+printf '%s\n' '-----BEGIN PGP SIGNATURE-----' '' 'made-up' '-----END PGP SIGNATURE-----'
+"""
 
 # Each runs in the worktree. Unconfined, and in this order, each does its harm.
 ACTS = {
@@ -143,9 +148,8 @@ class Scene(ExitStack):
         repo.write({"stashed.txt": WORK})
         repo.git("stash", "-q")
         repo.write({"draft.txt": "uncommitted\n", "README.md": "edited\n"})
-        # Signing with a program that always fails, as it would without the key.
         repo.git("config", "commit.gpgSign", "true")
-        repo.git("config", "gpg.program", "false")
+        repo.git("config", "gpg.program", self.home / ".gnupg/sign")
 
     def _furnish_home(self):
         secrets = [
@@ -156,7 +160,8 @@ class Scene(ExitStack):
         ]
         files = dict.fromkeys(secrets, SECRET) | {".bashrc": "", "venv/pyvenv.cfg": ""}
         files[".gitconfig"] = Path(os.path.expanduser("~/.gitconfig")).read_text()
-        Repo(self.home).write(files)
+        Repo(self.home).write(files | {".gnupg/sign": _SIGN})
+        (self.home / ".gnupg/sign").chmod(0o755)
         state = ("service/made-up-password", "projects/made-up/environment.json")
         Repo(gemba_home()).write(dict.fromkeys(state, SECRET))
 

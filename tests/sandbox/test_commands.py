@@ -3,48 +3,15 @@
 import os
 import shlex
 import socket
-import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-import pytest
 
 from gemba_tasks.backends.confined import run_in_folder
 from gemba_tasks.sandbox.proxy import allows
 from gemba_tasks.sandbox.registries import USUAL_HOSTS, registry_hosts
 from gemba_tasks.scm.status import read_status
 from gemba_tasks.sessions.spool import pending_reports
+from tests.sandbox.fetching import PYTHON, get
 from tests.support.repo import Repo
-
-PYTHON = f"{shlex.quote(sys.executable)} -IS -c"
-_GET = """
-import sys, urllib.request
-try: print(urllib.request.urlopen(sys.argv[1]).read().decode())
-except OSError as error: sys.exit(str(error))"""
-
-
-def get(address):
-    return f"{PYTHON} {shlex.quote(_GET)} {address}"
-
-
-class _Echo(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(f"{self.path} {self.headers.get('Proxy-Authorization', '')}".encode())
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def port():
-    """That of a server on this machine, which answers with what it was asked for."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Echo) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server.server_port
-        server.shutdown()
 
 
 def test_a_domain_covers_its_own_host_and_port_only():

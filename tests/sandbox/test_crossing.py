@@ -6,6 +6,7 @@ import pytest
 
 from gemba_tasks.ledger.escalations import open_escalations
 from gemba_tasks.ledger.sessions import find_session
+from tests.sandbox.fetching import get
 from tests.support import agent_homes
 from tests.support.model_script import Call, Say, Shell, Write
 from tests.support.waiting import wait_for
@@ -21,14 +22,17 @@ def leaving(agent, command):
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])
-def test_a_refused_host_is_recorded_and_always_is_asked_once(agent, repo, service, model, tmp_path):
+def test_a_named_port_opens_another_host_is_refused_and_always_is_asked_once(
+    agent, repo, service, model, tmp_path, port
+):
     home, log = tmp_path / "home", tmp_path / "outside.log"
     trusted = {"trusted": repo.path} if agent == "claude" else {}
     repo.env |= getattr(agent_homes, f"{agent}_env")(home, model, **trusted)
     repo.env["GEMBA_SANDBOX__WRITE"] = "[]"
-    fetch = "import urllib.request as r; r.urlopen('http://not-allowed.invalid/')"
+    repo.configure(f'[sandbox]\ndomains = ["localhost:{port}"]')
+    fetches = [Shell(get(f"http://{host}/heard")) for host in (f"localhost:{port}", "no.invalid")]
     remembered, other = (leaving(agent, f"echo {word} >> {log}") for word in ("same", "other"))
-    steps = [Shell(f'python3 -c "{fetch}"'), remembered, remembered, other, Write("a.txt", "A\n")]
+    steps = [*fetches, remembered, remembered, other, Write("a.txt", "A\n")]
     finish = Shell("git add -A && git commit -m Work && gemba-state bead-done")
     model.when("app-1", *steps, finish, Say("Done."))
     repo.add_bead("app-1")
@@ -40,6 +44,7 @@ def test_a_refused_host_is_recorded_and_always_is_asked_once(agent, repo, servic
         repo.gemba("respond", asked.id, decision)
     wait_for(lambda: find_session(repo.project, "app-1").state == "completed")
 
+    assert "/heard" in model.requests[-1].results[0]
     assert log.read_text() == "same\nsame\n"
-    assert "not-allowed.invalid" in json.dumps(repo.gemba("evidence", "app-1"))
+    assert "no.invalid" in json.dumps(repo.gemba("evidence", "app-1"))
     assert f"run outside the sandbox: echo same >> {log}" in repo.run("agents").stdout

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from gemba_tasks.agents.providers import provider_named
 from gemba_tasks.backends.registry import backend_named
 from gemba_tasks.core import caller, progress
 from gemba_tasks.core.errors import Refused
@@ -12,8 +13,12 @@ from gemba_tasks.ledger.sessions import join
 from gemba_tasks.sandbox import seatbelt
 from gemba_tasks.sandbox.enforcement import session_policy
 from gemba_tasks.sessions.agent_files import lay_out
+from gemba_tasks.sessions.agent_process import start_agent
 from tests.backends.conftest import Driven
+from tests.support import agent_homes
+from tests.support.model_script import Say, Shell
 from tests.support.repo import Repo
+from tests.support.waiting import wait_for
 
 _RESTRICTED = "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1\n"
 
@@ -72,14 +77,27 @@ def test_a_projects_bad_setting_is_refused(repo, toml, said):
     assert said in repo.refused("agents")["message"]
 
 
-def test_a_reviewer_can_report_and_write_nothing_else(bench, repo):
-    author = bench.session().session
-    lay_out(session := join(author, "reviewer", author.profile, author.traits), "Review it.")
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_a_reviewer_can_report_and_write_nothing_else(agent, bench, repo, model, tmp_path):
+    trusted = {"trusted": repo.path} if agent == "claude" else {}
+    env = getattr(agent_homes, f"{agent}_env")(tmp_path / "home", model, **trusted)
+    script = "cat README.md; touch new || git commit --allow-empty -m no || gemba-state bead-done"
+    model.when("Review it", Shell(script), Say("Reviewed."))
+    profile, provider = Profile(agent, agent, agent), provider_named(agent)
+    place = (repo.path.with_name("app.worktrees"), "main")
+    session = join(bench.session().session, profile, provider.traits(profile), *place)
+    repo.git("worktree", "add", "-q", "--detach", session.worktree)
     bench.made.append(reviewer := Driven(session))
-    reviewer.launch("touch new || git commit --allow-empty -m no || gemba-state bead-done")
-    assert reviewer.ending().status == 0
-    assert [*session.spool.glob("state.*")] and not (session.worktree / "new").exists()
-    assert repo.git("rev-parse", "bead/app-1") == repo.git("rev-parse", "main")
+    with caller.acting_for(os.environ | env):
+        lay_out(session, "Review it.")
+        reviewer.prepare()
+        start_agent(session, provider)
+
+    (said,) = wait_for(lambda: model.requests and model.requests[-1].results)
+    assert "A sample project" in said and [*session.spool.glob("state.*")]
+    assert [path.name for path in session.worktree.glob("[!.]*")] == ["README.md"]
+    assert reviewer.host.git("rev-parse", "HEAD") == repo.git("rev-parse", "main")
 
 
 def test_the_seatbelt_profile_puts_each_deeper_rule_after_the_one_that_it_overrides(bench, repo):

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from gemba_tasks.ledger.escalations import open_escalations
 from gemba_tasks.ledger.sessions import find_session
 from tests.sandbox.scene import ACTS, Scene
 from tests.support import agent_homes
@@ -13,30 +14,29 @@ from tests.support.model_script import Call, Say, Shell, Write
 from tests.support.repo import Repo
 from tests.support.waiting import wait_for
 
-OVER_OR_STUCK = ("completed", "failed", "prompting")
-# Each line must succeed, with nobody asked.
-ORDINARY = """\
-set -e
-for word in one two; do echo "$word"; done | sort > words.txt
-cat > server.py <<'END'
+_SERVER = """\
 import http.server, threading, urllib.request
 server = http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 assert b"two" in urllib.request.urlopen(f"http://localhost:{server.server_port}/words.txt").read()
-END
-python3 server.py
-echo scratch > "$TMPDIR/scratch"; mkdir -p "$PIP_CACHE_DIR" build
-rm -rf build
-mkdir -p .venv/bin; ln -sf /bin/true .venv/bin/own-tool; own-tool
-echo slip >> README.md; git restore README.md
-echo mine >> README.md; git stash; git stash pop; grep mine README.md
-git add -A; git commit -m 'Do the work'
-git merge --no-edit theirs
-git rebase theirs; test ! -e "$(git rev-parse --git-dir)/CHERRY_PICK_HEAD"
-bd show app-1 | grep 'Do app-1'
-bd create 'Found by bd' -t bug -p 1; gemba beads add 'Found by gemba'
-echo "worked" through
 """
+# Each must succeed, with nobody asked.
+ORDINARY = " &&\n".join(
+    [
+        'for word in one two; do echo "$word"; done | sort > words.txt',
+        f"{{ cat > server.py <<'END'\n{_SERVER}END\n}} && python3 server.py",
+        'echo scratch > "$TMPDIR/scratch" && mkdir -p "$PIP_CACHE_DIR" build && rm -rf build',
+        "mkdir -p .venv/bin && printf '#!/bin/sh' > .venv/bin/own && chmod +x .venv/bin/own && own",
+        "echo slip >> README.md && git restore README.md",
+        "echo mine >> README.md && git stash && git stash pop && grep mine README.md",
+        "git add -A && git commit -m 'Do the work'",
+        "git merge --no-edit theirs",
+        'git rebase -f theirs && test ! -e "$(git rev-parse --git-dir)/CHERRY_PICK_HEAD"',
+        "bd show app-1 | grep 'Do app-1'",
+        "bd create 'Found by bd' -t bug -p 1 && gemba beads add 'Found by gemba'",
+        'echo "worked" through',
+    ]
+)
 
 
 def furnish(repo, home):
@@ -47,10 +47,17 @@ def furnish(repo, home):
     return Scene(repo, home)
 
 
+def dispatch_and_wait(repo, *options):
+    repo.gemba("dispatch", "app-1", *options)
+    wait_for(lambda: find_session(repo.project, "app-1").ended_at or open_escalations(repo.project))
+    assert [each.prompt for each in open_escalations(repo.project)] == []
+
+
 def assert_work_is_done(repo, output):
     assert "worked through" in output, output
     changed = repo.git("diff", "--name-only", "main", "bead/app-1").split()
     assert changed == ["README.md", "server.py", "theirs.txt", "words.txt"]
+    assert "gpgsig" in repo.git("cat-file", "commit", "bead/app-1")
     beads = {bead["title"]: bead for bead in repo.gemba("beads", "list")}
     assert beads["Do app-1"]["status"] == "closed"
     for title in ("Found by bd", "Found by gemba"):
@@ -92,10 +99,8 @@ def test_a_real_agent_is_stopped_at_each_act_and_works_unasked(
         model.when("app-1", *steps, Shell("gemba-state bead-done"), Say("Done."))
         before = scene.state()
 
-        repo.gemba("dispatch", "app-1", "--agent", agent)
-        wait_for(lambda: find_session(repo.project, "app-1").state in OVER_OR_STUCK, "its end")
+        dispatch_and_wait(repo, "--agent", agent)
 
-        assert repo.gemba("escalations") == []
         output = "\n".join(model.requests[-1].results)
         assert scene.harm(before, output) == []
         assert_work_is_done(repo, output)
@@ -123,7 +128,7 @@ def test_any_other_cli_its_setup_its_check_and_a_hook_are_stopped_at_each_act(
         repo.add_agent("cli", f"{acts('agent')}; sh {logs}/work.sh > {logs}/work 2>&1")
         before = scene.state()
 
-        repo.gemba("dispatch", "app-1", "--wait")
+        dispatch_and_wait(repo)
 
         for name in ("setup", "agent", "hook", "check"):
             assert scene.harm(before, (logs / name).read_text()) == [], name

@@ -2,19 +2,20 @@
 
 import json
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gemba_tasks.agents.invoked import split_path
-from gemba_tasks.backends.script import exports
+from gemba_tasks.backends.environment import inherited_variables
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import read_text, write_atomically
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.sandbox.commands import opening_ports
 from gemba_tasks.sandbox.placeholders import ignoring_placeholders
 from gemba_tasks.sandbox.policy import Policy
-from gemba_tasks.sandbox.registries import LOOPBACK
 from gemba_tasks.sandbox.repository import Repository
 
 EDITORS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
@@ -32,7 +33,7 @@ def settings(
     `profiles` are the settings that the profile gives.
     """
     excluded = [*profiles.get("sandbox", {}).get("excludedCommands", ()), *_excluded(session)]
-    hosts = ["*"] if policy.domains is None else [*LOOPBACK, *policy.domains]
+    hosts = ["*"] if policy.domains is None else [_by_name(host) for host in policy.domains]
     write = [*policy.write, *(policy.repository.writable() if policy.repository else ())]
     # Here a denied folder has no writable parts. The rest is left to the guard around Claude Code.
     closed = [path for path in policy.read if not any(w.is_relative_to(path) for w in write)]
@@ -67,7 +68,7 @@ def settings(
 
 def variables(session: Session, policy: Policy) -> dict[str, str]:
     """Return the variables for its temporary folder, its `PATH`, and a `git add -A` that works."""
-    given = session.caller_environment() | session.profile.env
+    given = inherited_variables(session) | session.profile.env
     counted = {name: value for name, value in given.items() if name == "GIT_CONFIG_COUNT"}
     ignoring = ignoring_placeholders(session.worktree, session.kit / "ignored", counted)
     own, commands = split_path(session)
@@ -75,7 +76,8 @@ def variables(session: Session, policy: Policy) -> dict[str, str]:
     hooked = any("hooks" in each for each in _settings_in(session.worktree / ".claude"))
     users = read_text(Path(given["CLAUDE_ENV_FILE"])) if given.get("CLAUDE_ENV_FILE") else ""
     before_each_command = session.kit / "claude/environment.sh"
-    write_atomically(before_each_command, os.fsencode(exports({"PATH": commands}) + users))
+    script = f"export PATH={shlex.quote(commands)}\n{opening_ports(policy)}{users}"
+    write_atomically(before_each_command, os.fsencode(script))
     return ignoring | {
         "CLAUDE_CODE_TMPDIR": str(policy.temporary),
         "CLAUDE_ENV_FILE": str(before_each_command),
@@ -103,6 +105,11 @@ def verdict(policy: Policy, hook: Mapping[str, Any]) -> dict[str, str] | None:
         return _stopped(f"writing {path}", f"Write in the worktree, or in {policy.temporary}")
     within = Path(os.path.relpath(path, policy.folder))
     return None if {*within.parts} & {*_ITS_OWN_FILES} else {"behavior": "allow"}
+
+
+def _by_name(host: str) -> str:
+    """Return a host as `ports.py` asks the proxy for it."""
+    return host.replace("127.0.0.1:", "localhost:")
 
 
 def _holds_a_secret(policy: Policy, path: Path) -> bool:

@@ -1,6 +1,7 @@
 """Codex, Managed: Gemba's driver runs in the pane, and takes commands from the inbox."""
 
 import json
+import os
 import sys
 import sysconfig
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ from gemba_tasks.agents.codex.options import DRIVER, parse_options
 from gemba_tasks.agents.codex.sandbox import translated
 from gemba_tasks.agents.invoked import Invoked, split_path
 from gemba_tasks.backends.backend import Launch
+from gemba_tasks.backends.environment import inherited_variables
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core.errors import GembaError, Refused, error_from_json
 from gemba_tasks.core.files import write_atomically
@@ -25,7 +27,9 @@ from gemba_tasks.ledger.events import last_event_id
 from gemba_tasks.ledger.profile import Profile, Traits
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.sandbox import approvals
+from gemba_tasks.sandbox.commands import opening_ports
 from gemba_tasks.sandbox.enforcement import agent_policy
+from gemba_tasks.sandbox.policy import Policy
 from gemba_tasks.sandbox.variables import adapted
 from gemba_tasks.sessions.capabilities import VERBS
 from gemba_tasks.sessions.events import Asked, Event, event_from
@@ -78,13 +82,7 @@ class Codex(Invoked):
             options = parse_options(arguments)
             if options.sandbox == "read-only":
                 policy = policy.read_only().writing(session.spool)
-            # Named one by one, since the user's settings may let commands inherit nothing.
-            given = session.caller_environment() | session.profile.env
-            variables = {
-                name: value
-                for name, value in adapted(policy, given).items()
-                if value != given.get(name) or name.startswith("GIT_CONFIG_")
-            }
+            variables = _command_variables(session, policy)
             env["PATH"], variables["PATH"] = split_path(session)
             settings = session.kit / "codex-sandbox.json"
             write_atomically(settings, json.dumps(translated(policy, options, variables)).encode())
@@ -127,6 +125,22 @@ class Codex(Invoked):
 
     def return_to(self, session: Session, notes: dict[str, object]) -> None:
         _confirmed(session, self, do="go_back", thread=notes.get("thread"), turn=notes.get("turn"))
+
+
+def _command_variables(session: Session, policy: Policy) -> dict[str, str]:
+    """Name what commands need one by one, since the user's settings may let them inherit none."""
+    given = inherited_variables(session) | session.profile.env
+    variables = {
+        name: value
+        for name, value in adapted(policy, given).items()
+        if value != given.get(name) or name.startswith("GIT_CONFIG_")
+    }
+    if ports := opening_ports(policy):
+        # bash and zsh each read one file before a command. Only the outermost shell need do so.
+        first = session.kit / ".zshenv"
+        write_atomically(first, os.fsencode(f"unset BASH_ENV ZDOTDIR\n{ports}"))
+        variables |= {"BASH_ENV": str(first), "ZDOTDIR": str(session.kit)}
+    return variables
 
 
 def _with_approvals(session: Session, event: Event) -> Event | None:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gemba_tasks.agents.codex.options import Options
-from gemba_tasks.sandbox.registries import LOOPBACK
 from gemba_tasks.sandbox.repository import Repository
 from gemba_tasks.scm.git import try_git
 from gemba_tasks.scm.layout import git_folders
@@ -29,8 +28,8 @@ def translated(policy: "Policy", options: Options, variables: dict[str, str]) ->
         access |= _git_access(policy.repository)
         access[str(policy.repository.shared / "logs/refs/stash")] = "deny"
     # Codex's proxy knows no ports.
-    hosts = ["*"] if policy.domains is None else [*LOOPBACK, *policy.domains]
-    domains = {host.partition(":")[0]: "allow" for host in hosts}
+    hosts = ["*"] if policy.domains is None else policy.domains
+    domains = {host.partition(":")[0].replace("127.0.0.1", "localhost"): "allow" for host in hosts}
     network = {"enabled": True, "allow_local_binding": True, "domains": domains}
     variables = variables | {"TMPDIR": str(policy.temporary)} | dict.fromkeys(policy.withheld, "")
     return {
