@@ -82,6 +82,7 @@ def check_out(stand_in: Session, commit: str, settings: Settings) -> None:
     project, path = stand_in.project, stand_in.worktree
     record, included = _read(project), _included_signature(project)
     _switch(stand_in, commit, kept=record.made or [])
+    backend_of(stand_in).prepare(stand_in)
     whole = record.made is not None and all(os.path.lexists(path / each) for each in record.made)
     if whole and record.included == included and setup.is_current(stand_in, settings):
         return
@@ -141,7 +142,7 @@ def _stand_in(project: Project, record: _Record, bead_id: str) -> Session:
 
 
 def _lay_out(stand_in: Session, like: Session | None, variables: dict[str, str]) -> None:
-    for folder in (stand_in.kit, stand_in.spool):
+    for folder in (stand_in.kit, stand_in.kit / "bin", stand_in.spool):
         _remove(folder)
         folder.mkdir(parents=True)
     for name in _INHERITED:
@@ -163,7 +164,6 @@ def _switch(stand_in: Session, commit: str, kept: list[str]) -> None:
     remove_detached(project, path)
     worktrees.add_worktree(project, path, None, commit)
     fill_checkout(project, path, stand_in)
-    backend_of(stand_in).prepare(stand_in)
 
 
 def _untracked(stand_in: Session) -> list[str]:
