@@ -1,9 +1,10 @@
-"""Checkpoints beside their peers:  python -m benchmarks.checkpoints [small] [large]
+"""Checkpoints beside their peers:  python -m benchmarks.checkpoints [small] [large] [month]
 
 The OpenCode and t3code rows replay those tools' git commands; jj is the real program. Each peer
 sees the same edits in the same round. Only Gemba syncs to disk.
 """
 
+import base64
 import os
 import random
 import shutil
@@ -18,14 +19,20 @@ from pathlib import Path
 
 from benchmarks.harness import report, sandbox, seconds
 from benchmarks.trees import TREES, copy_of, large_tree, small_tree
-from gemba_tasks.checkpoints.capture import checkpoint_worktree
+from gemba_tasks.checkpoints import periodic
+from gemba_tasks.checkpoints.capture import checkpoint_main, checkpoint_worktree
+from gemba_tasks.checkpoints.packs import own_bytes
+from gemba_tasks.checkpoints.retention import prune
 from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.core.project import Project
+from gemba_tasks.ledger.checkpoints import latest, list_checkpoints
+from tests.checkpoints.helpers import backdate
 from tests.support.repo import Repo
 from tests.support.service import Service
 
 ROUNDS = 9
 MANY = 1000
+WORKING_MINUTES = 8 * 60
 JJ = shutil.which("jj", path=f"{TREES.parent}/jj/bin{os.pathsep}{os.environ['PATH']}")
 
 
@@ -180,17 +187,61 @@ def many_checkpoints(bench: Bench) -> None:
     print(f"  The store grew by {(stored() - before) / MANY / 1024:.0f} KB a checkpoint")
 
 
+def idle_project(bench: Bench) -> None:
+    """What the service's look at an unchanged main checkout costs, git's processes included."""
+
+    def look() -> float:
+        periodic._looks.setdefault(bench.project.root, periodic._Look(0)).due = 0
+        before = sum(os.times()[:4])
+        periodic.checkpoint_changed_projects()
+        return sum(os.times()[:4]) - before
+
+    time.sleep(0.1)
+    look()
+    took = statistics.mean(look() for _ in range(20))
+    report("Processor time of an idle project, each minute", took, f"{took / 60:.3%} of a core")
+
+
+def a_month(bench: Bench, minutes_a_day: int = WORKING_MINUTES) -> None:
+    """Each working minute edits a file, each hour adds to a 90 MB log, and each night prunes."""
+    project, log = bench.project, bench.repo.path / "server.log"
+    log.write_bytes(base64.encodebytes(bench.choose.randbytes(66 * 2**20)))
+    checkpoint_main(project, "auto")
+    store = open_store(project)
+    first = peak = own_bytes(store)
+    for _ in range(30):
+        for each in list_checkpoints(project):
+            backdate(bench.repo, each, each.created_at - 86400)
+        for minute in range(minutes_a_day):
+            bench.edit(1, new=False)
+            if minute % 60 == 0:
+                with log.open("a") as file:
+                    file.write(f"{bench.choose.random()}\n")
+            bench.measure("A month: a checkpoint", lambda: checkpoint_main(project, "auto"))
+            backdate(bench.repo, latest(project), time.time() - (minutes_a_day - minute) * 60)
+        peak = max(peak, own_bytes(store))
+        bench.measure("A month: a night's pruning", lambda: prune(project))
+    bench.report()
+    sizes = ", ".join(f"{size / 2**20:.0f}" for size in (first, peak, own_bytes(store)))
+    print(f"  {len(list_checkpoints(project)):,} of {30 * minutes_a_day:,} checkpoints are kept")
+    print(f"  The store at first, at most and in the end: {sizes} MB")
+
+
 def main() -> None:
-    trees = {"small": small_tree, "large": large_tree}
+    trees = {"small": small_tree, "large": large_tree, "month": small_tree}
     for name in sys.argv[1:] or trees:
         tree = trees[name]()
         with sandbox() as place:
             bench = Bench(tree, place)
             print(f"Checkpoints, {len(bench.repo.git('ls-files').splitlines()):,} files (medians)")
+            if name == "month":
+                a_month(bench)
+                continue
             first_captures(bench, place)
             after_a_turn(bench, place)
             whole_commands(bench)
             many_checkpoints(bench)
+            idle_project(bench)
 
 
 if __name__ == "__main__":

@@ -102,7 +102,7 @@ def keep_only(store: Store, roots: Collection[str], history: bytes) -> None:
         line.partition(b" ")[0].decode(): line for line in (history + reached).split(b"\n")[:-1]
     }
     # Git does not have the files that are stored in pieces, so it lists them as missing.
-    large = {name[1:] for name in lines if name.startswith("?")} | set(roots)
+    large = {name[1:] for name in lines if name.startswith("?")}
     pieces = {piece for oid in large for piece in (store.recipe(oid) or [""])[1:]}
     lines = {oid: oid.encode() for oid in sizes_of(store.git, pieces)} | lines
     dropped = [recipe for recipe in store.subfolder("large").iterdir() if recipe.name not in large]

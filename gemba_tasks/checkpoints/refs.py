@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gemba_tasks.checkpoints import packs
-from gemba_tasks.checkpoints.objects import Damaged, Objects
+from gemba_tasks.checkpoints.objects import LARGE, Damaged, Objects
 from gemba_tasks.checkpoints.repos import Repo
 from gemba_tasks.checkpoints.store import IsolatedGit, Store
 from gemba_tasks.core import progress
@@ -91,8 +91,8 @@ class Refs:
         assert repo.common
         if not tips:
             return
-        store.need_room()
         if not held:
+            store.need_room()
             packs.link_large_packs(store, repo.common)
         kept = [f"--keep-pack={pack.name}" for pack in store.packs.glob("*.pack")]
         with (
@@ -101,6 +101,8 @@ class Refs:
             store.scratch() as folder,
         ):
             if draft := _pack_history(git, tips, held, folder / "draft", *kept):
+                if draft.stat().st_size > LARGE:
+                    store.need_room()
                 # Indexing it again names each object by its content, so no forged one enters.
                 draft.with_suffix(".idx").unlink()
                 store.git.run("-c", "core.fsync=none", "index-pack", draft)

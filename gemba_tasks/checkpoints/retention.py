@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from gemba_tasks.checkpoints import catalog, packs
-from gemba_tasks.checkpoints.health import healing, verify
-from gemba_tasks.checkpoints.objects import Damaged, Objects, open_objects
+from gemba_tasks.checkpoints.health import DROP_DAMAGED, healing, verify
+from gemba_tasks.checkpoints.objects import Damaged, Objects, open_objects, sizes_of
 from gemba_tasks.checkpoints.refs import Refs, reached_by
 from gemba_tasks.checkpoints.scan_cache import base_tree_path, cached_snapshots
 from gemba_tasks.checkpoints.scanner import checkpoint_settings
@@ -25,6 +25,7 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count
 from gemba_tasks.ledger import audit, checkpoints, restores
 from gemba_tasks.ledger.checkpoints import AUTO, Checkpoint, list_checkpoints
+from gemba_tasks.scm.git import GitError
 from gemba_tasks.scm.layout import find_common_folder
 
 HOUR, DAY = 3600, 86400
@@ -168,8 +169,9 @@ def _drop(project: Project, store: Store, ids: set[str], why: str) -> None:
 def _repack(project: Project, objects: Objects) -> int:
     """Free what no checkpoint, plan or scan needs, and return the store's new size."""
     store, known = objects.store, list_checkpoints(project)
-    plans = [each.plan for each in restores.in_state(project, "planned", "applying")]
-    refs = {each.refs for each in known} | {plan.refs for plan in plans}
+    pending = restores.in_state(project, "planned", "applying")
+    plans = [each.plan for each in pending]
+    refs = {each.refs for each in known} | {e.plan.refs for e in pending if e.state == "applying"}
     roots = {*refs, *(each.beads for each in known), *(plan.beads for plan in plans)}
     roots |= {part.snapshot for each in known for part in each.parts}
     roots |= {oid for plan in plans for move in plan.moves for oid in (move.now, move.target)}
@@ -181,7 +183,12 @@ def _repack(project: Project, objects: Objects) -> int:
     if common := find_common_folder(project):  # After a `git gc`, share its new pack.
         packs.link_large_packs(store, common, checked=True)
     base_tree_path(store).unlink(missing_ok=True)
-    packs.keep_only(store, set(filter(None, roots)), reached_by(store, histories))
+    try:
+        history = reached_by(store, histories)
+    except GitError as error:
+        message = "the store cannot be repacked while some checkpoints' history is damaged."
+        raise Damaged("store_damaged", message, DROP_DAMAGED) from error
+    packs.keep_only(store, sizes_of(store.git, set(filter(None, roots))), history)
     (store.folder / "repacked").write_text(str(size := packs.own_bytes(store)))
     return size
 

@@ -7,6 +7,7 @@ from cyclopts import Parameter, validators
 
 from gemba_tasks.agents.providers import refreshed_sessions
 from gemba_tasks.cli import context, output
+from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError, Refused, UsageError
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, printable
@@ -26,6 +27,7 @@ def walk(
     *,
     list_only: Annotated[bool, Parameter(name="--list")] = False,
     take_back: bool = False,
+    dependents: bool = False,
     end: bool = False,
     hours: Annotated[float | None, Parameter(validator=validators.Number(gt=0, lt=1e6))] = None,
 ) -> None:
@@ -43,6 +45,8 @@ def walk(
         Print the agenda and ask nothing.
     take_back
         Take back the work of that item, which you reject or have rejected.
+    dependents
+        With --take-back: also revert and reopen the landed beads that depend on it.
     end
         End the walk now, or show the last one, and print the summary.
     hours
@@ -53,10 +57,12 @@ def walk(
         raise UsageError("usage", "decide one item, or else list or end the walk.", fix)
     if (note and not decision) or (take_back and decision not in (None, "reject")):
         raise UsageError("usage", "a note needs a decision, and --take-back goes with reject.")
+    if dependents and not take_back:
+        raise UsageError("usage", "--dependents goes with --take-back.")
     project = context.project()
     refreshed_sessions(project)
     if take_back and item and not decision:
-        return _take_back(project, _rejected(project, item))
+        return _take_back(project, _rejected(project, item), dependents)
     if end:
         return _show_walk(project, latest_walk(project) and end_walk(project))
     current = resume_walk(project, hours)
@@ -70,7 +76,9 @@ def walk(
         view = views.item_json(project, current.find(item))
         return output.show(view, lambda: views.item_text(view, patch=True))
     decided = decisions.decide(project, current.find(item), decision, note)
-    return _take_back(project, decided) if take_back else _show_decided(project, decided)
+    return (
+        _take_back(project, decided, dependents) if take_back else _show_decided(project, decided)
+    )
 
 
 def _show_walk(project: Project, shown: Walk | None) -> None:
@@ -107,8 +115,10 @@ def _rejected(project: Project, reference: str) -> Item:
     raise Refused("not_rejected", f'"{reference}" has not been rejected.', fix)
 
 
-def _take_back(project: Project, item: Item) -> None:
+def _take_back(project: Project, item: Item, dependents: bool) -> None:
     offer = offer_for(project, item)
+    if offer and dependents:
+        offer = offer.with_dependents or offer
     if not offer or not _is_ours(offer):
         message = f"{item.bead} is rejected, but Gemba cannot take that work back."
         raise GembaError(
@@ -117,10 +127,19 @@ def _take_back(project: Project, item: Item) -> None:
     if not offer.act:
         from gemba_tasks.cli.main import build_app
 
+        if offer.dependents:
+            progress.report(offer.about_dependents())
         # A rollback shows its plan, and changes nothing until that is confirmed.
         build_app()(offer.command[1:], exit_on_error=False, print_error=False)
         return
-    outcome = f"{item.outcome} {offer.act()}"
+    try:
+        outcome = f"{item.outcome} {offer.act()}"
+    except Refused as error:
+        raise Refused(
+            error.code, error.message, f"{error.fix}\n{offer.about_dependents()}".strip()
+        ) from error
+    if offer.dependents:
+        outcome += f" These depend on it, and stay: {', '.join(offer.dependents)}."
     update_item(project, item, outcome=outcome)
     if current_walk(project).ended_at:
         end_walk(project)
@@ -174,12 +193,17 @@ def _try_deciding(project: Project, item: Item, word: str, note: str) -> bool:
         print(printable(item.outcome))
         if decision == "reject" and (offer := offer_for(project, item)):
             print(printable(f"To take its work back: {offer}"))
-            if _is_ours(offer) and input("Do that now? [y/N] ").strip().lower() in ("y", "yes"):
-                _take_back(project, item)
+            if _is_ours(offer) and _agrees("Do that now?"):
+                too = offer.with_dependents and _agrees("And the beads that depend on it?")
+                _take_back(project, item, bool(too))
     except GembaError as error:
         output.show_error(error)
         return bool(item.decision) or error.code == "already_decided"
     return True
+
+
+def _agrees(question: str) -> bool:
+    return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
 
 
 def _page(text: str) -> None:

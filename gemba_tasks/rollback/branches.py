@@ -18,7 +18,7 @@ from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count
-from gemba_tasks.ledger import epics
+from gemba_tasks.ledger import epics, landings
 from gemba_tasks.ledger.restores import Move, RefMove, RestorePlan
 from gemba_tasks.ledger.sessions import all_sessions
 from gemba_tasks.scm.branches import epic_branch
@@ -54,6 +54,7 @@ class RefPlanner:
         project: Project,
         repo: Repo,
         then: Refs,
+        taken_at: float,
         worktrees: Sequence[Path],
         *,
         head: bool,
@@ -61,7 +62,7 @@ class RefPlanner:
     ) -> None:
         self.project, self.repo, self.then, self.now = project, repo, then, Refs.read(repo)
         self.worktrees, self.head, self.undoing = worktrees, head, undoing
-        self.checkouts = _checkouts(project)
+        self.taken_at, self.checkouts = taken_at, _checkouts(project)
         self.sessions = {HEADS + each.branch: each for each in all_sessions(project) if each.branch}
         self.changes = RefChanges()
 
@@ -72,23 +73,28 @@ class RefPlanner:
             names &= {move.name for move in self.undoing}
         known = {each.epic for each in self.sessions.values() if each.epic}
         known |= {each.id for each in epics.recent_epics(self.project, 0)}
+        known |= set(landings.epics_with_tips(self.project))
         of_epics = {HEADS + epic_branch(epic): epic for epic in known}
-        for name in sorted(names & of_epics.keys()):
-            self._epic(name, of_epics[name])
+        for name, epic in sorted(of_epics.items()):
+            landed = [each for each in landings.of_epic(self.project, epic) if not each.undone_by]
+            # The ledger would put back a branch that was deleted or moved back by hand.
+            has_landed = self.undoing is None and any(each.at > self.taken_at for each in landed)
+            if name in names or has_landed:
+                self._epic(name, epic, {each.bead for each in landed})
         for name in sorted(names - of_epics.keys()):
             if reason := self._why_unasked(name) or self._take(name):
                 self.changes.kept[name] = reason
         self._stash()
         return self.changes
 
-    def _epic(self, name: str, epic: str) -> None:
+    def _epic(self, name: str, epic: str, beads: set[str]) -> None:
         if (record := epics.find(self.project, epic)) and not record.ended_at:
             raise Refused(
                 "epic_running",
                 f"the epic {epic} is running, and this would move its branch.",
                 f"End it first:  gemba end {epic}",
             )
-        beads = {each.bead for each in self.sessions.values() if each.epic == epic}
+        beads |= {each.bead for each in self.sessions.values() if each.epic == epic}
         if reason := self._take(name):
             self.changes.kept[name] = f"{reason}; its beads stay as they are"
             self.changes.frozen |= beads
@@ -112,6 +118,8 @@ class RefPlanner:
     def _take(self, name: str) -> str | None:
         """Add the ref to the changes, or else say why it cannot move."""
         old, new = self.now.named.get(name), self.then.named.get(name)
+        if old == new:
+            return None
         place = self.checkouts.get(name) if old else None
         if not old:
             rivals = (
@@ -203,7 +211,7 @@ def remote_tips(refs: Refs) -> list[str]:
 def what_has_changed(project: Project, plan: RestorePlan) -> str | None:
     """Say what has happened to the refs since the plan, if that voids it."""
     repo = find_repo(project, project.root)
-    if plan.new_repository or not plan.ref_moves:
+    if plan.new_repository or not (plan.ref_moves or plan.epics):
         return "a repository has been made" if plan.new_repository and repo.common else None
     if not repo.common:
         return "the repository has been deleted"

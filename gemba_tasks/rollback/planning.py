@@ -20,7 +20,7 @@ from gemba_tasks.checkpoints.times import local
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.project import Project
-from gemba_tasks.ledger import audit
+from gemba_tasks.ledger import audit, landings
 from gemba_tasks.ledger.checkpoints import Checkpoint, latest_of
 from gemba_tasks.ledger.restores import Move, RefMove, RestorePlan, audit_failure, save_plan
 from gemba_tasks.ledger.sessions import live_sessions
@@ -38,6 +38,7 @@ from gemba_tasks.rollback.changes import (
 from gemba_tasks.rollback.request import Intent, RestoreRequest, neighbours, repo_of, understand
 from gemba_tasks.rollback.restore import check_unlocked, finish_interrupted
 from gemba_tasks.rollback.wording import totals
+from gemba_tasks.scm.branches import epic_branch
 from gemba_tasks.scm.history import commits_between
 
 
@@ -130,10 +131,18 @@ class _Planner:
                 plan.refs, plan.new_repository = checkpoint.refs, True
                 plan.ref_moves = [RefMove(name, None, oid) for name, oid in then.named.items()]
                 plan.ref_moves += [RefMove(STASH, None, *entry) for entry in then.stash]
+                held = (
+                    e
+                    for e in landings.epics_with_tips(project)
+                    if branches.HEADS + epic_branch(e) in then.named
+                )
+                plan.epics = list(held)
                 self.notes.append("The git repository is gone, and is made again with its history.")
         elif intent.scope == "project":
             options: dict[str, Any] = {"head": intent.head, "undoing": intent.undoing}
-            planner = RefPlanner(project, repo, then, intent.worktrees, **options)
+            planner = RefPlanner(
+                project, repo, then, checkpoint.created_at, intent.worktrees, **options
+            )
             self.refs = planner.plan()
             plan.refs, plan.ref_moves, plan.epics = (
                 checkpoint.refs,

@@ -30,7 +30,7 @@ from gemba_tasks.core.files import read_plain, write_atomically
 from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
-from gemba_tasks.ledger import audit, checkpoints, database, restores, turns
+from gemba_tasks.ledger import audit, checkpoints, database, landings, restores, turns
 from gemba_tasks.ledger.checkpoints import Checkpoint, Part
 from gemba_tasks.ledger.restores import Move, RestorePlan, audit_failure, update_plan
 from gemba_tasks.ledger.sessions import find_session, live_sessions
@@ -46,6 +46,7 @@ from gemba_tasks.rollback.request import repo_of
 from gemba_tasks.rollback.wording import totals
 from gemba_tasks.scm.epic_branches import merging_into
 from gemba_tasks.sessions.freeze import freeze_agents
+from gemba_tasks.work.epic_branch import accept_rollback
 from gemba_tasks.worktrees.checkout import fill_checkout
 
 _PLAN_AGAIN = "Make a new plan:  gemba rollback {}"
@@ -361,6 +362,8 @@ def _apply_or_undo(
         _repositories(project, objects, plan, back=False)
         if plan.beads and plan.bead_changes:
             open_beads(project).restore_states(objects.read(plan.beads))
+            reopened = (bead for bead, _, then in plan.bead_changes if then != "closed")
+            landings.forget_closings(project, reopened)
     except Exception as error:
         _files(objects, plan, back=True, again=True)
         if past_files:
@@ -398,6 +401,8 @@ def _repositories(project: Project, objects: Objects, plan: RestorePlan, *, back
     if plan.ref_moves:
         moves = [move.reversed() for move in plan.ref_moves] if back else plan.ref_moves
         branches.move_refs(objects, find_repo(project, project.root), moves)
+    for epic in plan.epics:
+        accept_rollback(project, epic)
     for move in plan.moves:
         repo, goal = find_repo(project, move.path), _goal(objects, move, back)
         if move.attach and not back:

@@ -1,11 +1,14 @@
 """Taking a rejected bead's work back. No way of doing it discards a commit."""
 
 import shlex
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
+from gemba_tasks.beads.graph import Graph
+from gemba_tasks.beads.stores import open_store
 from gemba_tasks.checkpoints.repos import find_repo
+from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
 from gemba_tasks.ledger import audit
@@ -30,16 +33,74 @@ class Offer:
     summary: str
     command: list[str]
     act: Callable[[], str] | None = None
+    dependents: Sequence[str] = ()
+    """The finished beads that depend on this one, directly or not."""
+    with_dependents: "Offer | None" = None
 
     def as_json(self) -> dict[str, object]:
-        return {"summary": self.summary, "command": self.command}
+        wider = self.with_dependents and self.with_dependents.as_json()
+        plain = {"summary": self.summary, "command": self.command}
+        return plain | {"dependents": list(self.dependents), "with_dependents": wider}
+
+    def about_dependents(self) -> str:
+        named = f"Depending on it: {', '.join(self.dependents)}." if self.dependents else ""
+        return f"{named}\n{self.with_dependents}" if self.with_dependents else named
 
     def __str__(self) -> str:
-        return f"{self.summary}:  {shlex.join(self.command)}"
+        return f"{self.summary}:  {shlex.join(self.command)}\n{self.about_dependents()}".rstrip()
 
 
 def offer_for(project: Project, item: Item) -> Offer | None:
     """Find a way to take the work back. None if there is none, or an agent has gone on with it."""
+    offer, graph = _offer_for_one(project, item), open_store(project).load()
+    depending = _depending_on(graph, item.bead)
+    landed = {each: s[0].at for each in depending if (s := standing_landings(project, each))}
+    named = sorted(
+        each for each in depending if each in landed or graph.beads[each].status == "closed"
+    )
+    if not offer or not landed:
+        return offer and replace(offer, dependents=named)
+    newest_first = sorted(landed, key=landed.__getitem__, reverse=True)
+    command = ["gemba", "walk", item.bead, "--take-back", "--dependents"]
+    act = partial(_revert_all, project, newest_first, offer.act)
+    wider = Offer(f"Also revert and reopen {', '.join(newest_first)}", command, act)
+    return replace(offer, dependents=named, with_dependents=wider if offer.act else None)
+
+
+def _depending_on(graph: Graph, bead_id: str) -> set[str]:
+    """Find the beads that wait for this one, or for a bead that holds it, however indirectly."""
+    found, count = {bead_id}, 0
+    while len(found) > count:
+        count, causes = (
+            len(found),
+            found | {up.id for each in found for up in graph.ancestors(each)},
+        )
+        for each in graph.beads:
+            if any(blocker.id in causes for blocker in graph.own_blockers(each)):
+                found |= {each, *(below.id for below in graph.descendants(each))}
+    return found - {bead_id}
+
+
+def _revert_all(project: Project, dependents: Sequence[str], last: Callable[[], str] | None) -> str:
+    """Take back each dependent and reopen it, then the bead itself. The check runs each time."""
+    assert last
+    beads, done = open_store(project), list[str]()
+    try:
+        for bead_id in dependents:
+            take_back(project, bead_id)
+            done.append(bead_id)
+            above = (each.id for each in beads.load().ancestors(bead_id) if each.status == "closed")
+            for each in (bead_id, *above):
+                beads.reopen(each)
+        return f"Reverted and reopened {', '.join(done)}. {last()}"
+    except Refused as error:
+        if not done:
+            raise
+        message = f"{', '.join(done)} went back, but then: {error.message}"
+        raise GembaError(error.code, message, error.fix) from error
+
+
+def _offer_for_one(project: Project, item: Item) -> Offer | None:
     bead_id, sessions = item.bead, sessions_of(project, item.bead)
     here = ["gemba", "walk", bead_id, "--take-back"]
     revert = None

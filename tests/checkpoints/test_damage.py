@@ -13,6 +13,7 @@ from gemba_tasks.checkpoints.writer import export
 from gemba_tasks.ledger import database
 from gemba_tasks.ledger.checkpoints import list_checkpoints
 from tests.checkpoints.helpers import (
+    collect_garbage,
     contents,
     failure,
     in_process,
@@ -133,3 +134,25 @@ def test_a_store_of_format_1_whose_ledger_is_lost_gives_up_its_snapshots(repo, t
 def test_a_newer_store_is_refused(repo):
     (open_store(repo.project).folder / "format").write_text("3 sha1\n")
     assert in_process(repo, "print(failure(take, repo).code)").stdout == "store_version\n"
+
+
+def test_pruning_goes_on_without_a_lost_snapshot_and_says_what_to_do_about_lost_history(repo):
+    take(repo)
+    store = open_store(repo.project)
+    earlier = set(store.packs.iterdir())
+    repo.write({"README.md": "only here"})
+    take(repo, "turn")
+    repo.git("checkout", "-qb", "gone")
+    repo.commit({"README.md": "only on this branch"})
+    holder = take(repo)
+    repo.git("switch", "-q", "main")
+    repo.git("branch", "-qD", "gone")
+    collect_garbage(repo)
+    for pack in set(store.packs.glob("*.pack")) - earlier:
+        if holder.head in store.git.run("verify-pack", "-v", pack).decode():
+            pack.unlink()
+    assert "prune --damaged" in failure(prune, repo.project).fix
+    assert prune(repo.project, damaged=True)["dropped"] == [holder.id]
+    for pack in store.packs.glob("*.pack"):
+        pack.unlink()
+    assert prune(repo.project)["kept"] == 2

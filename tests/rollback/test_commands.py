@@ -15,9 +15,11 @@ from tests.support.service import Service
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
+NO_AUTO = "[checkpoints]\nauto_seconds = 0"
 
 
 def test_create_compare_restore_and_audit(service, repo, tmp_path):
+    repo.configure(NO_AUTO)
     repo.commit({"src/a": "1\n", "src/b": "1\n"})
     saved, taken = contents(repo.path), repo.gemba("checkpoint", "create", "--label", "good")
     assert (taken["trigger"], taken["head"]) == ("manual", repo.git("rev-parse", "HEAD"))
@@ -118,6 +120,7 @@ def test_the_schedule_fires_and_one_broken_project_does_not_stop_the_rest(tmp_pa
     repos = [Repo.create(tmp_path / name) for name in ("one", "two", "three")]
     for repo in repos:
         repo.env = {"GEMBA_HOME": str(home)}
+        repo.configure(NO_AUTO)
         repo.gemba("checkpoint", "list")
     os.mkfifo(repos[1].path / ".gitignore")
     due = datetime.now(UTC) + timedelta(seconds=12)
@@ -136,3 +139,19 @@ def test_the_schedule_fires_and_one_broken_project_does_not_stop_the_rest(tmp_pa
     assert str(repos[1].path) in ended["state"]["message"]
     taken = [[each["trigger"] for each in repo.gemba("checkpoint", "list")] for repo in repos]
     assert taken == [["nightly"], [], ["nightly"]]
+
+
+def test_the_main_checkout_is_saved_before_a_dispatch_and_then_as_it_changes(service, repo):
+    def holders(path):
+        return [each["trigger"] for each in repo.gemba("checkpoint", "list", "--path", path)]
+
+    repo.configure("[checkpoints]\nauto_seconds = 1")
+    repo.gemba("checkpoint", "list")
+    repo.write({"draft": "1"})
+    wait_for(lambda: holders("draft") == ["auto"], "the service's checkpoint")
+    (repo.path / ".gemba/config.toml").write_text(NO_AUTO)
+    repo.add_bead("app-1")
+    repo.add_agent("wrecker", f"touch work; rm '{repo.path}/notes'", sandbox=False)
+    repo.write({"notes": "mine"})
+    repo.gemba("dispatch", "app-1", "--wait")
+    assert (holders("notes"), (repo.path / "notes").exists()) == (["before-dispatch"], False)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.agents.watching import Watched
 from tests.support.agent_homes import CONVERSATION, codex_env
-from tests.support.model_script import Say, Write
+from tests.support.model_script import Hang, Say, Write
 from tests.support.model_server import ModelServer
 
 pytestmark = pytest.mark.slow
@@ -37,3 +37,13 @@ def test_a_turn_comes_back_by_the_id_of_its_undo_checkpoint(service, repo, tmp_p
         codex.send("And now")
         codex.until_turn(3)
         assert model.requests[-1].mentions("It is in.") and (codex.worktree / "added").exists()
+
+        # A stale plan changes nothing, so it does not interrupt the turn either.
+        model.when("Take your time", thinking := Hang(), Say("Done."))
+        codex.send("Take your time")
+        assert thinking.reached.wait(60)
+        nonce = plan("--turns", "1")
+        (codex.worktree / "added").write_text("since the plan")
+        assert repo.refused("rollback", "--confirm", nonce)["code"] == "plan_stale"
+        thinking.release()
+        assert codex.until_turn(4)["reply"] == "Done."
