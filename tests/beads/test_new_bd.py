@@ -57,7 +57,7 @@ def test_the_claim_of_a_live_session_outlasts_its_lease(new_bd_repo, store, bd):
 def test_a_deleted_database_is_made_again_from_a_snapshot(new_bd_repo, store):
     bead = store.add("Keep me")
     snapshot = store.snapshot()
-    (new_bd_repo.path / ".beads/stand-in.json").unlink()
+    (new_bd_repo.path / ".beads/embeddeddolt/stand-in.json").unlink()
     with pytest.raises(GembaError, match="has no database"):
         store.load()
     assert store.state_changes(snapshot) == [(bead.id, "deleted", "open")]

@@ -16,7 +16,7 @@ LEASE_SECONDS = 300  # DefaultLeaseTTL, internal/storage/issueops/lease.go
 
 class Bd:
     def __init__(self, options, words):
-        self.file = Path(os.environ.get("BEADS_DIR", ".beads")) / "stand-in.json"
+        self.file = Path(os.environ.get("BEADS_DIR", ".beads")) / "embeddeddolt/stand-in.json"
         empty = {"issues": {}, "leases": {}, "config": {}, "clock": 0}
         self.data = json.loads(self.file.read_text()) if self.file.exists() else empty
         self.issues, self.leases = self.data["issues"], self.data["leases"]
@@ -158,6 +158,7 @@ def main(command, *arguments):
     if not bd.file.exists() and command not in ("init", "import"):  # cmd/bd/main.go
         sys.exit("Error: no beads database found")
     getattr(bd, f"do_{command}")()
+    bd.file.parent.mkdir(exist_ok=True)
     bd.file.write_text(json.dumps(bd.data))
 
 
