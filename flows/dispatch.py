@@ -14,12 +14,14 @@ from gemba_tasks.runs.session_steps import (
     checkpoint_turn,
     claim_bead,
     hand_in,
+    has_reviewer,
     land_work,
     launch_agent,
     outcome_of,
     prepare_worktree,
     report_readiness,
     restart_agent,
+    review_work,
     send_feedback,
     settle_bead,
     show_verdict,
@@ -97,10 +99,12 @@ def see_through(session: Session) -> dict[str, Any]:
 
 def judge(session: Session) -> Verdict:
     """Take work that is handed in through the gate. A bead of an epic is checked in its queue."""
-    verdict = hand_in(session)
-    if verdict.passed and not session.epic:
+    verdict, reviewed = hand_in(session), has_reviewer(session)
+    if verdict.passed and (reviewed or not session.epic):
         verdict = verify_work(session, verdict.commit)
+    if verdict.passed and reviewed:
+        verdict = review_work(session, verdict.commit)
     if verdict.passed and session.epic:
-        return land_work(session, verdict.commit, verified=False)
+        return land_work(session, verdict.commit, verified=reviewed)
     apply_verdict(session, verdict)
     return verdict

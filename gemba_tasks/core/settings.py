@@ -118,6 +118,13 @@ class Verify(Table):
     """The time limit of one try."""
 
 
+class Review(Table):
+    agent: str | None = None
+    """A second agent, which must approve each bead's verified work. Default: none."""
+    rounds: NonNegativeInt = 2
+    """How often its findings go back to the author. After that you are asked."""
+
+
 class BeadBudget(Table):
     minutes: PositiveFloat = 240
     """Agent time for one bead. Waiting for the operator does not count."""
@@ -183,6 +190,7 @@ class Settings(BaseSettings):
     worktrees: Worktrees = Worktrees()
     verify: Verify = Verify()
     sandbox: Sandbox = Sandbox()
+    review: Review = Review()
     budget: Budget = Budget()
     checkpoints: Checkpoints = Checkpoints()
     readiness: Readiness = Readiness()

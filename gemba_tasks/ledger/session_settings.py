@@ -11,24 +11,35 @@ from typing import Any
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import Settings, load_settings, project_config_path, settings_from
 from gemba_tasks.ledger import epics
 from gemba_tasks.ledger.sessions import Session
 
 # Once set, these stay so until the session, or the run of its epic, is over.
-_KEPT = (("verify", "command"), ("worktrees", "setup"))
+_KEPT = (("verify", "command"), ("worktrees", "setup"), ("review", "agent"))
 _HAD_FILE = "had_project_file"
 
 
 def session_settings(session: Session) -> Settings:
     """Return the settings as they are now, or as they last were where they have gone missing."""
-    records = [session.folder / "settings.json", *_record_of_epic(session)]
+    own = session.folder / "settings.json"
+    return _held(session.project, [own, *_record_of_epic(session.project, session.epic)])
+
+
+def epic_settings(project: Project, epic_id: str) -> Settings:
+    """Return the settings that hold for the epic's run, or the current ones if it has none."""
+    records = _record_of_epic(project, epic_id)
+    return _held(project, records) if records else load_settings(project)
+
+
+def _held(project: Project, records: list[Path]) -> Settings:
     stored = [record.read_bytes() if record.exists() else b"" for record in records]
     last = json.loads(next(filter(None, stored), b"{}"))
     had_file = last.pop(_HAD_FILE, False)
-    has_file = project_config_path(session.project).exists()
+    has_file = project_config_path(project).exists()
     try:
-        settings = load_settings(session.project)
+        settings = load_settings(project)
     except Refused as error:
         if not last:
             raise
@@ -44,12 +55,12 @@ def session_settings(session: Session) -> Settings:
     return settings
 
 
-def _record_of_epic(session: Session) -> list[Path]:
+def _record_of_epic(project: Project, epic_id: str | None) -> list[Path]:
     """Name the file through which a running epic hands its settings on to its later beads."""
-    run = epics.find(session.project, session.epic) if session.epic else None
+    run = epics.find(project, epic_id) if epic_id else None
     if not run or run.ended_at:
         return []
-    return [session.project.state / "epics" / f"{run.flow_run_id}.settings.json"]
+    return [project.state / "epics" / f"{run.flow_run_id}.settings.json"]
 
 
 def _with_kept(settings: Settings, last: dict[str, Any]) -> Settings:

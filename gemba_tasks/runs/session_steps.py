@@ -28,7 +28,7 @@ from gemba_tasks.scm.local_health import main_checkout_health
 from gemba_tasks.sessions import agent_process, checkpoints, lifecycle, views
 from gemba_tasks.sessions.freeze import working_in
 from gemba_tasks.sessions.lifecycle import Action
-from gemba_tasks.work import acceptance, claim, ending, merge_queue, supervision, verdict
+from gemba_tasks.work import acceptance, claim, ending, merge_queue, review, supervision, verdict
 from gemba_tasks.work.gate import Check
 from gemba_tasks.work.merge_queue import Batch
 from gemba_tasks.work.starting_point import move_up
@@ -182,15 +182,50 @@ def _commit_work(session: Session) -> Verdict:
     return acceptance.commit_work(session, session_settings(session))
 
 
+def has_reviewer(session: Session) -> bool:
+    return review.is_wanted(session, session_settings(session))
+
+
 @verdict_step("verify the work", task_run_name=_named("verify, attempt {}", _attempt))
 def verify_work(session: Session, commit: str) -> Verdict:
     return acceptance.check_work(session, commit, session_settings(session))
 
 
+@verdict_step("review the work", task_run_name=_named("review, round {}", review.round_of))
+def review_work(session: Session, commit: str) -> Verdict:
+    return review.review(session, commit, session_settings(session), _run_reviewer)
+
+
+def _run_reviewer(author: Session, reviewer: Session) -> None:
+    """See a reviewer through to its end, on the slot that its idle author gives up."""
+    slots.hand_over(current.client(), author, reviewer, session_settings(author))
+    try:
+        for now, action in actions(reviewer):
+            match action:
+                case Action.START:
+                    take_slot(now)
+                    review.prepare(now)
+                    agent_process.start_agent(now, provider_of(now))
+                case Action.RESTART:
+                    restart_agent(now)
+                case Action.SEND:
+                    _send_feedback(now)
+                case Action.CHECK:
+                    lifecycle.set_outcome(now, "completed", "")
+    except GembaError as error:
+        lifecycle.set_outcome(reviewer, "failed", " ".join(str(error).split()))
+    slots.give_back(current.client(), ending.finalize(reviewer))
+    session_page.announce_escalations(reviewer)
+
+
 @verdict_step("land the work", task_run_name=_named("land, attempt {}", _attempt))
 def land_work(session: Session, commit: str, verified: bool) -> Verdict:
     """Wait in the epic's merge queue, which applies the verdict itself."""
-    return merge_queue.land(session, commit, verified=verified, check=_check_batch)
+    return merge_queue.land(session, commit, verified=verified, check=_check_batch, attend=_attend)
+
+
+def _attend(session: Session) -> None:
+    session_page.announce_escalations(refresh(session))
 
 
 def _check_batch(batch: Batch) -> Check:

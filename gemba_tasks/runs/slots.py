@@ -59,6 +59,15 @@ def give_back(client: SyncPrefectClient, session: Session) -> None:
         freed.notify_all()
 
 
+def hand_over(
+    client: SyncPrefectClient, giver: Session, taker: Session, settings: Settings
+) -> None:
+    """Free one session's slots, and offer them to another before anyone else who waits."""
+    with locked(state_folder() / Lock.SLOTS):
+        give_back(client, giver)
+        try_to_take(client, taker, settings)
+
+
 def follow(client: SyncPrefectClient, session: Session, settings: Settings) -> None:
     """Give up the slots of an agent that waits for a person, and take them again after.
 

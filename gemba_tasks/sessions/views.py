@@ -18,7 +18,16 @@ def session_json(session: Session, waiting: Sequence[Escalation] | None = None) 
         waiting = open_escalations(session.project, session)
     enforced = Enforcement() if session.profile.container else recorded_enforcement(session)
     plain = ("id", "bead", "title", "epic", "agent", "state", "state_source", "detail", "activity")
-    placed = ("cwd", "branch", "base", "command", "pane_id", "container_id", "attach_command")
+    placed = (
+        "role",
+        "cwd",
+        "branch",
+        "base",
+        "command",
+        "pane_id",
+        "container_id",
+        "attach_command",
+    )
     linked = ("exit_status", "start_checkpoint", "flow_run_id", "flow_run_url")
     return {name: getattr(session, name) for name in (*plain, *placed, *linked)} | {
         "provider": session.profile.provider,
@@ -72,7 +81,8 @@ def session_facts(session: Session) -> dict[str, object]:
         "Sandbox": view["sandbox"] and "\n".join(view["sandbox"]["summary"]),
         "Worktree": session.worktree,
         "Cwd": session.cwd,
-        "Branch": f"{session.branch} (for {session.base})",
+        "Branch": session.branch and f"{session.branch} (for {session.base})",
+        "Reviews": session.role == "reviewer" and f"{session.base_commit[:7]} of {session.base}",
         "Command": session.activity or shlex.join(session.command),
         "Used": ", ".join(used),
         "Can": ", ".join(name for name in VERBS if name not in lacking),

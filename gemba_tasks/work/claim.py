@@ -29,6 +29,7 @@ from gemba_tasks.scm.git import commit_of
 from gemba_tasks.sessions import agent_files
 from gemba_tasks.work.owners import owner_of
 from gemba_tasks.work.prompt import compose_prompt
+from gemba_tasks.work.review import reviewer_profile
 from gemba_tasks.work.starting_point import starting_point
 from gemba_tasks.worktrees.preparation import plan_placement
 
@@ -110,6 +111,8 @@ def _new_session(project: Project, order: Order, flow_run_id: str, flow_run_url:
     backend_named(profile.backend).check(profile, provider.program(profile))
     budgets.require_countable(profile, traits, order.epic, settings)
     budgets.require_room(project, bead.id, order.epic, settings)
+    if settings.review.agent:
+        reviewer_profile(project, order.epic, settings)
     task = compose_prompt(project, profile, bead, graph, settings.verify.command)
     if order.ticket:
         start = order.ticket.start

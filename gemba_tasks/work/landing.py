@@ -7,12 +7,13 @@ from collections.abc import Callable
 
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
-from gemba_tasks.core.settings import load_settings
 from gemba_tasks.core.text import defused, one_line
 from gemba_tasks.ledger import audit, landings
 from gemba_tasks.ledger.landings import ROLLED_BACK, Landing
+from gemba_tasks.ledger.placements import of_session
+from gemba_tasks.ledger.session_settings import epic_settings
 from gemba_tasks.ledger.sessions import Session, sessions_of
-from gemba_tasks.scm.branches import branch_tip, epic_branch
+from gemba_tasks.scm.branches import bead_branch, branch_tip, epic_branch
 from gemba_tasks.scm.epic_branches import checked_out_refusal, listed, merging_into
 from gemba_tasks.scm.git import commit_of, git, git_command, is_ancestor
 from gemba_tasks.scm.merges import (
@@ -61,7 +62,7 @@ def gather(session: Session, epic_id: str, base: str) -> None:
         landings.record(project, Landing(epic_id, session.bead, session.id, tip, check.commit))
         record_check(session, check)
 
-    gate = Gate(project, load_settings(project), session)
+    gate = Gate(project, epic_settings(project, epic_id), session)
     _change(gate, epic_id, base, merged, record, f"with {session.bead}")
 
 
@@ -96,7 +97,7 @@ def take_back(project: Project, bead_id: str) -> str:
         if standing != standing_landings(project, bead_id):
             return take_back(project, bead_id)
         like = next(reversed(sessions_of(project, bead_id)), None)
-        gate = Gate(project, load_settings(project), like)
+        gate = Gate(project, epic_settings(project, epic_id), like)
         return _change(gate, epic_id, standing[0].commit, reverted, record, f"without {bead_id}")
 
 
@@ -137,9 +138,15 @@ def _change(
 def _record_early_landing(project: Project, bead_id: str) -> None:
     """Add a landing that a ledger of format 1 lacks. The bead's branch was left at its merge."""
     accepted = [each for each in sessions_of(project, bead_id) if each.accepted]
-    if not (accepted and (session := accepted[-1]).epic) or session.verified_commit:
+    if (placement := of_session(project, bead_id)) and placement.ending == "landed":
+        epic_id, session_id, start = placement.epic, placement.session, None
+    elif accepted and (session := accepted[-1]).epic and not session.verified_commit:
+        epic_id, session_id, start = session.epic, session.id, session.base_commit
+    else:
         return
-    head, tip = (branch_tip(project, each) for each in (session.branch, epic_branch(session.epic)))
-    if head and tip and head != session.base_commit and is_ancestor(project.root, head, tip):
+    head, tip = (branch_tip(project, each) for each in (bead_branch(bead_id), epic_branch(epic_id)))
+    if not (head and tip) or head == start or not is_ancestor(project.root, head, tip):
+        return
+    if commit_of(project.root, f"{head}^2"):
         onto = git(project.root, "rev-parse", f"{head}^")
-        landings.record(project, Landing(session.epic, bead_id, session.id, onto, head))
+        landings.record(project, Landing(epic_id, bead_id, session_id, onto, head))

@@ -5,6 +5,7 @@ and applies the verdicts. `batching.py` has the rules.
 """
 
 import hashlib
+import itertools
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -91,13 +92,19 @@ def land(
     *,
     verified: bool = False,
     check: Callable[[Batch], Check] = check_batch,
+    attend: Callable[[Session], object] = refresh,
 ) -> Verdict:
-    """Queue a commit for its epic's branch, and return the verdict once that has been applied."""
+    """Queue a commit for its epic's branch, and return the verdict once that has been applied.
+
+    `attend` is called about once a second meanwhile, and must take in what the agent reports.
+    """
     project, epic_id = session.project, str(session.epic)
     enqueue(session, head, verified=verified)
-    glances = 0
-    while is_handed_in(session if glances % _GLANCES_A_REFRESH else refresh(session)):
-        glances += 1
+    for glance in itertools.count():
+        if glance % _GLANCES_A_REFRESH == 0:
+            attend(session)
+        if not is_handed_in(session):
+            break
         if not take_turn(session, check):
             time.sleep(_GLANCE_SECONDS)
     with database.transaction(project):
@@ -158,18 +165,16 @@ def _settings_of(session: Session) -> Settings:
 def _stack(leader: Session, tip: str) -> Batch | None:
     """Merge the next entries onto the tip, after sending back those that cannot go there."""
     project, epic_id = leader.project, str(leader.epic)
-    fit: dict[str, Session] = {}
-    while unseen := [
-        e for e in next_batch(_queue(project, epic_id)) if e.head + e.session not in fit
-    ]:
-        entry = unseen[0]
-        session = find_session(project, entry.session)
-        if _is_fit(session, entry, tip):
-            fit[entry.head + entry.session] = session
+    fit: dict[tuple[str, str], Session] = {}
+    # Sending one back can hold back others, so the batch is chosen again after each.
+    while batch := next_batch(_queue(project, epic_id)):
+        if not (entry := next((it for it in batch if (it.session, it.head) not in fit), None)):
+            break
+        if _is_fit(session := find_session(project, entry.session), entry, tip):
+            fit[entry.session, entry.head] = session
     top, members = tip, []
-    for entry in next_batch(_queue(project, epic_id)):
-        if not (member := fit.get(entry.head + entry.session)):
-            continue
+    for entry in batch:
+        member = fit[entry.session, entry.head]
         merged = top
         if not _brings_nothing(project, entry.head, tip):
             if (merge := try_merge(project.root, top, entry.head)).conflicts is not None:

@@ -38,7 +38,7 @@ def renew_claims() -> None:
 
 def _renew_claims(project: Project) -> None:
     for session in live_sessions(project):
-        if not session.ticket:
+        if session.role == "author" and not session.ticket:
             with caller.acting_for(session.caller_environment() or caller.environment()):
                 open_store(project).renew_claim(session.bead, session.actor)
     for placement in placements.unsettled(project):

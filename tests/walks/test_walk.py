@@ -87,15 +87,17 @@ def test_work_from_another_host_is_shown_alone_and_can_be_reverted(repo):
     repo.commit({"sibling.txt": "Another bead's"})
     repo.git("merge", "-m", "Merge bead/app-1: Do app-1", "bead/app-1")
     repo.git("branch", "-f", "bead/app-1")
-    evidence = [{"kind": "commit", "source": "observed", "summary": "Its commit", "detail": ""}]
+    repo.git("switch", "-q", "main")
+    said = {"ref": "abc", "summary": "Its commit", "detail": ""}
+    evidence = [{"kind": "commit", "source": "observed", **said}]
     where = {"epic": "app-0", "bead": "app-1", "host": "beta", "session": "s-1", "lease_seconds": 9}
     receipt = json.dumps({"evidence": evidence})
     placements.add(repo.project, "t-1", ending="landed", receipt=receipt, **where)
 
     shown = repo.run("walk", "app-1").stdout
     assert "Its commit" in shown and "own.txt" in shown and "sibling.txt" not in shown
-    repo.git(*repo.gemba("walk", "app-1", "reject")["take_back"]["command"][1:])
-    assert repo.git("ls-files", "*.txt") == "sibling.txt"
+    repo.gemba("walk", "app-1", "reject", "--take-back")
+    assert repo.git("diff", "--name-only", "main", "epic/app-0") == "sibling.txt"
 
 
 def test_a_refused_decision_changes_nothing(repo):

@@ -6,7 +6,7 @@ import pytest
 
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core.errors import Refused
-from gemba_tasks.ledger import evidence, landings
+from gemba_tasks.ledger import epics, evidence, landings
 from gemba_tasks.ledger.sessions import reload
 from gemba_tasks.ledger.trusted_beads import trusted_graph
 from gemba_tasks.sessions import lifecycle
@@ -155,6 +155,17 @@ def test_a_rollback_of_the_branch_stands_and_can_be_undone(shop, repo):
     repo.git("branch", "-f", "epic/e", after)
     assert epic_branch.accept_rollback(repo.project, "e") == []
     assert landings.standing(repo.project, "b")
+
+
+def test_a_running_epic_keeps_its_check_for_beads_that_start_after_it_vanished(shop, repo):
+    shop.check("test ! -e b")
+    epics.begin(
+        repo.project, open_store(repo.project).load().get("e"), "run", "", {}, retry_failed=True
+    )
+    first = started(shop, "a")
+    (repo.path / ".gemba/config.toml").unlink()
+    shop.land(*first, *started(shop, "b"))
+    assert shop.files() == {"a"}
 
 
 def test_a_stashed_tracker_repeats_no_bead_but_a_reopening_counts(shop, repo):

@@ -28,6 +28,7 @@ from gemba_tasks.ledger.lease import Lease
 from gemba_tasks.ledger.sessions import (
     Session,
     reload,
+    reviewers_of,
     seconds_spent,
     sessions_of,
     sessions_of_run,
@@ -179,10 +180,11 @@ def hand_back(client: SyncPrefectClient, flow_run_id: str) -> None:
 
 
 def _receipt(session: Session) -> dict[str, object]:
+    runs = [session, *reviewers_of(session)]
     used = {
-        "minutes": seconds_spent(session) / 60,
-        "tokens": session.tokens_in + session.tokens_out,
-        "turns": turns.count_turns(session),
+        "minutes": sum(map(seconds_spent, runs)) / 60,
+        "tokens": sum(each.tokens_in + each.tokens_out for each in runs),
+        "turns": sum(map(turns.count_turns, runs)),
         "attempts": session.attempts,
     }
     told = {"summary": evidence.summary_of(session), "evidence": evidence.evidence_of(session)}
