@@ -42,12 +42,12 @@ from_conda() {
     has "$3" || echo "$3 is missing, and there is no micromamba to install it; what needs it is skipped."
 }
 
-# from_npm FOLDER MANIFEST
+# from_npm FOLDER MANIFEST [OPTION]
 from_npm() {
     ! cmp -s "$2" ".tools/$1/installed.json" || return 0
     echo "Installing the npm packages of $2 into .tools/$1"
     mkdir -p ".tools/$1" && cp "$2" ".tools/$1/package.json" &&
-        npm install --prefix ".tools/$1" --no-package-lock --no-audit --no-fund --loglevel error &&
+        npm install --prefix ".tools/$1" --no-package-lock --no-audit --no-fund --loglevel error ${3:-} &&
         cp "$2" ".tools/$1/installed.json"
 }
 
@@ -110,7 +110,8 @@ test)
     [ "$(uname)" != Darwin ] || need bd '' beads
     install_needed || or_skip
     from_npm npm tests/support/package.json || or_skip
-    from_npm hooks tests/support/hooks-package.json || or_skip
+    # lefthook's install script would put its hooks into this repository.
+    from_npm hooks tests/support/hooks-package.json --ignore-scripts || or_skip
     from_conda git git=2.56 git || or_skip
     from_conda conda beads=0.62.0 bd || or_skip
     sample_projects || or_skip
