@@ -15,7 +15,7 @@ from gemba_tasks.ledger.sessions import Session, reload
 from gemba_tasks.ledger.worktrees import provided_files
 from gemba_tasks.scm.branches import branch_tip
 from gemba_tasks.scm.epic_branches import listed, require_commit
-from gemba_tasks.scm.git import commit_of, git, run_git, try_git
+from gemba_tasks.scm.git import commit_of, git, run_git
 from gemba_tasks.scm.includes import included_files
 from gemba_tasks.scm.merges import CannotSign, tree_of
 from gemba_tasks.scm.rewrite import Secrets, mend_commits, secrets_in
@@ -27,22 +27,19 @@ from gemba_tasks.work.flags import record_flags
 from gemba_tasks.work.gate import Gate, record_check, verify
 from gemba_tasks.work.supervision import unfinished_turn
 from gemba_tasks.work.verdict import THEN_DONE, Verdict, is_handed_in, verdict_on_failure
-from gemba_tasks.worktrees import workspace
+from gemba_tasks.worktrees import submodule_work, workspace
 from gemba_tasks.worktrees.workspace import try_worktree_git, worktree_git
 
 LARGEST_LEFTOVER_MB = 50
 _EXIT_GRACE_SECONDS = 5
 _PATHS_A_COMMAND = 500
-_EDITED_SUBMODULES = (
-    "git submodule --quiet foreach --recursive"
-    """ 'test -z "$(git status --porcelain -uno)" || echo "edited $displaypath"'"""
-)
 
 
 def commit_work(session: Session, settings: Settings) -> Verdict:
     """Get all of the work onto the session's branch, fit to land. It passes if there is some."""
     if fault := _fault_in_worktree(session):
         return _to_mend("merge_conflict", fault)
+    submodule_work.catch_up(session)
     paths = _leftovers(session)
     unreported = not session.reported_done and session.process != "exited"
     unfinished = Verdict("held", kind="turn_unfinished", cause=unfinished_turn(session))
@@ -57,6 +54,7 @@ def commit_work(session: Session, settings: Settings) -> Verdict:
         return Verdict("held", kind=escalations.CANNOT_SIGN, cause=str(error))
     if fault := _work_in_no_commit(session, commit):
         return _to_mend("check_failed", fault)
+    submodule_work.save_commits(session)
     record_flags(session, commit, settings)
     root = session.project.root
     if "no_change" in session.waived or tree_of(root, commit) != tree_of(root, session.base_commit):
@@ -158,7 +156,7 @@ def _commit_leftovers(session: Session, paths: list[str], settings: Settings) ->
     if paths and (objection := _objection_to_commit(session, paths)):
         return objection
     merging = try_worktree_git(session, "rev-parse", "-q", "--verify", "MERGE_HEAD").status == 0
-    if not (paths or merging) or (refusal := _commit(session, settings)) is None:
+    if not (paths or merging) or (refusal := _commit(session, paths, settings)) is None:
         return None
     fault = f"Gemba could not commit what you left ({listed(paths)}):\n{refusal}\n"
     verdict = _to_mend("check_failed", fault)
@@ -182,7 +180,7 @@ def _objection_to_commit(session: Session, paths: list[str]) -> Verdict | None:
     return Verdict("held", kind=kind, cause=f"{session.agent} says it is done, but left {listing}.")
 
 
-def _commit(session: Session, settings: Settings) -> str | None:
+def _commit(session: Session, paths: list[str], settings: Settings) -> str | None:
     """Commit the leftovers with the repository's hooks, and return their objection if any."""
     named = try_worktree_git(session, "var", "GIT_COMMITTER_IDENT").status == 0
     subject = one_line(defused(re.sub(r"\s+", " ", f"{session.bead}: {session.title}")), 200)
@@ -191,6 +189,7 @@ def _commit(session: Session, settings: Settings) -> str | None:
     options = ("--quiet", "--no-gpg-sign", "--allow-empty", "--cleanup=whitespace")
     words = ["git", *(() if named else STAND_IN_OPTIONS), "commit", *options]
     command = shlex.join([*words, f"--message={subject}\n\n{body}"])
+    submodule_work.commit_leftovers(session, paths, f"{subject}\n\n{body}")
     provided = workspace.provided_as_they_were(session)
     large = _too_large(session, provided)
     unignored = ("--literal-pathspecs", "ls-files", "-z", "--others", "--exclude-standard", "--")
@@ -209,6 +208,7 @@ def _discard(session: Session, paths: list[str]) -> None:
     checkpoint = checkpoint_session(session, "turn")
     worktree_git(session, "reset", "--quiet", "--hard")
     _git_on(session, ("clean", "--quiet", "--force", "-d", "--"), paths)
+    submodule_work.discard_leftovers(session, paths)
     summary = f"Discarded by the operator, and kept in checkpoint {checkpoint}: {listed(paths)}"
     evidence.add(session, "custom", f"discarded-{checkpoint}", summary)
     lifecycle.use_waiver(session, "discard")
@@ -245,7 +245,7 @@ def _mend_branch(session: Session) -> str:
 
 
 def _work_in_no_commit(session: Session, commit: str) -> str | None:
-    """Find work that the commit only points at: in a nested repository, or in a submodule."""
+    """Find work that the commit only points at, in a repository that is no submodule."""
     root = session.project.root
     fields = git(root, "diff-tree", "-r", "-z", session.base_commit, commit).split("\0")
     changes = zip(fields[::2], fields[1::2], strict=False)
@@ -254,13 +254,6 @@ def _work_in_no_commit(session: Session, commit: str) -> str | None:
         declared = os.fsdecode(run_git(root, *asked, ok=None).stdout).split("\0")
         if bare := links - {entry.partition("\n")[2] for entry in declared}:
             return _nested_repositories(sorted(bare))
-    if try_git(root, "rev-parse", "-q", "--verify", f"{commit}:.gitmodules"):
-        printed = workspace.run_command(session, _EDITED_SUBMODULES, minutes=5).output
-        if edited := re.findall(r"^edited (.+)$", printed, re.MULTILINE):
-            return (
-                f"You edited files in a submodule ({listed(edited)}). That is another repository,"
-                " so no commit here can hold those edits: undo them, or ask the operator."
-            )
     return None
 
 

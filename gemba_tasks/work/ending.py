@@ -25,6 +25,7 @@ from gemba_tasks.sessions.checkpoints import (
 )
 from gemba_tasks.work.owners import owner_of
 from gemba_tasks.worktrees.check_checkout import remove_detached, stop_abandoned_check
+from gemba_tasks.worktrees.cleanup import remove_landed
 
 
 def end_session(session: Session, reason: str) -> Session:
@@ -53,7 +54,11 @@ def finalize(session: Session) -> Session:
         moot = [each for each in waiting if each.kind not in kept or each.blocking]
         escalations.close(session, moot, "the session ended")
         (session.folder / "environment.json").unlink(missing_ok=True)
-        return lifecycle.mark_ended(session, time.time())
+        session = lifecycle.mark_ended(session, time.time())
+    has_landed = session.epic and session.accepted and session.role == "author"
+    if has_landed and not turns.awaiting_checkpoint(session):
+        remove_landed(session)
+    return session
 
 
 def stop_and_checkpoint(session: Session) -> Session:

@@ -16,6 +16,7 @@ from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
 from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.ledger.worktrees import provided_files
 from gemba_tasks.sandbox.enforcement import folder_policy, session_policy
 from gemba_tasks.sandbox.policy import Policy
 from gemba_tasks.scm import submodules
@@ -192,7 +193,10 @@ class Checkout:
             return False
         populated = submodules.is_populated(self.folder, path)
         if discard:
-            steps = [*_steps_to(source, commit, "--force"), ("clean", "--quiet", "-ffd")]
+            made = provided_files(self.project, self.folder) or ()  # By the setup.
+            inside = (name.removeprefix(path) for name in made if name.startswith(f"{path}/"))
+            kept = map("--exclude={}".format, inside)
+            steps = [*_steps_to(source, commit, "--force"), ("clean", "--quiet", "-ffd", *kept)]
             if populated and self.runs_here and self._take_steps(path, steps):
                 return True
             remove_folder(folder)

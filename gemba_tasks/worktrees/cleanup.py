@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from gemba_tasks.checkpoints.capture import forget_worktree
+from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError, explain
 from gemba_tasks.core.project import Project
 from gemba_tasks.ledger.epics import running_epics
@@ -57,12 +58,13 @@ def clean(project: Project, *, dry_run: bool, discard_ignored: bool) -> list[Fin
     return findings
 
 
-def remove_landed(session: Session) -> Finding | None:
-    """Remove an ended session's worktree, as `clean` would. None if it is gone already."""
+def remove_landed(session: Session) -> None:
+    """Remove an ended session's worktree as `clean` would, or say why it stays."""
     for worktree in list_worktrees(session.project):
         if worktree.path == session.worktree:
-            return _remove_if_safe(session, worktree, dry_run=False, discard_ignored=False)
-    return None
+            found = _remove_if_safe(session, worktree, dry_run=False, discard_ignored=False)
+            if found.reason:
+                progress.report(f"Keeping {found.path}: {found.reason}")
 
 
 def merged_branches(project: Project, leaving: list[Path]) -> dict[str, str]:

@@ -22,17 +22,30 @@ def commit_leftovers(session: Session, paths: list[str], message: str) -> None:
     name, email = identity_of(session.project.root, "committer") or (STAND_IN_NAME, STAND_IN_EMAIL)
     identity = ("-c", f"user.name={name}", "-c", f"user.email={email}")
     for submodule in reversed(workspace.submodules_of(session)):
-        inside = [path for path in paths if path.startswith(f"{submodule}/")]
-        if names := [path.removeprefix(f"{submodule}/") for path in inside]:
-            for start in range(0, len(names), 500):
-                add = ("--literal-pathspecs", "add", "--all", "--", *names[start : start + 500])
-                worktree_git(session, "-C", submodule, *add)
-            commit = ("commit", "--quiet", "--no-gpg-sign", f"--message={message}")
+        # `update-index` takes what `add` refuses: a deletion that is staged already.
+        if inside := _git_on(session, submodule, paths, "update-index", "--add", "--remove"):
+            commit = ("commit", "--quiet", "--no-gpg-sign", "--allow-empty", f"--message={message}")
             worktree_git(session, "-C", submodule, *identity, *commit)
             paths = [submodule, *(path for path in paths if path not in inside)]
+
+
+def discard_leftovers(session: Session, paths: list[str]) -> None:
+    """Undo the uncommitted changes in submodules, and delete those of `paths` that are new."""
+    for submodule in workspace.submodules_of(session):
+        worktree_git(session, "-C", submodule, "reset", "--quiet", "--hard")
+        _git_on(session, submodule, paths, "clean", "--quiet", "--force", "-d")
 
 
 def save_commits(session: Session) -> None:
     """Copy the commit that each submodule is set to into the project's own submodule."""
     for path, commit in workspace.submodules_of(session).items():
         submodules.save_commit(session.project, session.worktree, path, commit)
+
+
+def _git_on(session: Session, submodule: str, paths: list[str], *args: str) -> list[str]:
+    """Run git in a submodule on those of `paths` that lie in it, and return them."""
+    inside = [path for path in paths if path.startswith(f"{submodule}/")]
+    for start in range(0, len(inside), 500):
+        names = (path.removeprefix(f"{submodule}/") for path in inside[start : start + 500])
+        worktree_git(session, "-C", submodule, "--literal-pathspecs", *args, "--", *names)
+    return inside

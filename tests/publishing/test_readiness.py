@@ -58,7 +58,7 @@ def test_local_readiness_asks_nobody_and_calls_nothing_unasked_healthy(hosted, g
 
 
 def test_a_remote_that_has_moved_asks_for_a_fetch_and_the_fix_works(hosted, work, github, as_user):
-    work.git("push", "-q", str(github.bare("acme/app")), "HEAD:main")
+    work.git("-C", str(github.bare("acme/app")), "fetch", "-q", str(work.path), "HEAD:main")
     report = as_user(readiness_report)
     assert (report["behind"], codes(report)) == (0, ["stale"])
     subprocess.run(report["problems"][0]["fix"], shell=True, check=True, capture_output=True)

@@ -13,6 +13,7 @@ from gemba_tasks.work.acceptance import check_later_commits
 from gemba_tasks.work.answers import respond
 from gemba_tasks.work.ending import end_session
 from tests.support import tools
+from tests.support.kinds import add_submodule
 from tests.support.repo import Repo
 from tests.support.sessions import force
 from tests.support.waiting import wait_for
@@ -121,15 +122,30 @@ def test_a_nested_repository_goes_back_to_the_agent(shop, added):
     assert verdict.result == "failed" and "repositories of their own" in verdict.feedback
 
 
-def test_an_edit_in_a_submodule_goes_back_to_the_agent(shop, repo, tmp_path):
-    local = ("-c", "protocol.file.allow=always", "submodule")
-    repo.git(*local, "add", str(Repo.create(tmp_path / "tiles").path), "tiles")
-    repo.git("commit", "-m", "Add tiles")
+@pytest.fixture
+def tiles(repo, tmp_path):
+    add_submodule(repo, Repo.create(tmp_path / "tiles"), "tiles")
+    return Repo(repo.path / "tiles")
+
+
+def test_an_edit_in_a_submodule_is_committed_and_reaches_the_project(shop, repo, tiles):
     session = shop.start("a", {"a": ""}, epic=None)
-    if not (session.worktree / "tiles/README.md").exists():
-        Repo(session.worktree).git(*local, "update", "--init")
-    (session.worktree / "tiles/README.md").write_text("edited")
-    assert "in a submodule (tiles)" in shop.hand_in(session).feedback
+    Repo(session.worktree / "tiles").git("mv", "README.md", "NOTES.md")
+    (session.worktree / "tiles/colour").write_text("blue")
+    assert shop.hand_in(session).passed
+    pointer = repo.git("rev-parse", "bead/a:tiles")
+    assert tiles.git("ls-tree", "--name-only", pointer).split() == ["NOTES.md", "colour"]
+    assert tiles.git("rev-parse", "HEAD") != pointer
+
+
+def test_a_bead_that_merged_a_siblings_submodule_commit_does_not_undo_it(shop, repo, tiles):
+    session = shop.start("a", {"a": ""}, epic=None)
+    theirs = tiles.commit({"colour": "blue"})
+    repo.git("commit", "-qm", "Take blue", "tiles")
+    Repo(session.worktree).git("merge", "-q", "--no-edit", "main")
+    (session.worktree / "left").write_text("over")
+    assert shop.hand_in(session).passed
+    assert repo.git("rev-parse", "bead/a:tiles") == theirs
 
 
 def test_gemba_commits_nothing_that_a_hook_refuses(shop, repo):
