@@ -6,7 +6,7 @@ from pathlib import Path
 from gemba_tasks.beads.graph import Graph
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.home import state_folder
-from gemba_tasks.core.project import Project
+from gemba_tasks.core.project import Project, known_projects
 from gemba_tasks.ledger import epics, ready_beads
 from gemba_tasks.ledger.sessions import latest_unaccepted
 from gemba_tasks.ledger.walks import rejected_work
@@ -29,13 +29,9 @@ def is_on(project: Project) -> bool:
 
 
 def projects_switched_on() -> list[Project]:
-    projects = []
-    for path in state_folder("auto").glob("*.json"):
-        try:
-            projects.append(Project(Path(json.loads(path.read_bytes())["project"])))
-        except FileNotFoundError:
-            continue
-    return projects
+    if not any(state_folder("auto").glob("*.json")):
+        return []
+    return [project for project in known_projects() if _switch(project).exists()]
 
 
 def _switch(project: Project) -> Path:

@@ -4,6 +4,7 @@ Gemba's own git fetches what is missing. Whatever could run a file of the checko
 """
 
 import os
+import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -208,7 +209,12 @@ class Checkout:
         head, given = (self.try_git("-C", path, "rev-parse", ref).output for ref in ("HEAD", GIVEN))
         if head != given or head.strip() == commit:
             return head.strip() == commit  # Where the agent has put it is the agent's work.
-        return self._take_steps(path, _steps_to(source, commit, "--no-force"))
+        if self.runs_here or not self.session:
+            return self._take_steps(path, _steps_to(source, commit, "--no-force"))
+        # A container sees the session's kit, and nothing of the project.
+        with tempfile.TemporaryDirectory(dir=self.session.kit) as copy:
+            submodules.clone(source, Path(copy))
+            return self._take_steps(path, _steps_to(Path(copy), commit, "--no-force"))
 
     def _take_steps(self, path: str, steps: list[tuple[str, ...]]) -> bool:
         return all(self.try_git("-C", path, *step).status == 0 for step in steps)

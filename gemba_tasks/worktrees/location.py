@@ -11,7 +11,7 @@ from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.home import home
 from gemba_tasks.core.project import Project
-from gemba_tasks.scm.git import git, run_git
+from gemba_tasks.scm.git import run_git
 from gemba_tasks.scm.layout import find_common_folder, find_project, linked_worktrees
 
 
@@ -82,7 +82,8 @@ def _subfolder(project: Project, folder: Path) -> str:
     if folder.is_relative_to(root):
         inside = folder
     else:
-        inside = root / git(folder, "rev-parse", "--show-prefix")
+        prefix = run_git(folder, "rev-parse", "--show-prefix", ok=None).stdout
+        inside = root / os.fsdecode(prefix).removesuffix("\n")
     above = (each for each in (inside, *inside.parents) if each.is_relative_to(root))
     nearest = next((each for each in above if (each / ".beads").is_dir()), None)
     if not project.beads.is_dir():

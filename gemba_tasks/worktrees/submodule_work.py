@@ -1,5 +1,6 @@
 """What an agent has done in submodules: committing it, and saving it in the project."""
 
+from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.scm import submodules
 from gemba_tasks.scm.user_config import STAND_IN_EMAIL, STAND_IN_NAME, identity_of
@@ -13,7 +14,9 @@ def catch_up(session: Session) -> None:
 
     Git leaves it behind, and committing all changes would then undo the other bead's.
     """
-    Checkout(session.project, session.worktree, session).fill_submodules()
+    if (session.worktree / ".gitmodules").is_file():
+        backend_of(session).sync_branch(session)  # A container has an index of its own.
+        Checkout(session.project, session.worktree, session).fill_submodules()
 
 
 def commit_leftovers(session: Session, paths: list[str], message: str) -> None:

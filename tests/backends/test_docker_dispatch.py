@@ -13,6 +13,7 @@ import pytest
 
 from tests.support import tools
 from tests.support.agent_homes import KEY, claude_env
+from tests.support.kinds import add_submodule
 from tests.support.model_script import Hang, Say, Shell, Write
 from tests.support.model_server import ModelServer
 from tests.support.repo import Repo
@@ -235,3 +236,19 @@ def test_a_secret_that_is_printed_or_reported_reaches_neither_prefect_nor_a_log(
     for path in (each for each in service.home.rglob("*") if each.name != "environment.json"):
         with suppress(FileNotFoundError):
             assert not (path.is_file() and secret.encode() in path.read_bytes()), path
+
+
+def test_a_container_has_submodules_and_keeps_a_pointer_that_it_merges(app, box, tmp_path):
+    add_submodule(app, Repo.create(tmp_path / "tiles"), "tiles")
+    app.git("switch", "-qc", "sibling")
+    theirs = Repo(app.path / "tiles").commit({"colour": "blue"})
+    app.git("commit", "-qm", "Take blue", "tiles")
+    app.git("switch", "-q", "main")
+    script = "set -e; git status; git merge -q sibling; echo matt > tiles/finish"
+    app.add_agent("boxed", script, toml=box)
+    app.configure('[verify]\nattempts = 1\ncommand = "cat tiles/colour tiles/finish"')
+
+    app.gemba("dispatch", "app-1", "--wait")
+
+    pointer = app.git("rev-parse", "bead/app-1:tiles")
+    assert app.git("-C", "tiles", "rev-parse", f"{pointer}^") == theirs
