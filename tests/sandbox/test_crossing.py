@@ -48,3 +48,18 @@ def test_a_named_port_opens_another_host_is_refused_and_always_is_asked_once(
     assert log.read_text() == "same\nsame\n"
     assert "no.invalid" in json.dumps(repo.gemba("evidence", "app-1"))
     assert f"run outside the sandbox: echo same >> {log}" in repo.run("agents").stdout
+
+
+def test_codex_in_dangerous_mode_works_inside_and_is_refused_outside(
+    repo, service, model, tmp_path
+):
+    repo.env |= agent_homes.codex_env(tmp_path / "home", model) | {"GEMBA_SANDBOX__WRITE": "[]"}
+    finish = Shell("rm -f README.md && git commit -am Work && gemba-state bead-done")
+    model.when("Decide for yourself", finish, Say("Done."))
+    model.when("app-1", leaving("codex", f"touch {tmp_path}/outside"))
+    repo.add_bead("app-1")
+    repo.add_agent("codex", binary="gemba-codex-driver", interaction_mode="dangerous")
+
+    assert repo.gemba("dispatch", "app-1", "--wait")["state"] == "completed"
+    assert not (tmp_path / "outside").exists()
+    assert "rejected" in model.requests[-1].results[0]

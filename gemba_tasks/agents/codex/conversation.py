@@ -207,7 +207,8 @@ class Conversation:
             self.server.reject(request_id, f"Gemba does not serve {method}.")
         for ask in asks:
             self.desk.open(ask, request_id, partial(self.server.answer, request_id))
-            if ask.kind == "question" and threads.interaction_mode() == "dangerous":
+            unasked = ask.kind == "question" or not self._options.ask_for_approval
+            if unasked and threads.interaction_mode() == "dangerous":
                 self.answer(ask.key, "deny", "Decide for yourself.", typed=False)
 
     def _decision_of_the_sandbox(self, method: str, params: Json) -> str | None:

@@ -46,7 +46,7 @@ def parse_options(arguments: Sequence[str], *, helpful: bool = True) -> Options:
         *("-a", "--ask-for-approval"),
         choices=("untrusted", "on-request", "never"),
         type=_choice,
-        help="default: on-request, or never in dangerous mode",
+        help="default: on-request; in dangerous mode each request is refused",
     )
     option("-m", "--model", help="default: the profile's, then Codex's own")
     option("--add-dir", action="append", type=_folder, metavar="DIR", help="also writable")

@@ -63,7 +63,8 @@ def thread_settings(users: Json, options: Options) -> Json:
     if mode == "cautious":  # Codex's own question tool stops the turn until it is answered.
         config["features.default_mode_request_user_input"] = True
     sandbox = permissions(options, Path(variables["GEMBA_SPOOL"]), users)
-    usual = "never" if mode == "dangerous" else "on-request"
+    # Under "never" Codex refuses every `rm -f`, so with a policy the driver answers instead.
+    usual = "never" if mode == "dangerous" and not options.policy else "on-request"
     return {
         "model": options.model,
         "approvalPolicy": options.ask_for_approval or usual,
