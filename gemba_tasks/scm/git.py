@@ -109,8 +109,9 @@ def is_ancestor(cwd: Path, older: str, newer: str) -> bool:
 
 
 def has_hook(cwd: Path, name: str) -> bool:
-    asked = ("rev-parse", "--path-format=absolute", "--git-path", f"hooks/{name}")
-    return os.access(run_git(cwd, *asked, hooks=True).stdout.rstrip(b"\n"), os.X_OK)
+    # Asked for an absolute path, git fails where core.hooksPath is /dev/null.
+    found = run_git(cwd, "rev-parse", "--git-path", f"hooks/{name}", hooks=True).stdout
+    return os.access(cwd / os.fsdecode(found).rstrip("\n"), os.X_OK)
 
 
 def _verb(args: tuple[str | Path, ...]) -> str:

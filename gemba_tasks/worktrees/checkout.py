@@ -21,7 +21,7 @@ from gemba_tasks.ledger.worktrees import provided_files
 from gemba_tasks.sandbox.enforcement import folder_policy, session_policy
 from gemba_tasks.sandbox.policy import Policy
 from gemba_tasks.scm import submodules
-from gemba_tasks.scm.git import GitError, git, run_git
+from gemba_tasks.scm.git import GitError, git, has_hook, run_git
 from gemba_tasks.scm.includes import copy_files
 from gemba_tasks.scm.layout import common_folder, own_folder
 from gemba_tasks.scm.sandboxed import MARK, switched_off, untrusted_filters
@@ -128,9 +128,7 @@ class Checkout:
 
     def run_post_checkout(self) -> None:
         """Run the hook as `git worktree add` does. As there, a failure undoes nothing."""
-        hook = ("rev-parse", "--git-path", "hooks/post-checkout")
-        found = os.fsdecode(run_git(self.project.root, *hook, hooks=True).stdout).rstrip("\n")
-        if not os.access(self.project.root / found, os.X_OK) or not self.runs_here:
+        if not has_hook(self.project.root, "post-checkout") or not self.runs_here:
             return
         head = self._host_git("rev-parse", "HEAD")
         command = f"git hook run --ignore-missing post-checkout -- {'0' * len(head)} {head} 1"
