@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # The driver has no use for the ledger.
     from gemba_tasks.sandbox.policy import Policy
 
 _PROFILE = "gemba-session"
+_RESERVED = (".git", ".agents", ".codex", ".aws")
 _TEMPORARY = {"exclude_slash_tmp": ":slash_tmp", "exclude_tmpdir_env_var": ":tmpdir"}
 
 
@@ -21,6 +22,7 @@ def translated(policy: "Policy", options: Options, variables: dict[str, str]) ->
     """Return the Codex settings that hold commands to the policy, and give them `variables`."""
     access = _access(policy.hidden_whole(), "deny") | _access(policy.read, "read")
     access |= _access(policy.write, "write") | dict.fromkeys(options.add_dir, "write")
+    access |= dict.fromkeys(map(str, _needless_placeholders(policy)), "write")
     if policy.repository and policy.has_guard:
         # The guard has rebuilt git's folder, and left writable only what may be.
         access |= _access([policy.repository.shared, policy.repository.own], "write")
@@ -73,6 +75,17 @@ def permissions(options: Options, spool: Path, users: dict[str, Any]) -> dict[st
         else:
             profile["extends"] = chosen
     return {"default_permissions": _PROFILE, f"permissions.{_PROFILE}": profile}
+
+
+def _needless_placeholders(policy: "Policy") -> list[Path]:
+    """List the names that Codex would reserve in writable folders beside the worktree.
+
+    Unless a rule names them, it makes and removes them around each command. In a folder that
+    sessions share, such as the cache, one's removal then fails another's command.
+    """
+    folders = (each for each in policy.write if each != policy.folder and each.is_dir())
+    paths = (folder / name for folder in folders for name in _RESERVED)
+    return [path for path in paths if not path.exists() and policy.may_write(path)]
 
 
 def _denied_by(users: dict[str, Any]) -> dict[str, str]:
