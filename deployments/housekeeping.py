@@ -11,12 +11,15 @@ from gemba_tasks.checkpoints.periodic import checkpoint_changed_projects
 from gemba_tasks.core import caller
 from gemba_tasks.core.project import Project, in_every_project
 from gemba_tasks.core.settings import load_settings
+from gemba_tasks.ledger.sessions import live_sessions_everywhere
+from gemba_tasks.notifications import outbox
 from gemba_tasks.rollback.recovery import recover_interrupted_restore
 from gemba_tasks.runs import slots
 from gemba_tasks.runs.adoption import adopt_orphans, reschedule_abandoned_runs
 from gemba_tasks.runs.auto_dispatch import announce_ready_beads
 from gemba_tasks.runs.hosts.lead_collect import follow_without_a_run
 from gemba_tasks.runs.replies import own_environment
+from gemba_tasks.service.awake import WakeLock
 from gemba_tasks.service.calls import start_flow
 from gemba_tasks.service.endpoint import Endpoint
 from gemba_tasks.service.requests import prune_requests
@@ -41,6 +44,8 @@ def start_housekeeping(runner: Runner, endpoint: Endpoint) -> None:
         "catch up the nightly checkpoint": (60, partial(_catch_up_nightly, endpoint)),
         "announce ready beads": (0.25, announce_ready_beads),
         "make spare worktrees": (1, make_ordered_spares),
+        "send overdue notices": (60, partial(_send_overdue_notices, endpoint)),
+        "keep the machine awake": (5, partial(_stay_awake, WakeLock())),
         "prune requests": (3600, prune_requests),
     }
     if load_settings().prefect.work_pool:
@@ -66,6 +71,17 @@ def _finish_restores() -> None:
 def _catch_up_nightly(endpoint: Endpoint) -> None:
     if nightly.missed():
         start_flow("nightly", {}, endpoint=endpoint)
+
+
+def _send_overdue_notices(endpoint: Endpoint) -> None:
+    if outbox.is_overdue():
+        start_flow("notify", {}, endpoint=endpoint)
+
+
+def _stay_awake(lock: WakeLock) -> None:
+    # A kept agent's bead is closed, and it may idle for days.
+    at_work = (each.state != "completed" for each in live_sessions_everywhere())
+    lock.follow(any(at_work) and load_settings().host.keep_awake)
 
 
 def _repeat(name: str, seconds: float, chore: Callable[[], None]) -> None:

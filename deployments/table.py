@@ -11,6 +11,7 @@ from gemba_flows.checkpoint import checkpoint
 from gemba_flows.dispatch import dispatch
 from gemba_flows.follow import follow
 from gemba_flows.nightly import nightly
+from gemba_flows.notify import notify
 from gemba_flows.on_bead_ready import on_bead_ready
 from gemba_flows.publish import publish
 from gemba_flows.readiness import readiness
@@ -18,12 +19,12 @@ from gemba_flows.report import report
 from gemba_flows.rollback import rollback
 
 from .schedules import nightly_schedules, report_schedules
-from .triggers import BEAD_READY
+from .triggers import BEAD_READY, NOTICE_POSTED
 
 _ALL: list[Flow[..., Any]] = [
     *(dispatch, cascade, on_bead_ready, follow),
     *(checkpoint, rollback, nightly),
-    *(readiness, publish, report),
+    *(readiness, publish, report, notify),
 ]
 FLOWS = {flow.name: flow for flow in _ALL}
 
@@ -34,6 +35,7 @@ def deployments(name: str) -> dict[str, RunnerDeployment]:
         nightly.name: {"schedules": nightly_schedules()},
         report.name: {"schedules": report_schedules()},
         on_bead_ready.name: {"triggers": [BEAD_READY]},
+        notify.name: {"triggers": [NOTICE_POSTED]},
     }
     return {
         flow.name: RunnerDeployment.from_flow(

@@ -18,3 +18,10 @@ BEAD_READY = DeploymentEventTrigger(
         "source": "{{ event.payload.get('source', '') | string }}",
     },
 )
+
+# The notices themselves, and where they go, stay on the host.
+NOTICE_POSTED = DeploymentEventTrigger(
+    name="Send the notices",
+    expect={"gemba.notice.posted"},
+    match={"gemba.host": host_name()} if load_settings().prefect.api_url else {},
+)

@@ -38,6 +38,8 @@ def pytest_sessionstart(session):
         LANG="C.UTF-8",
         TERM="xterm-256color",
         USER="tester",
+        GEMBA_NOTIFY__DESKTOP="false",
+        GEMBA_HOST__KEEP_AWAKE="false",
         DO_NOT_TRACK="1",
         PREFECT_SERVER_ANALYTICS_ENABLED="false",
     )

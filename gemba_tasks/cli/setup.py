@@ -69,10 +69,17 @@ def _trial_report(trial: "Trial") -> list[str]:
     return lines
 
 
-def doctor() -> int:
-    """Check this machine and project, and print the fixes. Exits 1 if there is a problem."""
-    from gemba_tasks.doctor.examination import examine
+def doctor(*, notify: bool = False) -> int:
+    """Check this machine and project, and print the fixes. Exits 1 if there is a problem.
 
+    Args:
+        notify: First send a test message to your desktop, addresses and command.
+    """
+    from gemba_tasks.doctor.examination import examine
+    from gemba_tasks.notifications.channels import send_test_message
+
+    if notify:
+        send_test_message(context.folder())
     findings = examine(context.folder())
     ok = not any(finding.state == "problem" for finding in findings)
     output.show({"ok": ok, "checks": list(map(asdict, findings))}, lambda: _report(findings))

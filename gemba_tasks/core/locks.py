@@ -17,6 +17,7 @@ class Lock(StrEnum):
     """
 
     SERVICE = "service.lock"
+    NOTICES = "notices.lock"
     SESSION_GUARD = "lease-guard.lock"
     EPIC_RUN = "epics/{}.run.lock"
     SESSION_RUN = "run.lock"

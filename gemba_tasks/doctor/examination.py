@@ -48,6 +48,8 @@ def examine(folder: Path) -> list[Finding]:
         *_agent_checks(project),
         ("mcp", agents.check_mcp),
         ("service", machine.check_service),
+        ("notify", machine.check_notifications),
+        ("sleep", machine.check_sleep),
         *((name, partial(check, project)) for name, check in _OF_A_PROJECT.items() if project),
     ]
     with ThreadPoolExecutor(8) as pool:

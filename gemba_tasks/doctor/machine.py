@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from gemba_tasks.backends.tmux_server import tmux_binary
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.settings import load_settings
 from gemba_tasks.core.text import count
 from gemba_tasks.doctor.findings import Finding
 from gemba_tasks.doctor.probes import probe
 from gemba_tasks.ledger.sessions import live_sessions_everywhere
+from gemba_tasks.notifications import channels
 from gemba_tasks.service.api import call_api
+from gemba_tasks.service.awake import inhibitor
 from gemba_tasks.service.endpoint import is_serving, ready_endpoint, service_file
 
 OLDEST_GIT = (2, 38)
@@ -55,3 +58,28 @@ def check_service() -> Iterator[Finding]:
         yield Finding("service", "problem", message, START)
     else:
         yield Finding("service", "none", "stopped; the first command that needs it starts it")
+
+
+def check_notifications() -> Iterator[Finding]:
+    """Say how the last delivery by each channel went. It sends nothing."""
+    found = channels.channels()
+    for channel in found:
+        if failure := channel.last_failure():
+            detail = f"the last message to {channel.name} was not delivered: {failure}"
+            yield Finding("notify", "warning", detail, channels.fix())
+        else:
+            yield Finding("notify", "ok", f"messages go to {channel.name}")
+    if not found and load_settings().notify.desktop:
+        detail = "there is no desktop with notify-send here, so nothing will tell you of a stop."
+        yield Finding("notify", "warning", detail, channels.fix())
+    elif not found:
+        yield Finding("notify", "none", "switched off")
+
+
+def check_sleep() -> Iterator[Finding]:
+    if not load_settings().host.keep_awake:
+        yield Finding("sleep", "none", "host.keep_awake is off")
+    elif command := inhibitor():
+        yield Finding("sleep", "ok", f"{command[0]} holds it off while agents work")
+    else:
+        yield Finding("sleep", "unknown", "with no caffeinate or systemd, Gemba cannot prevent it")

@@ -8,6 +8,7 @@ from gemba_tasks.core.masking import masked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import host_name
 from gemba_tasks.core.text import one_line
+from gemba_tasks.notifications import outbox
 
 _SESSION = "session bead epic agent"
 # When each is emitted, and the keys of its payload beside `project`. The reference prints this.
@@ -40,13 +41,18 @@ EVENTS = {
     ),
     "restore.planned": ("A rollback was planned, and nothing has changed.", "target changes"),
     "restore.done": ("A rollback was carried out.", "undo_checkpoint changes"),
+    "report.ready": ("A project's report was made, and has something to tell.", "detail"),
+    "notice.posted": ("A notice waits to be sent to the user. Starts `notify`.", ""),
 }
 _FREE_TEXT = ("detail", "prompt", "resolution")
 _host = cache(host_name)  # The service restarts when the name changes.
 
 
 def emit(name: str, project: Project, subject: str, **payload: str | float | None) -> None:
-    """Emit `gemba.NOUN.VERB`, given `NOUN.VERB`, about the noun whose id is `subject`."""
+    """Emit `gemba.NOUN.VERB`, given `NOUN.VERB`, about the noun whose id is `subject`.
+
+    If it is news for the user, a notice is posted too.
+    """
     assert name in EVENTS, name
     payload |= {key: masked(str(payload[key])) for key in _FREE_TEXT if payload.get(key)}
     noun = name.partition(".")[0]
@@ -60,3 +66,5 @@ def emit(name: str, project: Project, subject: str, **payload: str | float | Non
         },
         payload={"project": str(project.root), **payload},
     )
+    if (notice := outbox.notice_for(name, project, payload)) and outbox.post(notice):
+        emit("notice.posted", project, subject)

@@ -14,7 +14,7 @@ from gemba_tasks.core.text import count, one_line
 from gemba_tasks.ledger.checkpoints import taken_between
 from gemba_tasks.ledger.escalations import open_escalations
 from gemba_tasks.ledger.sessions import Session, find_session, seconds_spent, sessions_between
-from gemba_tasks.runs import artifacts, current
+from gemba_tasks.runs import artifacts, current, events
 from gemba_tasks.runs.steps import step
 
 MAX_ROWS = 500
@@ -63,6 +63,11 @@ def report_on(project: Project, hours: int) -> dict[str, Any]:
     # Two projects may have one name, and a key holds one artifact for each run.
     of = f"{project.name} {project.key[:6]}"
     artifacts.publish("report", "\n\n".join(filter(None, parts)), of=of)
+    waiting = len(open_escalations(project))
+    if work or waiting:
+        beads = ", ".join(f"{totals[each]} {each}" for each in reversed(_RESULTS) if totals[each])
+        detail = f"{beads or 'no work'}; {waiting} waiting for you"
+        events.emit("report.ready", project, project.name, detail=detail)
     return totals
 
 
