@@ -56,6 +56,7 @@ def add(
     parent: str | None = None,
     blockers: Annotated[tuple[str, ...], Parameter(name=["--blocked-by", "--after"])] = (),
     labels: Annotated[tuple[str, ...], Parameter(name=["--label", "--labels", "-l"])] = (),
+    silent: bool = False,
 ) -> None:
     """Add a bead. In a project with none, this starts .beads/issues.jsonl.
 
@@ -75,6 +76,8 @@ def add(
         A bead that must close first. Repeat it, or use commas.
     labels
         A label; agent:NAME chooses the agent. Repeat it, or use commas.
+    silent
+        Print only its id, for a script.
     """
     try:
         rank = read_priority(priority)
@@ -89,7 +92,7 @@ def add(
         blockers=_split(blockers),
         labels=_split(labels),
     )
-    output.show(bead.as_json(), f"Added {bead.id}: {bead.title}")
+    output.show(bead.as_json(), bead.id if silent else f"Added {bead.id}: {bead.title}")
 
 
 def _load() -> Graph:

@@ -1,0 +1,36 @@
+import os
+import re
+import subprocess
+
+import pytest
+
+from tests.support.agent_homes import codex_env
+from tests.support.model_script import Say, Shell
+from tests.support.night import DONE
+from tests.support.tools import CHECKOUT
+
+
+@pytest.mark.slow
+def test_its_night_works_as_written(service, repo, model, tmp_path):
+    evening, morning, *_ = re.findall(
+        r"```sh\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.S
+    )
+    repo.commit({"Makefile": "test:\n\ttest -s README.md\n"})
+    work = Shell('touch "$GEMBA_BEAD_ID.txt" && git add -A && git commit -qm Work')
+    model.when("Your task is bead", work, DONE, Say("Done."))
+    night = (
+        'until gemba beads show "$epic" --json | grep -q \'"status": "closed"\'; do sleep 1; done\n'
+    )
+
+    done = subprocess.run(
+        ["sh", "-ec", evening + night + morning],
+        cwd=repo.path,
+        env=os.environ | codex_env(tmp_path / "home", model),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "The check passed." in done.stdout
+    assert len(list(repo.path.glob("*.txt"))) == 2
