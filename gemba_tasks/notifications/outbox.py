@@ -23,6 +23,7 @@ from gemba_tasks.notifications.channels import Channel, Message, channels
 # A message goes once no notice has joined it for the first, or at the latest after the second.
 QUIET_SECONDS, LONGEST_WAIT_SECONDS = 5, 60
 _FORMAT = 1
+_PATIENT = ".patient"
 _MOST_LINES = 10
 _LINE_WIDTH = 300
 
@@ -35,6 +36,8 @@ class Notice:
     text: str
     escalation: str | None = None
     """If this is closed by the time that the notice is sent, it is dropped."""
+    patient: bool = False
+    """It waits the longest time for company, as one failure in an epic does for the rest."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,8 @@ def notice_for(event: str, project: Project, payload: Mapping[str, Any]) -> Noti
             text = f"Report: {detail}."
         case _:
             return None
-    return Notice(event, str(project.root), bead, text, payload.get("escalation"))
+    patient = event == "session.failed" and bool(payload.get("epic"))
+    return Notice(event, str(project.root), bead, text, payload.get("escalation"), patient)
 
 
 def post(notice: Notice) -> bool:
@@ -70,7 +74,7 @@ def post(notice: Notice) -> bool:
         return False
     fields = asdict(notice) | {"text": one_line(masked(notice.text), _LINE_WIDTH)}
     record = {"format": _FORMAT, "notice": fields, "variables": caller.environment()}
-    path = state_folder("notices") / f"{time.time_ns()}.json"
+    path = state_folder("notices") / f"{time.time_ns()}{_PATIENT if notice.patient else ''}.json"
     write_atomically(path, json.dumps(record).encode())
     return True
 
@@ -125,8 +129,11 @@ def _waiting() -> list[Path]:
 
 
 def _may_grow(waiting: list[Path]) -> bool:
-    return _age(waiting[-1]) < QUIET_SECONDS and _age(waiting[0]) < LONGEST_WAIT_SECONDS
+    patient = all(_PATIENT in path.suffixes for path in waiting)
+    return (patient or _age(waiting[-1]) < QUIET_SECONDS) and _age(
+        waiting[0]
+    ) < LONGEST_WAIT_SECONDS
 
 
 def _age(path: Path) -> float:
-    return abs(time.time() - int(path.stem) / 1e9)
+    return abs(time.time() - int(path.stem.removesuffix(_PATIENT)) / 1e9)
