@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +35,18 @@ from gemba_tasks.checkpoints.tree_builder import (
     TreeBuilder,
     is_past_racy,
 )
-from gemba_tasks.core import progress
+from gemba_tasks.core import caller, progress
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import MAX_CONFIG_BYTES, read_plain, write_atomically
 from gemba_tasks.core.home import home
 from gemba_tasks.core.locks import Lock
 from gemba_tasks.core.project import Project
-from gemba_tasks.core.settings import Checkpoints, load_settings
+from gemba_tasks.core.settings import (
+    Checkpoints,
+    load_settings,
+    project_config_path,
+    user_config_path,
+)
 from gemba_tasks.scm.includes import INCLUDE_FILE
 from gemba_tasks.scm.layout import linked_worktrees
 
@@ -77,6 +83,17 @@ def scan(project: Project, objects: Objects, repo: Repo, *, full: bool = True) -
 
 
 def checkpoint_settings(project: Project) -> Checkpoints:
+    """Read the settings, parsing them only if their files or variables differ from last time."""
+    paths = (project_config_path(project), user_config_path())
+    files = tuple(read_plain(Path(os.path.realpath(path)), MAX_CONFIG_BYTES) for path in paths)
+    variables = (
+        each for each in caller.environment().items() if each[0].upper().startswith("GEMBA_")
+    )
+    return _parsed_settings(project, (files, tuple(variables)))
+
+
+@lru_cache(maxsize=32)
+def _parsed_settings(project: Project, sources: object) -> Checkpoints:
     try:
         return load_settings(project).checkpoints
     except Refused:  # A wrecked configuration is one of the things that a restore mends.

@@ -19,6 +19,7 @@ from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count
 from gemba_tasks.ledger import epics, landings
+from gemba_tasks.ledger.checkpoints import Checkpoint
 from gemba_tasks.ledger.restores import Move, RefMove, RestorePlan
 from gemba_tasks.ledger.sessions import all_sessions
 from gemba_tasks.scm.branches import epic_branch
@@ -54,7 +55,7 @@ class RefPlanner:
         project: Project,
         repo: Repo,
         then: Refs,
-        taken_at: float,
+        checkpoint: Checkpoint,
         worktrees: Sequence[Path],
         *,
         head: bool,
@@ -62,7 +63,7 @@ class RefPlanner:
     ) -> None:
         self.project, self.repo, self.then, self.now = project, repo, then, Refs.read(repo)
         self.worktrees, self.head, self.undoing = worktrees, head, undoing
-        self.taken_at, self.checkouts = taken_at, _checkouts(project)
+        self.checkpoint, self.checkouts = checkpoint, _checkouts(project)
         self.sessions = {HEADS + each.branch: each for each in all_sessions(project) if each.branch}
         self.changes = RefChanges()
 
@@ -78,8 +79,12 @@ class RefPlanner:
         for name, epic in sorted(of_epics.items()):
             landed = [each for each in landings.of_epic(self.project, epic) if not each.undone_by]
             # The ledger would put back a branch that was deleted or moved back by hand.
-            has_landed = self.undoing is None and any(each.at > self.taken_at for each in landed)
-            if name in names or has_landed:
+            has_landed = self.undoing is None and any(
+                each.at > self.checkpoint.created_at for each in landed
+            )
+            if name in names and not self.checkpoint.beads:
+                self.changes.kept[name] = "it goes back only with its beads, which this lacks"
+            elif self.checkpoint.beads and (name in names or has_landed):
                 self._epic(name, epic, {each.bead for each in landed})
         for name in sorted(names - of_epics.keys()):
             if reason := self._why_unasked(name) or self._take(name):
@@ -109,7 +114,8 @@ class RefPlanner:
             return None
         if session and not session.ended_at and not (self.head and new):
             return "its agent is at work"
-        if session and (session.epic in self.changes.epics or (self.head and not session.epic)):
+        lone = self.head and self.checkpoint.beads
+        if session and (session.epic in self.changes.epics if session.epic else lone):
             return None
         if not new:
             return "made since"

@@ -24,6 +24,7 @@ from gemba_tasks.checkpoints.trees import SUBMODULE, Difference, Entry, ancestor
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.rollback.request import Target
+from gemba_tasks.scm.sandboxed import without_filters
 
 
 @dataclass(frozen=True)
@@ -298,6 +299,7 @@ def _checked_out(objects: Objects, repo: Repo, view: Path, paths: list[str]) -> 
     folder = view / "empty"
     if paths:
         repo.git(
+            *(without_filters(repo.git_folder) if repo.git_folder else ()),
             *("-C", folder, "-c", "core.splitIndex=false", "checkout-index", "-z", "--stdin"),
             stdin=nul_separated(paths),
             GIT_WORK_TREE=str(folder),

@@ -140,9 +140,7 @@ class _Planner:
                 self.notes.append("The git repository is gone, and is made again with its history.")
         elif intent.scope == "project":
             options: dict[str, Any] = {"head": intent.head, "undoing": intent.undoing}
-            planner = RefPlanner(
-                project, repo, then, checkpoint.created_at, intent.worktrees, **options
-            )
+            planner = RefPlanner(project, repo, then, checkpoint, intent.worktrees, **options)
             self.refs = planner.plan()
             plan.refs, plan.ref_moves, plan.epics = (
                 checkpoint.refs,

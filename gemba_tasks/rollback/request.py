@@ -18,6 +18,7 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, one_line
 from gemba_tasks.ledger import restores
 from gemba_tasks.ledger.checkpoints import (
+    AUTO,
     Checkpoint,
     ambiguous,
     find_checkpoint,
@@ -355,7 +356,13 @@ def neighbours(project: Project, repo: Repo, target: Target, whole_project: bool
 def evidence(project: Project, repo: Repo, whole_project: bool) -> list[Target]:
     """List the checkpoints, and the commits that the worktree has been on, oldest first."""
     checkpoints = reversed(list_checkpoints(project))
-    found = [Target.of(each) for each in checkpoints if _covers(each, repo, whole_project)]
+    # With no bead worktree to restore, an automatic checkpoint is as good as one of the project.
+    is_alone = whole_project and len(project_worktrees(project)) == 1
+    found = [
+        Target.of(each)
+        for each in checkpoints
+        if _covers(each, repo, whole_project) or (is_alone and each.trigger == AUTO and each.refs)
+    ]
     asked = ("log", "-g", "--no-show-signature", "--date=unix", "--format=%H %gd %gs", "HEAD", "--")
     moves = re.findall(r"^(\w+) HEAD@\{(\d+)\} ?(.*)", repo.ask(*asked) or "", re.MULTILINE)
     heads = {int(t.created_at): t for t in found}

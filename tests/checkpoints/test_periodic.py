@@ -77,3 +77,11 @@ def test_vanished_beads_and_settings_are_traced_to_their_checkpoint_for_a_day(re
     assert newly_vanished(repo.project) == [settings]
     with time_machine.travel(time.time() + 86401):
         assert newly_vanished(repo.project) == []
+
+
+def test_a_branch_that_was_deleted_a_minute_later_comes_back_by_the_time(repo, minute_later):
+    repo.git("branch", "mine")
+    minute_later()
+    repo.git("branch", "-D", "mine")
+    restore(repo, "0 minutes ago", whole_project=True)
+    assert repo.git("branch", "--list", "mine") == "mine"

@@ -46,6 +46,11 @@ def test_the_branch_the_beads_and_the_ledger_go_back_and_forward_together(repo, 
     assert (pushed["beads"], pushed["refs"], pushed["heads"]) == ([], [], [])
     repo.git("update-ref", "-d", "refs/remotes/origin/epic/e")
 
+    no_beads = repo.gemba("checkpoint", "create")["id"]
+    repo.git("branch", "-f", "epic/e", "epic/e^")
+    assert repo.gemba("rollback", no_beads, "--project", "--head")["refs"] == []
+    repo.git("branch", "-f", "epic/e", "epic/e@{1}")
+
     assert restore(repo, night, "--project")["counts"]["beads"] == 3
     assert state(repo)[:2] == ({"open"}, [])
     collect_garbage(repo)
