@@ -171,6 +171,8 @@ def open_store(project: Project) -> Store:
             f"{folder} has format {version}, and this Gemba reads formats up to {FORMAT}.",
             "Upgrade Gemba.",
         )
+    if not (folder / "objects/pack").is_dir():  # Deleted by hand. What it held may yet be healed.
+        IsolatedGit.create(folder, algorithm)
     return Store(folder, algorithm, int(version))
 
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 from pathlib import Path
 
 import pytest
@@ -117,6 +118,7 @@ def collect_garbage(repo):
 
 
 def largest_pack(repo):
+    await_tidying()
     return max(open_store(repo.project).packs.glob("*.pack"), key=lambda pack: pack.stat().st_size)
 
 
@@ -128,3 +130,9 @@ def spoil(file, *, silently=False, where=0.5):
     file.write_bytes(data)
     if silently:
         os.utime(file, ns=(was.st_atime_ns, was.st_mtime_ns))
+
+
+def await_tidying():
+    for thread in threading.enumerate():
+        if thread.name == "checkpoint packs":
+            thread.join()

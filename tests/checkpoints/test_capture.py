@@ -1,7 +1,6 @@
 import base64
 import os
 import shutil
-import threading
 
 import pytest
 
@@ -14,6 +13,7 @@ from gemba_tasks.checkpoints.store import open_store
 from gemba_tasks.checkpoints.writer import export
 from tests.checkpoints.helpers import (
     actions,
+    await_tidying,
     bead_worktree,
     contents,
     failure,
@@ -162,9 +162,7 @@ def test_the_store_grows_with_the_edits_and_keeps_few_packs(repo):
     for number in range(packs.MANY_PACKS + 5):
         repo.write({"small": str(number)})
         take(repo, "turn")
-    for thread in threading.enumerate():
-        if thread.name == "checkpoint packs":
-            thread.join()
+    await_tidying()
     assert len(packs.own_packs(store)) < packs.MANY_PACKS
     assert sum(pack.stat().st_size for pack in packs.own_packs(store)) < 1.05 * 2**20
     assert verify(repo.project)["ok"]
@@ -175,6 +173,7 @@ def test_a_large_file_adds_only_what_changed_and_every_version_comes_back(repo, 
     for version in (text, text + b"a line\n", b"a heading\n" + text):
         repo.write({"log": version})
         taken[take(repo).id] = version
+    await_tidying()
     assert packs.own_bytes(open_store(repo.project)) < 12 * 2**20
     prune(repo.project)
     first, second, _ = taken

@@ -16,6 +16,7 @@ from gemba_tasks.checkpoints.writer import export
 from gemba_tasks.core.errors import GembaError
 from tests.checkpoints.helpers import (
     actions,
+    await_tidying,
     collect_garbage,
     contents,
     refs_of,
@@ -158,6 +159,7 @@ def test_refs_come_back_and_a_damaged_store_never_costs_what_is_on_disk(repo, se
         if choose.random() < 0.3:
             collect_garbage(repo)
         if is_harmed := choose.random() < 0.5:
+            await_tidying()
             file = choose.choice(
                 sorted(open_store(repo.project).packs.iterdir(), key=os.path.getmtime)
             )
