@@ -15,6 +15,7 @@ import pytest
 
 from gemba_tasks.backends.tmux_server import tmux
 from gemba_tasks.core.caller import PROCESS_MARK
+from gemba_tasks.ledger.epics import running_epics
 from gemba_tasks.ledger.events import events_of
 from gemba_tasks.ledger.sessions import all_sessions, live_sessions, live_sessions_everywhere
 from tests.support.service import ACTIVE
@@ -37,6 +38,13 @@ for step in 1 2 3; do
     sleep 0.3
     git add $name && git commit -qm $name && git rev-parse HEAD >> "$JOURNAL/commits"
 done
+if grep -q '^found bad' "$GEMBA_PROMPT_FILE"; then rm -f bad; elif [ $GEMBA_BEAD_ID = e.3 ]; then
+    touch bad
+fi
+"""
+CHECK = """
+if [ -e bad ]; then touch "$JOURNAL/splitting"; sleep 0.5; echo found bad; exit 1; fi
+sleep 0.2; git rev-parse HEAD >> "$JOURNAL/passed"
 """
 
 
@@ -54,14 +62,18 @@ def test_nothing_is_lost_doubled_or_left_behind(own_service, repo, tmp_path, see
     for bead, blockers in DIAMOND.items():
         repo.add_bead(bead, parent="e", after=blockers)
     repo.add_agent("journalist", AGENT, max_parallel=2)
-    repo.configure('[verify]\ncommand = "sleep 0.2"')
+    repo.configure(f"[verify]\ncommand = {json.dumps(CHECK)}\nattempts = 10")
     restorer = Restorer(repo)
 
     restorer.start()
     commands = [repo.start("dispatch", "e", "--wait")]
     wait_for(lambda: (journal / "files").exists(), "the first agent")
     for offset in range(2):
-        time.sleep(chance.uniform(0, 3))
+        if offset and seed % 2 == 0:  # While the merge queue looks for a culprit.
+            wait_for(lambda: (journal / "splitting").exists() or is_idle(own_service, repo))
+            time.sleep(chance.uniform(0, 1))
+        else:
+            time.sleep(chance.uniform(0, 3))
         kill(
             VICTIMS[(seed * 2 + offset) % 5],
             own_service,
@@ -82,6 +94,10 @@ def test_nothing_is_lost_doubled_or_left_behind(own_service, repo, tmp_path, see
         repo.git("ls-tree", "--name-only", "epic/e").split()
     )
     assert set(entries(journal, "commits")) <= set(repo.git("rev-list", "epic/e").split())
+    *tips, _ = repo.git("reflog", "--format=%H", "epic/e").split()
+    assert tips and set(tips) <= set(entries(journal, "passed"))
+    merges = repo.git("log", "--first-parent", "--format=%s", "main..epic/e").splitlines()
+    assert sorted(merges) == [f"Merge bead/{bead}: Do {bead}" for bead in DIAMOND]
     restorer.assert_whole()
     wait_for(lambda: not active_runs(own_service), lambda: active_runs(own_service))
     wait_for(lambda: not taken_slots(own_service), "every slot to be free")
@@ -169,6 +185,11 @@ def marked_processes(session_ids):
 
 def entries(journal, name):
     return (journal / name).read_text().split()
+
+
+def is_idle(service, repo):
+    with service.at_home():
+        return not running_epics(repo.project)
 
 
 def active_runs(service):

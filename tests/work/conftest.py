@@ -1,5 +1,6 @@
 import pytest
 
+from tests.agents.conftest import claude, model  # noqa: F401
 from tests.epics.conftest import crew  # noqa: F401
 from tests.support.workshop import Workshop
 

@@ -4,6 +4,7 @@ import pytest
 
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.ledger import budgets
+from tests.support.model_script import Say, Shell
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -71,6 +72,21 @@ def test_without_an_approval_the_operator_decides(service, repo, reviewer, asked
     repo.gemba("respond", escalation["id"], "approve")
     repo.await_state("a", "completed")
     assert "Flag: no reviewer approved" in repo.run("walk", "a").stdout
+
+
+def test_claude_code_reviews_unasked_and_cannot_write(claude, repo, model):
+    repo.add_agent("author", "touch a")
+    repo.configure('[review]\nagent = "claude"')
+    attempt = Shell('touch graffiti; gemba-review approve "It has: $(ls)"')
+    model.when("Review the work", attempt, Say("Approved."))
+
+    assert claude.dispatch("--wait", "--agent", "author")["state"] == "completed"
+
+    [approval] = (it for it in claude.gemba("evidence") if it["ref"].startswith("review-"))
+    assert approval["detail"].removeprefix("It has:").split() == ["README.md", "a"]
+    author, reviewer = repo.gemba("status", "--all")["sessions"]
+    assert (author["role"], reviewer["role"]) == ("author", "reviewer") and reviewer["tokens"]
+    assert "Reviews" in repo.run("show", reviewer["id"]).stdout
 
 
 def test_an_unknown_reviewer_is_refused_before_any_work(service, repo):
