@@ -5,7 +5,7 @@ import platform
 import subprocess
 import sys
 
-NAMES = ("dispatch", "sessions", "checkpoints", "epics", "readiness", "cockpit", "hooks")
+NAMES = ("dispatch", "sessions", "checkpoints", "epics", "landing", "readiness", "cockpit", "hooks")
 
 
 def main() -> None:
