@@ -36,9 +36,12 @@ class Installation:
         (self.packages,) = folder.glob("lib/*/site-packages")
         (self.packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
         self.command = [folder / "bin/python", "-P", "-m", "gemba_tasks.cli", "-C", repo.path]
-        self.env = os.environ | env
+        self.env = self.full_env = os.environ | env
 
     def install(self, source):
+        self.env = dict(self.full_env)
+        if source != tools.CHECKOUT:  # The released version refuses a setting that it lacks.
+            del self.env["GEMBA_HOST__KEEP_AWAKE"]
         for folder, package in PACKAGES.items():
             shutil.rmtree(self.packages / package, ignore_errors=True)
             shutil.copytree(source / folder, self.packages / package, copy_function=shutil.copy)
