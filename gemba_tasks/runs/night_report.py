@@ -79,15 +79,17 @@ def _work(project: Project, since: float, until: float, saved: Counter[str | Non
         by_bead.setdefault(session.bead, []).append(session)
     work = []
     for own in by_bead.values():
+        # A reviewer is a session of the bead too.
+        authors = [each for each in own if each.role == "author"] or own
         counted = [each.tokens_in + each.tokens_out for each in own if each.traits.reports_tokens]
         retries = {
             "failed attempt": sum(each.attempts for each in own),
-            "new session": len(own) - 1,
+            "new session": len(authors) - 1,
             "repeated step": sum(repeated[run] for run in {each.flow_run_id for each in own}),
         }
         seconds = sum(map(seconds_spent, own))
         tokens, checkpoints = sum(counted) if counted else None, sum(saved[s.id] for s in own)
-        work.append(_Work(own[-1], seconds, tokens, +Counter(retries), checkpoints))
+        work.append(_Work(authors[-1], seconds, tokens, +Counter(retries), checkpoints))
     return sorted(work, key=lambda each: _RESULTS.index(each.result))
 
 
