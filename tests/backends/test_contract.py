@@ -159,6 +159,12 @@ def test_a_command_gives_its_status_and_last_output_and_has_a_time_limit(agent):
     assert agent.run(["sleep", "1000"], {}, 0.01).status is None
 
 
+def test_the_worktrees_own_programs_are_on_the_path(agent):
+    agent.host.write({"node_modules/.bin/runner": "#!/bin/sh\necho its own"})
+    (agent.session.worktree / "node_modules/.bin/runner").chmod(0o755)
+    assert agent.sh("runner") == "its own"
+
+
 def test_a_command_can_run_in_another_checkout(agent, repo):
     checkout = agent.session.worktree.with_name("check")
     repo.git("worktree", "add", "-q", "--detach", checkout)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gemba_tasks.backends.docker.layout import container_home
+from gemba_tasks.backends.environment import OWN_PROGRAM_FOLDERS
 from gemba_tasks.backends.script import exports
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import Refused
@@ -22,7 +23,7 @@ _SCRIPT = """\
 read -r _
 trap : INT QUIT TERM HUP
 {exports}
-export PATH={helpers}:"$PATH" LANG="${{LANG:-C.UTF-8}}"
+export PATH={helpers}:"{own}$PATH" LANG="${{LANG:-C.UTF-8}}"
 {command}
 """
 
@@ -59,8 +60,12 @@ def write_launch(
         name: dispatcher[name] for name in (box.pass_env if box else ()) if name in dispatcher
     }
     variables = {"HOME": str(container_home(session)), "TERM": "xterm-256color", **passed, **env}
+    own = "".join(f"$PWD/{each}:" for each in OWN_PROGRAM_FOLDERS) if box else ""
     script = _SCRIPT.format(
-        exports=exports(variables), helpers=shlex.quote(str(session.kit / "bin")), command=command
+        own=own,
+        exports=exports(variables),
+        helpers=shlex.quote(str(session.kit / "bin")),
+        command=command,
     )
     (folder / "secrets").mkdir(mode=0o700, parents=True, exist_ok=True)
     write_atomically(folder / "launch.sh", os.fsencode(script))
