@@ -28,6 +28,7 @@ git ls-files -z --cached --others --exclude-standard | tar -c --null -T - | tar 
 github=.tools/openapi/node_modules/@octokit/openapi/generated/api.github.com.json
 [ ! -f $github ] || tar -c $github | tar -x -C "$work/gemba"
 cd "$work/gemba"
+ln -s "$work/env" .tools/git
 "$work/env/bin/python" -m venv --without-pip "$work/home/venv"
 "$work/env/bin/uv" pip install --quiet --no-cache --python "$work/home/venv/bin/python" \
     --constraint constraints.txt --editable '.[dev]'

@@ -9,6 +9,8 @@ import sys
 import unicodedata
 from contextlib import contextmanager
 
+import pytest
+
 from tests.support import tools
 from tests.support.waiting import wait_for
 
@@ -23,6 +25,8 @@ def folding_disk(place):
     if (place / "backing").exists():
         yield backing
         return
+    if os.geteuid() and not os.access("/dev/fuse", os.W_OK):
+        pytest.skip("only root may use FUSE here")
     unmount = tools.require("fusermount3")
     if not os.access("/dev/fuse", os.W_OK):
         tools.missing("FUSE")
