@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gemba_tasks.beads.model import Bead
+from gemba_tasks.core.masking import masked
 from gemba_tasks.core.text import defused, fenced, one_line
 from gemba_tasks.ledger.evidence import flags_among
-from gemba_tasks.scm.redaction import redacted
 
 MAX_TITLE = 240
 MAX_SECTION = 9_000  # All of them must fit GitHub's limit of 65,536 characters.
@@ -23,7 +23,7 @@ def closing_phrases(message: str) -> list[str]:
 
 
 def title_for(bead: Bead, secret: str | None) -> str:
-    return one_line(defused(redacted(f"{bead.id}: {bead.title}", secret)), MAX_TITLE)
+    return one_line(defused(masked(f"{bead.id}: {bead.title}", secret)), MAX_TITLE)
 
 
 def section_for(
@@ -63,7 +63,7 @@ def with_section(body: str, section: str) -> str:
 
 def _inert(text: str, secret: str | None) -> str:
     # A long run of backticks would make the fence as long.
-    text = re.sub("`{20,}", "`" * 20, defused(redacted(text, secret)))
+    text = re.sub("`{20,}", "`" * 20, defused(masked(text, secret)))
     return fenced(text if len(text) <= MAX_SECTION else f"{text[:MAX_SECTION]}\n[cut short]")
 
 

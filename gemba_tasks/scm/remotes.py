@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
+from gemba_tasks.core.masking import masked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
 from gemba_tasks.scm.git import commit_of, git, git_command, run_git
-from gemba_tasks.scm.redaction import redacted
 
 PUSH_SECONDS = 600
 _LIST_SECONDS = 60
@@ -37,7 +37,7 @@ class Remote:
 
     @property
     def shown_url(self) -> str:
-        return redacted(self.urls[0])
+        return masked(self.urls[0])
 
     @property
     def source(self) -> str:
@@ -180,6 +180,6 @@ def _fault(
 ) -> GembaError:
     said = (answer.stderr + answer.stdout).decode(errors="replace")
     passwords = [p for url in remote.urls for p in re.findall(r"://[^/:@]*:(.+)@", url)]
-    cause = one_line(redacted(said, *passwords, *map(unquote, passwords)), 600)
+    cause = one_line(masked(said, *passwords, *map(unquote, passwords)), 600)
     kind = TransientError if _PASSING.search(said) else GembaError
     return kind(code, f"{what}: {cause}", f"Try it by hand, where git can ask for a login:  {fix}")

@@ -9,11 +9,11 @@ import pytest
 
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import GembaError, Refused
+from gemba_tasks.core.masking import masked
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.publishing.forges.github_hosts import find_host
 from gemba_tasks.publishing.readiness import readiness_report
 from gemba_tasks.scm.addresses import Address, parse_address
-from gemba_tasks.scm.redaction import redacted
 from gemba_tasks.scm.remotes import Credential, Remotes, list_heads
 from tests.support import tools
 from tests.support.github import HOST, TOKEN
@@ -133,7 +133,7 @@ def test_a_renamed_repository_is_followed(repo, github, as_user):
     ],
 )
 def test_logins_are_cut_from_addresses(text, shown):
-    assert redacted(text) == shown
+    assert masked(text) == shown
 
 
 @pytest.fixture

@@ -19,10 +19,10 @@ from github.Repository import Repository
 
 from gemba_tasks.core.clock import duration
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
+from gemba_tasks.core.masking import masked
 from gemba_tasks.core.text import one_line
 from gemba_tasks.publishing.forges.contract import Access, Proposal, PullRequest, PullRequestExists
 from gemba_tasks.publishing.forges.github_hosts import GitHubHost, Token
-from gemba_tasks.scm.redaction import redacted
 from gemba_tasks.scm.remotes import Credential
 
 API_VERSION = "2022-11-28"
@@ -155,7 +155,7 @@ class GitHubForge:
         except GithubException as error:
             raise _explain_refusal(error, self._host, token, repository) from None
         except (OSError, ValueError) as error:  # The connection failed, or the reply was cut off.
-            cause = one_line(redacted(str(error), token.value), 300)
+            cause = one_line(masked(str(error), token.value), 300)
             message = f"no usable answer from {self._host.api}: {cause}"
             raise TransientError("forge_unreachable", message, "Check the network.") from None
         except (RuntimeError, AssertionError):  # PyGithub follows no link to another host.
@@ -259,7 +259,7 @@ def _explain_refusal(
     error: GithubException, host: GitHubHost, token: Token, repo: str
 ) -> GembaError:
     headers = {name.lower(): value for name, value in (error.headers or {}).items()}
-    said = one_line(redacted(_words(error.data), token.value), 300)
+    said = one_line(masked(_words(error.data), token.value), 300)
     login = f"the token from {token.source}"
     if error.status == 429 or (error.status == 403 and _is_rate_limit(headers, said)):
         wait = _wait(headers)
