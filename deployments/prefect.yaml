@@ -31,3 +31,4 @@ deployments:
   - {<<: *host, entrypoint: gemba_flows.readiness.readiness}
   - {<<: *host, entrypoint: gemba_flows.publish.publish}
   - {<<: *host, entrypoint: gemba_flows.report.report}
+  - {<<: *host, entrypoint: gemba_flows.notify.notify}
