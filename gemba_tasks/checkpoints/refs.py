@@ -147,6 +147,8 @@ def _walk(
         by_depth[each.shallow] |= each.tips
     for shallow, tips in by_depth.items():
         with _walker(store, shallow) as git:
+            if "--missing=allow-any" in options:  # Newer gits allow a missing commit too.
+                git.run("rev-list", "--quiet", "--stdin", stdin=_range(tips, since))
             yield git.run("rev-list", "--objects", *options, "--stdin", stdin=_range(tips, since))
 
 
