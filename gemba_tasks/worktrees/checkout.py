@@ -4,6 +4,7 @@ Gemba's own git fetches what is missing. Whatever could run a file of the checko
 """
 
 import os
+import shlex
 import tempfile
 from dataclasses import dataclass
 from functools import cached_property
@@ -131,13 +132,17 @@ class Checkout:
         if not has_hook(self.project.root, "post-checkout") or not self.runs_here:
             return
         head = self._host_git("rev-parse", "HEAD")
-        command = f"git hook run --ignore-missing post-checkout -- {'0' * len(head)} {head} 1"
+        argv = ["git", "hook", "run", "--ignore-missing", "post-checkout", "--"]
+        argv += ["0" * len(head), head, "1"]
+        chosen = self.settings.get("core.hookspath", "")
+        if chosen and not chosen.startswith("~") and not (self.folder / chosen).is_dir():
+            argv[1:1] = ["-c", f"core.hooksPath={self.project.root / chosen}"]
         before = workspace.uncommitted_in(self.project, self.folder)
         if self.session:
-            done = workspace.run_command(self.session, command, _HOOK_MINUTES)
+            done = workspace.run_command(self.session, shlex.join(argv), _HOOK_MINUTES)
         else:
             place, variables = (self.project, self.folder), caller.environment()
-            done = run_in_folder(*place, command.split(), variables, _HOOK_MINUTES * 60)
+            done = run_in_folder(*place, argv, variables, _HOOK_MINUTES * 60)
         made = set(workspace.uncommitted_in(self.project, self.folder)) - set(before)
         workspace.provide(self.project, self.folder, while_unchanged=[*made], always=[])
         if done.status != 0:
