@@ -22,7 +22,7 @@ def rollback(
     head: bool = False,
     turns: int | None = None,
 ) -> dict[str, Any]:
-    """RestorePlan a restore, which changes nothing; or carry out a plan, given its nonce.
+    """Plan a restore, which changes nothing; or carry out a plan, given its nonce.
 
     Args:
         project: The absolute path of the repository.

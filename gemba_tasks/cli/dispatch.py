@@ -6,7 +6,7 @@ from cyclopts import Parameter
 from gemba_tasks.cli import context, output
 from gemba_tasks.core.errors import GembaError, Refused, UsageError
 from gemba_tasks.core.project import Project
-from gemba_tasks.core.text import one_line, printable
+from gemba_tasks.core.text import one_line
 from gemba_tasks.ledger.escalations import open_escalations
 from gemba_tasks.ledger.sessions import Session, find_session, reload, sessions_of_run
 from gemba_tasks.service.calls import Call, start_flow
@@ -113,7 +113,7 @@ def before_leaving(project: Project, agent: str | None, base: str | None, *, tru
             "Claude Code will wait until you trust this repository. Answer that once, in"
             " `gemba escalations`, or dispatch with --trust."
         )
-    elif _agrees(f"Claude Code will run the hooks and settings in {project.root}. Trust it?"):
+    elif output.agrees(f"Claude Code will run the hooks and settings in {project.root}. Trust it?"):
         grant(project)
     else:
         raise Refused(
@@ -121,13 +121,6 @@ def before_leaving(project: Project, agent: str | None, base: str | None, *, tru
             "Claude Code does not work in a repository that you do not trust.",
             "Read its .claude folder and .mcp.json, then dispatch again.",
         )
-
-
-def _agrees(question: str) -> bool:
-    try:
-        return input(f"{printable(question)} [y/N] ").strip().lower() in ("y", "yes")
-    except EOFError:
-        return False
 
 
 def _launched_by(project: Project, call: Call) -> Session | None:

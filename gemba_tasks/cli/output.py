@@ -33,6 +33,14 @@ def interactive() -> bool:
     return not options.json and sys.stdin.isatty() and sys.stdout.isatty()
 
 
+def agrees(question: str) -> bool:
+    """Ask for a yes. Anything else is a no, and so is the end of the input."""
+    try:
+        return input(f"{printable(question)} [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], width: int = 70) -> str:
     """Aligned columns. Each cell becomes one line of at most `width` characters."""
     cells = [[one_line("-" if cell is None else str(cell), width) for cell in row] for row in rows]

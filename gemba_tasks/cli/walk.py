@@ -193,17 +193,13 @@ def _try_deciding(project: Project, item: Item, word: str, note: str) -> bool:
         print(printable(item.outcome))
         if decision == "reject" and (offer := offer_for(project, item)):
             print(printable(f"To take its work back: {offer}"))
-            if _is_ours(offer) and _agrees("Do that now?"):
-                too = offer.with_dependents and _agrees("And the beads that depend on it?")
+            if _is_ours(offer) and output.agrees("Do that now?"):
+                too = offer.with_dependents and output.agrees("And the beads that depend on it?")
                 _take_back(project, item, bool(too))
     except GembaError as error:
         output.show_error(error)
         return bool(item.decision) or error.code == "already_decided"
     return True
-
-
-def _agrees(question: str) -> bool:
-    return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
 
 
 def _page(text: str) -> None:

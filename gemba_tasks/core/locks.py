@@ -44,6 +44,7 @@ class Lock(StrEnum):
     WORKTREE_LIST = "worktrees.lock"
     CONTAINER_GIT = "./sync.lock"
     BEADS = "beads.lock"
+    APPROVALS = "approvals.lock"
     PORTS = "ports.lock"
     TMUX_SOCKET = "{}.lock"
     MIGRATION = "ledger.lock"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import read_text, write_atomically
-from gemba_tasks.core.locks import locked
+from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.ledger.escalations import ANSWERS
 from gemba_tasks.ledger.sessions import Session
@@ -44,7 +44,7 @@ def is_approved(session: Session, request: str) -> bool:
 def remember(session: Session, request: str) -> None:
     """Allow this exact request from now on, for every agent of the project."""
     path = approvals_path(session.project)
-    with locked(path.with_suffix(".lock")):
+    with locked(path.with_name(Lock.APPROVALS)):
         allowed = dict.fromkeys([*approvals(session.project), _in_any_worktree(session, request)])
         stored = json.dumps({"version": _VERSION, "allowed": list(allowed)}, indent=1)
         write_atomically(path, stored.encode(), sync=True)

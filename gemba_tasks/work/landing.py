@@ -53,7 +53,8 @@ def gather(session: Session, epic_id: str, base: str) -> None:
                 "blockers_conflict",
                 f"{session.branch} cannot be merged into {target}:"
                 f" conflict in {listed(merge.conflicts)}.",
-                f"Merge it there yourself, or reopen the bead:  gemba beads reopen {session.bead}",
+                "Merge it there yourself, or reopen the bead:"
+                f"  bd reopen {session.bead}  (or edit .beads/issues.jsonl)",
             )
         message = f"Merge {session.branch}: {one_line(defused(session.title), 200)}"
         return commit_merge(root, merge, message)

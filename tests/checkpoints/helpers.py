@@ -30,7 +30,7 @@ def plan(repo, target, **options):
 
 
 def restore(repo, target, **options):
-    """RestorePlan and confirm, and return the plan."""
+    """Plan and confirm, and return the plan."""
     planned = plan(repo, target, **options)
     assert confirm_restore(repo.project, planned["nonce"])["left_alone"] == []
     return planned

@@ -130,7 +130,7 @@ def test_changes_on_the_way_are_picked_up(repo, crew, service):
     assert "trusting" not in crew.started()
 
     following = repo.start("--json", "dispatch", "e", "--wait")
-    assert "already running" in following.stderr.readline()
+    assert any("already running" in line for line in following.stderr)
     crew.release("cheat")
     assert run_id(json.loads(following.communicate(timeout=200)[0])) == run_id(first)
     assert following.returncode == 0
