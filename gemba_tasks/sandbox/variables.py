@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gemba_tasks.sandbox.policy import Policy
+from gemba_tasks.sandbox.registries import yarn_defaults
 
 # The user's own caches are read-only, and most tools give up if they cannot write theirs.
 _CACHES = {
@@ -40,12 +41,13 @@ def adapted(policy: Policy, variables: Mapping[str, str]) -> dict[str, str]:
     if (policy.folder / "pnpm-lock.yaml").exists():  # npm warns of a setting that it does not know.
         names = ("npm_config_store_dir", "pnpm_config_store_dir")
         caches |= dict.fromkeys(names, str(policy.cache / "pnpm"))
-    if (policy.folder / ".yarnrc.yml").exists():  # It may keep its cache in the repository.
-        del caches["YARN_CACHE_FOLDER"]
-    home = Path(variables.get("HOME") or Path.home())
-    _link_cargo_settings(Path(variables.get("CARGO_HOME") or home / ".cargo"), policy.cache)
     # The cache is another mount than the worktree, so uv cannot link between them.
     defaults = {"UV_LINK_MODE": "copy"}
+    if (policy.folder / ".yarnrc.yml").exists():
+        del caches["YARN_CACHE_FOLDER"]  # It may keep its cache in the repository.
+        defaults |= yarn_defaults(policy.folder, variables)
+    home = Path(variables.get("HOME") or Path.home())
+    _link_cargo_settings(Path(variables.get("CARGO_HOME") or home / ".cargo"), policy.cache)
     browsers = Path(variables.get("XDG_CACHE_HOME") or home / ".cache") / "ms-playwright"
     if browsers.is_dir():
         defaults["PLAYWRIGHT_BROWSERS_PATH"] = str(browsers)

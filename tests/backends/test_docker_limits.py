@@ -86,7 +86,7 @@ def test_only_named_variables_go_in_and_secrets_show_nowhere(sandbox, docker_eng
     assert SECRET not in json.dumps(inspected)
     assert inspected["HostConfig"]["LogConfig"]["Type"] == "none"
     agent.stop()
-    files = (path for path in home().rglob("*") if path.is_file())
+    files = (path for path in home().rglob("*") if path.is_file() and not path.is_symlink())
     assert [path.name for path in files if SECRET.encode() in path.read_bytes()] == [
         "environment.json"  # The dispatcher's variables, which go when the session ends.
     ]

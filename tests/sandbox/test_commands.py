@@ -1,13 +1,14 @@
 """The setup and the check inside the sandbox: its network, its git and its grants."""
 
 import os
+import re
 import shlex
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 from gemba_tasks.backends.confined import run_in_folder
 from gemba_tasks.sandbox.proxy import allows
-from gemba_tasks.sandbox.registries import USUAL_HOSTS, registry_hosts
+from gemba_tasks.sandbox.registries import registry_hosts, usual_hosts, yarn_defaults
 from gemba_tasks.scm.status import read_status
 from gemba_tasks.sessions.spool import pending_reports
 from tests.sandbox.fetching import PYTHON, get
@@ -28,12 +29,28 @@ def test_the_users_own_registries_are_found_without_their_passwords(tmp_path):
             ".config/pip/pip.conf": "[global]\nindex-url = https://me:pw@pip.test/simple\n"
             "# extra-index-url = https://retired.test\n",
             "app/.npmrc": "@scope:registry=http://localhost:4873/\n",
+            "app/yarn.lock": 'a@1:\n  resolved "https://yarn.test/a/-/a-1.tgz#00"\n'
+            'b@1:\n  resolved "https://x.test/me/b/tar.gz/00"\n',
         }
     )
     variables = {"HOME": str(tmp_path), "UV_INDEX": "a=https://uv.test", "SITE": "https://x.test"}
-    found = {*registry_hosts(tmp_path / "app", variables)} - {*USUAL_HOSTS}
-    assert found >= {"pip.test", "uv.test", "localhost:4873"}
+    found = {*registry_hosts(tmp_path / "app", variables)} - {*usual_hosts()}
+    assert found >= {"pip.test", "uv.test", "yarn.test", "localhost:4873"}
     assert not found & {"retired.test", "x.test"}
+
+
+def test_every_usual_registry_has_a_host():
+    assert all(re.fullmatch(r"(\*\.)?[a-z]+(\.[a-z]+)+", host) for host in usual_hosts())
+    assert len(set(usual_hosts())) == 18
+    assert not allows(usual_hosts(), "github.com", 443)
+
+
+def test_yarn_is_sent_to_an_allowed_registry_unless_the_user_chose_one(tmp_path):
+    variables = {"HOME": str(tmp_path)}
+    [address] = yarn_defaults(tmp_path / "app", variables).values()
+    assert allows(usual_hosts(), address.removeprefix("https://"), 443)
+    (tmp_path / ".yarnrc.yml").write_text("npmRegistryServer: https://mine.test\n")
+    assert yarn_defaults(tmp_path / "app", variables) == {}
 
 
 def test_this_machines_port_is_reached_only_once_it_is_named(bench, repo, port):
