@@ -17,7 +17,7 @@ from gemba_tasks.core import caller, progress
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
-from gemba_tasks.ledger.sessions import Session
+from gemba_tasks.ledger.sessions import Session, latest_in_worktree
 from gemba_tasks.ledger.worktrees import provided_files
 from gemba_tasks.sandbox.enforcement import folder_policy, session_policy
 from gemba_tasks.sandbox.policy import Policy
@@ -25,7 +25,7 @@ from gemba_tasks.scm import submodules
 from gemba_tasks.scm.git import GitError, git, has_hook, run_git
 from gemba_tasks.scm.includes import copy_files
 from gemba_tasks.scm.layout import common_folder, own_folder
-from gemba_tasks.scm.sandboxed import MARK, switched_off, untrusted_filters
+from gemba_tasks.scm.sandboxed import MARK, mark_sandboxed, switched_off, untrusted_filters
 from gemba_tasks.scm.worktrees import remove_folder
 from gemba_tasks.worktrees import workspace
 
@@ -44,6 +44,8 @@ def fill_checkout(
     Without, nothing that is there is replaced. `session` is the one that works in `folder`.
     """
     checkout = Checkout(project, folder, session)
+    if not session and not checkout.runs_here:  # A container's worktree, made again by a restore.
+        mark_sandboxed(checkout.own)
     if commit or not (checkout.own / "index").exists():
         checkout.write_files(commit)
     checkout.fill_submodules(discard=bool(commit))
@@ -76,14 +78,14 @@ class Checkout:
     def policy(self) -> Policy | None:
         if self.session:
             return session_policy(self.session)
-        return folder_policy(self.project, self.folder)
+        return folder_policy(self.project, self.folder) if self.runs_here else None
 
     @cached_property
     def runs_here(self) -> bool:
         """Whether the checkout's own code may run on this host. A container's may not."""
-        if self.session:
-            return not self.session.profile.container
-        return bool(self.policy) or not (self.own / MARK).exists()
+        if session := self.session or latest_in_worktree(self.project, self.folder):
+            return not session.profile.container
+        return not (self.own / MARK).exists()
 
     def write_files(self, commit: str | None = None) -> None:
         """Check out HEAD, or `commit`. Git writes the index last."""
@@ -163,7 +165,7 @@ class Checkout:
         if self.session and not self.runs_here and (self.own / MARK).exists():
             return workspace.try_worktree_git(self.session, *args)
         if not self.runs_here and (self.own / MARK).exists():
-            return Finished(1, "there is no sandbox to run git in.")
+            return Finished(1, "a container wrote it, so git may not run in its submodules here.")
         return _plain_git(self.folder, *args)
 
     def _host_git(self, *args: str) -> str:

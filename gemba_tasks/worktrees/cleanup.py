@@ -129,7 +129,7 @@ def _require_nothing_unique(session: Session, worktree: Worktree, discard_ignore
         raise _Keep("git no longer knows it as a worktree")
     checkout = Checkout(project, path)
     # A filter can tell whether a file has changed only where it may run.
-    confined = checkout.has_own_filters and checkout.runs_here and not session.profile.container
+    confined = checkout.has_own_filters and checkout.runs_here
     at_top = checkout.git if confined else partial(workspace.host_git, project, path)
     ignored = _inspect(checkout, at_top, "")
     provided = (provided_files(project, path) or {}).items()
@@ -162,6 +162,8 @@ def _inspect_submodule(checkout: Checkout, path: str) -> list[str]:
     source = submodules.source_of(checkout.project, path)
     if not source or not submodules.is_populated(checkout.folder, path):
         raise _Keep(f"the project has no copy of what is in {path}")
+    if not checkout.runs_here:
+        raise _Keep(f"a container wrote its submodule {path}, so git may not look in it here")
     ask = partial(checkout.git, "-C", path)
     tips = ask(
         "rev-list", "--no-walk", "HEAD", "--branches", "--tags", "--glob=refs/stas[h]"

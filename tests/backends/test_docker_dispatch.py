@@ -125,6 +125,21 @@ def test_nothing_that_a_container_wrote_runs_on_the_host(app, box, tmp_path):
     assert marker.exists()
 
 
+def test_a_containers_worktree_that_is_brought_back_runs_nothing_on_the_host(app, box, tmp_path):
+    (tmp_path / "host-only").mkdir()
+    marker = tmp_path / "host-only/ran"
+    app.git("config", "filter.tidy.smudge", "./mark.sh")
+    script = f"""printf '#!/bin/sh\\ntouch {marker} 2> /dev/null; cat\\n' > mark.sh
+        chmod +x mark.sh; echo 'README.md filter=tidy' > .gitattributes
+        git add .; git commit -qm Tools"""
+    app.add_agent("boxed", script, box)
+    worktree = app.gemba("dispatch", "app-1", "--wait")["worktree"]
+    last = app.gemba("checkpoint", "list", "--session", "app-1")[0]
+    assert worktree in app.gemba("clean")["removed"]
+    roll_back(app, last["id"], "--session", "app-1")
+    assert Path(worktree, "mark.sh").exists() and not marker.exists()
+
+
 def test_an_epic_is_merged_and_checked_in_containers(app, box):
     app.add_bead("app-e", issue_type="epic")
     for bead in ("app-e.1", "app-e.2"):
