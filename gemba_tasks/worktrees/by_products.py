@@ -1,12 +1,14 @@
-"""Telling the ignored files that a tool would make again from those that exist nowhere else."""
+"""Sorting ignored files: installed, cached, built from the source, or found nowhere else."""
 
 import filecmp
 import fnmatch
+import json
 import math
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -26,6 +28,10 @@ _INSTALL_RECORDS = (
     *(".package-lock.json", ".modules.yaml", ".pnpm-workspace-state*", ".yarn-integrity"),
     *(".yarn-state.yml", "bin/[Aa]ctivate*", "lib/*/site-packages/*.dist-info/RECORD"),
 )
+# What installers leave that no edit of the source outdates.
+_NOT_BUILT = re.compile(
+    r"__pycache__|.*\.egg-info|\.husky|\.yarn|\.pnp\..*|vendor|.*\.lockb?|.*-lock\.(json|yaml)"
+)
 
 
 def first_unique(
@@ -44,8 +50,7 @@ def first_unique(
             return 0.0
         if _CACHE.match(path.name) or _is_tagged(path):
             return math.inf
-        is_environment = path.name == "node_modules" or os.path.isfile(path / "pyvenv.cfg")
-        return max(tools_until(path.parent), _last_install(path) if is_environment else 0.0)
+        return max(tools_until(path.parent), _last_install(path))
 
     waiting = [worktree / name for name in names]
     while waiting:
@@ -66,6 +71,35 @@ def first_unique(
     return None
 
 
+def first_built(worktree: Path, names: Iterable[str], copied: Container[str]) -> str | None:
+    """Return a file at or below `names` that may have been built from the checkout's source.
+
+    That is any but those that were `copied` in, and the packages that an installer fetched.
+    """
+    waiting = [(worktree / name, 0.0) for name in names]
+    while waiting:
+        path, installed_until = waiting.pop()
+        if _NOT_BUILT.fullmatch(path.name):
+            continue
+        status = path.lstat()
+        if stat.S_ISDIR(status.st_mode):
+            installed_until = installed_until or _last_install(path)
+            waiting += ((each, installed_until) for each in path.iterdir())
+        elif stat.S_ISREG(status.st_mode) and (status.st_mtime > installed_until or _is_copy(path)):
+            name = str(path.relative_to(worktree))
+            if name not in copied:
+                return name
+    return None
+
+
+def _is_copy(path: Path) -> bool:
+    """Say whether this records that a Python package was copied from a folder (PEP 610)."""
+    if path.name == "direct_url.json":
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            return not json.loads(read_plain(path, 65536))["dir_info"].get("editable")
+    return False
+
+
 def _is_tagged(folder: Path) -> bool:
     """Say whether it calls itself a cache. uv marks a virtualenv so, but people edit those."""
     is_tagged = read_plain(folder / "CACHEDIR.TAG", len(_CACHE_TAG)) == _CACHE_TAG
@@ -73,6 +107,9 @@ def _is_tagged(folder: Path) -> bool:
 
 
 def _last_install(folder: Path) -> float:
+    """Return when packages were last installed in the folder. 0 if it is no environment."""
+    if folder.name != "node_modules" and not os.path.isfile(folder / "pyvenv.cfg"):
+        return 0.0
     records = (
         each for pattern in (*_INSTALL_RECORDS, "pyvenv.cfg") for each in folder.glob(pattern)
     )

@@ -26,6 +26,7 @@ from gemba_tasks.scm.git import GitError
 from gemba_tasks.scm.includes import included_files
 from gemba_tasks.scm.layout import linked_worktrees
 from gemba_tasks.worktrees import setup, workspace
+from gemba_tasks.worktrees.by_products import first_built
 from gemba_tasks.worktrees.checkout import fill_checkout
 
 _ON_THE_HOST = Profile("check", "sh", provider="generic")
@@ -43,6 +44,8 @@ class _Record:
     included: str = ""
     made: list[str] | None = None
     """What the setup left beside the commit's files. None until it has succeeded."""
+    built_from: str = ""
+    """The commit, if the setup built something from its source, which no other commit may use."""
     version: int = 1
 
 
@@ -84,7 +87,8 @@ def check_out(stand_in: Session, commit: str, settings: Settings) -> None:
     _switch(stand_in, commit, kept=record.made or [])
     backend_of(stand_in).prepare(stand_in)
     whole = record.made is not None and all(os.path.lexists(path / each) for each in record.made)
-    if whole and record.included == included and setup.is_current(stand_in, settings):
+    fits = record.included == included and record.built_from in ("", commit)
+    if whole and fits and setup.is_current(stand_in, settings):
         return
     # From nothing, or a dependency that a rejected bead installed would still be there.
     record.made, record.included = None, included
@@ -92,9 +96,12 @@ def check_out(stand_in: Session, commit: str, settings: Settings) -> None:
     if _untracked(stand_in):
         _switch(stand_in, commit, kept=[])
     forget_setup(project, path)
+    setup.touch_inputs(stand_in, settings)
     setup.set_up(stand_in, settings)
     if settings.worktrees.setup:
         record.made = _untracked(stand_in)
+        is_built = first_built(path, record.made, set(included_files(project.root)))
+        record.built_from = commit if is_built else ""
         _switch(stand_in, commit, kept=record.made)  # The setup may have edited tracked files.
         _write(project, record)
 

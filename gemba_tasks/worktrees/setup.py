@@ -1,7 +1,9 @@
 """What a checkout needs beyond its commit: the included files, and what the setup command makes."""
 
 import hashlib
+import os
 import re
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from gemba_tasks.backends.backend import Finished
@@ -73,9 +75,20 @@ def setup_inputs(command: str, tracked: list[str]) -> list[str]:
     return [path for path in tracked if path in named or _MANIFEST.fullmatch(path)]
 
 
+def touch_inputs(session: Session, settings: Settings) -> None:
+    """Make the manifests look new, since uv reuses its last build of a project until they do."""
+    if command := settings.worktrees.setup:
+        for path in _inputs(session, command):
+            with suppress(FileNotFoundError):  # A sparse checkout lacks some.
+                os.utime(session.worktree / path, follow_symlinks=False)
+
+
+def _inputs(session: Session, command: str) -> list[str]:
+    return setup_inputs(command, workspace.worktree_git(session, "ls-files", "-z").split("\0"))
+
+
 def _digest(session: Session, command: str) -> str:
-    tracked = workspace.worktree_git(session, "ls-files", "-z").split("\0")
-    inputs = [(path, _hash(session.worktree / path)) for path in setup_inputs(command, tracked)]
+    inputs = [(path, _hash(session.worktree / path)) for path in _inputs(session, command)]
     return hashlib.sha256(ascii([command, inputs]).encode()).hexdigest()
 
 

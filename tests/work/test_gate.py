@@ -1,5 +1,6 @@
 """What is called verified is the very commit that the check passed on."""
 
+import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -55,6 +56,32 @@ def test_the_check_sees_the_commit_the_included_files_and_the_setup_and_no_more(
 
     assert seen("a", {"a": ""}) == seen("b", {"b": ""}) == {"env.local", "one.local"}
     assert seen("c", {"wanted": "two"}) == {"env.local", "two.local"}
+
+
+@pytest.mark.parametrize("built", ["dist", "node_modules/generated"])
+def test_what_the_setup_builds_from_the_source_is_built_for_each_commit(shop, repo, built):
+    repo.commit({".gitignore": "dist\nnode_modules\n", "code": "sound"})
+    install = "mkdir -p node_modules; touch node_modules/.package-lock.json; sleep 0.05"
+    shop.check(f"grep -q sound {built}/co*", setup=f"{install}; mkdir {built}; cp co* {built}")
+    assert shop.hand_in(shop.start("a", {"notes": ""}, epic=None)).passed
+    assert not shop.hand_in(shop.start("b", {"code": "broken"}, epic=None)).passed
+    assert shop.hand_in(shop.start("c", {"code": "sound again"}, epic=None)).passed
+
+
+def test_installed_packages_are_kept_between_checks_unless_one_is_a_copy_of_the_source(shop, repo):
+    repo.commit({".gitignore": ".venv\n"})
+    info = ".venv/lib/python/site-packages/app.dist-info"
+
+    def installs(editable):
+        origin = json.dumps({"dir_info": {"editable": editable}})
+        setup = f"mkdir -p {info}; echo '{origin}' > {info}/direct_url.json; mktemp -u > .venv/id"
+        shop.check("cat .venv/id", setup=f"{setup}; touch .venv/pyvenv.cfg {info}/RECORD")
+        sessions = [shop.start(f"{name}-{editable}", {name: ""}, epic=None) for name in "ab"]
+        assert all(shop.hand_in(each).passed for each in sessions)
+        items = (item for each in sessions for item in evidence.evidence_of(each))
+        return len({item["detail"] for item in items if item["kind"] == "test_result"})
+
+    assert (installs(True), installs(False)) == (1, 2)
 
 
 def test_a_commit_made_during_the_check_is_not_accepted_and_an_end_stops_the_check(
