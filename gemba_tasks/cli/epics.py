@@ -20,6 +20,7 @@ from gemba_tasks.cli.escalations import describe_all
 from gemba_tasks.epics.progress import current_status, progress_line, progress_of, status_from_beads
 from gemba_tasks.ledger import placements
 from gemba_tasks.ledger.escalations import open_escalations
+from gemba_tasks.ledger.evidence import landed_flags
 from gemba_tasks.ledger.sessions import live_beads
 
 
@@ -58,13 +59,17 @@ def show_epic(epic_id: str) -> None:
     members = status.states()
     waiting = [each for each in open_escalations(project) if each.bead in members]
     away = placements.unsettled(project, epic_id)
+    flags = landed_flags(project, epic_id)
 
     def text() -> str:
         asking = {each.bead for each in waiting if each.blocking}
         why = status.reasons | {each.bead: f"on {each.host}" for each in away}
+        why |= dict.fromkeys(flags.keys() - why.keys(), "flagged; see below")
+        held = status.running if shown["state"] == "paused" else []
+        stopped = {bead: "paused" for bead in held if bead not in why}
+        stopped |= dict.fromkeys(asking, "waiting")
         rows = [
-            (bead, "waiting" if bead in asking else state, why.get(bead, ""))
-            for bead, state in members.items()
+            (bead, stopped.get(bead, state), why.get(bead, "")) for bead, state in members.items()
         ]
         heading = progress_line(shown) if epic else f"Epic {epic_id} has not been run."
         facts = {"Branch": epic_branch(epic_id), "Run": epic.flow_run_url} if epic else {}
@@ -73,11 +78,14 @@ def show_epic(epic_id: str) -> None:
             output.facts(facts) if facts else "",
             output.table(("bead", "state", "why"), rows, 100),
         ]
+        if flags:
+            lines = (f"  {bead}: {text}" for bead, texts in flags.items() for text in texts)
+            parts.append("\n".join(["Look at these before you merge:", *lines]))
         if away and shown["state"] == "paused":
             parts.append("Agents on other hosts work on. Pause each there.")
         return "\n\n".join(filter(None, [*parts, describe_all(waiting)]))
 
-    listed = {"escalations": [each.as_json() for each in waiting]}
+    listed = {"escalations": [each.as_json() for each in waiting], "flags": flags}
     output.show(shown | status.as_json() | listed, text)
 
 
@@ -159,8 +167,12 @@ def _follow(project: Project, epic_id: str, call: "Call", wait: bool) -> int:
         return 1
     if status.closed:
         review = f"\nPull request: {result['review_url']}" if "review_url" in result else ""
+        if flagged := len(landed_flags(project, epic_id)):
+            review += f"\n{count(flagged, 'bead')} flagged. Before you merge:  gemba show {epic_id}"
         output.show(data, f"{epic_id} is done and closed. Its work is on {branch}.{review}")
     else:
         facts = {"Branch": branch, "Follow": "gemba status", "Watch": f"{call.url}  (gemba ui)"}
-        output.show(data, f"{epic_id} is running: {status.summary()}.\n{output.facts(facts)}")
+        facts |= {"Resume": f"gemba resume {epic_id}"} if latest.paused else {}
+        state = "paused" if latest.paused else "running"
+        output.show(data, f"{epic_id} is {state}: {status.summary()}.\n{output.facts(facts)}")
     return 0

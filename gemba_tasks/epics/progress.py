@@ -31,7 +31,7 @@ def epic_progress(project: Project) -> list[dict[str, Any]]:
 
 def current_status(project: Project, epic: EpicRecord) -> EpicStatus | None:
     """Return where the epic's beads stand. Its run keeps that; after it, the beads are read."""
-    if epic.ended_at:
+    if epic.ended_at or epic.canceled:
         with suppress(GembaError):  # The beads cannot be read, or the epic is no longer one.
             return status_from_beads(project, epic.id)
     return epic.status

@@ -53,6 +53,16 @@ def flags_among(items: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     return [it for it in items if it["source"] == "observed" and it["ref"].startswith(FLAG)]
 
 
+def landed_flags(project: Project, epic_id: str) -> dict[str, list[str]]:
+    """Return what is flagged in each bead whose work is on the epic's branch, if anything is."""
+    sql, found = "SELECT * FROM evidence WHERE session = ? ORDER BY id", {}
+    for landing in (each for each in landings.of_epic(project, epic_id) if not each.undone_by):
+        items = [*map(dict, database.query(project, sql, landing.session))]
+        if flags := flags_among(items or evidence_elsewhere(project, "bead", landing.bead)):
+            found[landing.bead] = [each["summary"].removeprefix("Flag: ") for each in flags]
+    return found
+
+
 def epic_flags(project: Project, epic_id: str) -> list[dict[str, Any]]:
     """Say so if the epic's branch is not at the last commit that went through the gate."""
     verified, branch = landings.tip(project, epic_id), epic_branch(epic_id)

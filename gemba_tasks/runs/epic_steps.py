@@ -20,6 +20,7 @@ from gemba_tasks.epics.cascade import Cascade, EpicOrder
 from gemba_tasks.epics.preflight import require_runnable
 from gemba_tasks.hosts.remote_epic import gather_epic
 from gemba_tasks.ledger import epics
+from gemba_tasks.ledger.evidence import landed_flags
 from gemba_tasks.ledger.trusted_beads import trusted_graph
 from gemba_tasks.runs import current, events
 from gemba_tasks.runs.checkpoint_steps import take_project_checkpoint
@@ -152,9 +153,9 @@ def outcome_of(run: Cascade) -> dict[str, Any]:
     canceled = epics.is_canceled(run.project, run.epic_id)
     finished = len(status.done) == status.total and status.closed
     ending = "completed" if finished else "canceled" if canceled else "failed"
-    events.emit(
-        f"epic.{ending}", run.project, run.epic_id, epic=run.epic_id, detail=status.summary()
-    )
+    flagged = len(landed_flags(run.project, run.epic_id))
+    detail = status.summary() + (f", {flagged} flagged" if flagged else "")
+    events.emit(f"epic.{ending}", run.project, run.epic_id, epic=run.epic_id, detail=detail)
     if finished:
         return status.as_json() | {"flow_run_url": current.url()}
     fix = f"What is done is on {epic_branch(run.epic_id)}. Carry on:  gemba dispatch {run.epic_id}"

@@ -9,7 +9,7 @@ FOR_THE_AGENT = """\
 Your commands run in a sandbox, and inside it nothing needs permission. They can write this \
 worktree, its branch and `$TMPDIR`, and reach package registries. The main checkout, other \
 branches, git's settings and the home folder are read-only, and credentials, Docker and SSH are \
-out of reach. "Read-only file system", or a refused host, is the sandbox at work: find a way \
+out of reach. A refused write or host is the sandbox at work: find a way \
 inside it. Ask to cross it only if the task cannot be done otherwise, since the answer may take \
 hours. Install into the worktree. Start a server and try it in one command. Set work aside with a \
 commit rather than `git stash`. Read and file beads with `bd` or `gemba beads`."""

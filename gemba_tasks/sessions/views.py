@@ -67,6 +67,7 @@ def session_facts(session: Session) -> dict[str, object]:
     """Describe a session for people. Empty values are meant to be left out."""
     view = session_json(session, ())
     used = [duration(view["seconds"]), *([f"{view['tokens']:,} tokens"] if view["tokens"] else [])]
+    reviewed = f"{session.base_commit[:7]} of {session.base}"
     place = (session.container_id or "")[:12] or session.pane_id or ""
     lacking = {name: able for name, able in view["capabilities"].items() if not able["available"]}
     return {
@@ -82,7 +83,7 @@ def session_facts(session: Session) -> dict[str, object]:
         "Worktree": session.worktree,
         "Cwd": session.cwd,
         "Branch": session.branch and f"{session.branch} (for {session.base})",
-        "Reviews": session.role == "reviewer" and f"{session.base_commit[:7]} of {session.base}",
+        "Reviews": reviewed if session.role == "reviewer" else None,
         "Command": session.activity or shlex.join(session.command),
         "Used": ", ".join(used),
         "Can": ", ".join(name for name in VERBS if name not in lacking),

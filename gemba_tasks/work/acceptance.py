@@ -44,7 +44,8 @@ def commit_work(session: Session, settings: Settings) -> Verdict:
     unreported = not session.reported_done and session.process != "exited"
     unfinished = Verdict("held", kind="turn_unfinished", cause=unfinished_turn(session))
     if paths and unreported:
-        return unfinished
+        left = f"It left {count(len(paths), 'file')} uncommitted: {listed(paths)}."
+        return replace(unfinished, cause=f"{unfinished.cause}\n{left}")
     if objection := _commit_leftovers(session, paths, settings):
         return objection
     backend_of(session).sync_branch(session)
@@ -56,6 +57,9 @@ def commit_work(session: Session, settings: Settings) -> Verdict:
         return _to_mend("check_failed", fault)
     submodule_work.save_commits(session)
     record_flags(session, commit, settings)
+    evidence.unflag(session, "unreported")
+    if unreported:
+        evidence.flag(session, "unreported", "its agent never said it was done", unfinished.cause)
     root = session.project.root
     if "no_change" in session.waived or tree_of(root, commit) != tree_of(root, session.base_commit):
         return Verdict("passed", commit)

@@ -101,15 +101,15 @@ def review(
     if not is_handed_in(refresh(author)) or has_moved_on(author, commit):
         return Verdict("void")
     if not (opinion := _opinion_of(reviewer)):
-        ending = f"it {reviewer.outcome}: {reviewer.detail}" if reviewer.detail else "it ended"
-        told = f"{reviewer.agent} gave no verdict on {short}; {ending}"
+        ending = f"; it {reviewer.outcome}: {reviewer.detail}" if reviewer.detail else ""
+        told = f"{reviewer.agent} gave no verdict on {short}{ending.rstrip('.')}."
         return _no_approval(author, commit, f"{told}\nRead its output:  gemba peek {reviewer.id}")
     said = f"{reviewer.agent} {'approved' if opinion.approves else 'asked for changes to'} {short}."
     evidence.add(author, "custom", f"review-{reviewer.id}", said, opinion.text, source="reported")
     if opinion.approves:
         evidence.unflag(author, "unapproved")
         return Verdict("passed", commit)
-    findings = f"The reviewer, {said}\n\n{opinion.text}"
+    findings = f"The reviewer {said}\n\n{opinion.text}"
     if len(_requests_for_changes(author)) > settings.review.rounds:
         return _no_approval(author, commit, findings)
     feedback = f"{findings}\n\nDeal with each finding, {THEN_DONE}"

@@ -2,6 +2,7 @@ import pytest
 
 from gemba_tasks.work.flags import Change, flags_for
 from tests.support.repo import Repo
+from tests.support.sessions import force
 
 
 @pytest.mark.parametrize(
@@ -36,8 +37,15 @@ def test_a_bead_is_flagged_for_its_own_last_changes_only(shop, repo):
     shop.land(first, second)
     assert shop.flags(first) == "Flag: it changed existing tests: tests/test b.py"
     assert "tests/test_a.py" in shop.flags(second)
+    assert "a: it changed existing tests: tests/test b.py" in repo.run("show", "e").stdout
+    assert list(repo.gemba("show", "e")["flags"]) == ["a"]
 
     side = Repo(second.worktree)
     side.git("reset", "--hard", "epic/e")
     side.commit({"b": ""})
     assert shop.land(second)[0].accepted and shop.flags(second) == ""
+
+
+def test_work_that_a_live_agent_never_called_done_is_flagged(shop):
+    session = force(shop.start("a", {"half": ""}), process="running")
+    assert shop.land(session)[0].accepted and "never said it was done" in shop.flags(session)
