@@ -42,7 +42,7 @@ def query(project: Project, sql: str, *values: object) -> list[sqlite3.Row]:
         raise GembaError(
             "ledger_damaged",
             f"the ledger of {project.root} is damaged: {error}.",
-            f"Put a copy back, or move it aside to start afresh:  {ledger_path(project)}",
+            f"Put a copy back, or move it aside. The checkpoints survive:  {ledger_path(project)}",
         ) from error
 
 

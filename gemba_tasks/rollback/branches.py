@@ -7,9 +7,11 @@ made since stays. An epic's branch goes back with its beads, and their branches 
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gemba_tasks.beads.stores import open_store
 from gemba_tasks.checkpoints.objects import Objects
 from gemba_tasks.checkpoints.refs import STASH, Refs
 from gemba_tasks.checkpoints.repos import Repo, find_repo
@@ -22,7 +24,7 @@ from gemba_tasks.ledger import epics, landings
 from gemba_tasks.ledger.checkpoints import Checkpoint
 from gemba_tasks.ledger.restores import Move, RefMove, RestorePlan
 from gemba_tasks.ledger.sessions import all_sessions
-from gemba_tasks.scm.branches import epic_branch
+from gemba_tasks.scm.branches import bead_branch, epic_branch
 from gemba_tasks.scm.git import run_git
 from gemba_tasks.scm.status import operation_in
 from gemba_tasks.scm.worktrees import add_worktree, all_checkouts
@@ -66,6 +68,8 @@ class RefPlanner:
         self.checkpoint, self.checkouts = checkpoint, _checkouts(project)
         self.sessions = {HEADS + each.branch: each for each in all_sessions(project) if each.branch}
         self.changes = RefChanges()
+        self.forgotten: dict[str, set[str]] = {}
+        """The beads of each epic that only the tracker knows, since the ledger was lost."""
 
     def plan(self) -> RefChanges:
         names = {name for name, _ in self.now.named.items() ^ self.then.named.items()}
@@ -75,7 +79,9 @@ class RefPlanner:
         known = {each.epic for each in self.sessions.values() if each.epic}
         known |= {each.id for each in epics.recent_epics(self.project, 0)}
         known |= set(landings.epics_with_tips(self.project))
-        of_epics = {HEADS + epic_branch(epic): epic for epic in known}
+        unknown = names - {HEADS + epic_branch(epic) for epic in known}
+        self.forgotten = _epics_with_branches(self.project, unknown)
+        of_epics = {HEADS + epic_branch(epic): epic for epic in (*known, *self.forgotten)}
         for name, epic in sorted(of_epics.items()):
             landed = [each for each in landings.of_epic(self.project, epic) if not each.undone_by]
             # The ledger would put back a branch that was deleted or moved back by hand.
@@ -100,6 +106,7 @@ class RefPlanner:
                 f"End it first:  gemba end {epic}",
             )
         beads |= {each.bead for each in self.sessions.values() if each.epic == epic}
+        beads |= self.forgotten.get(epic, set())
         if reason := self._take(name):
             self.changes.kept[name] = f"{reason}; its beads stay as they are"
             self.changes.frozen |= beads
@@ -116,6 +123,9 @@ class RefPlanner:
             return "its agent is at work"
         lone = self.head and self.checkpoint.beads
         if session and (session.epic in self.changes.epics if session.epic else lone):
+            return None
+        beads = (bead for epic in self.changes.epics for bead in self.forgotten.get(epic, ()))
+        if any(name == HEADS + bead_branch(bead) for bead in beads):
             return None
         if not new:
             return "made since"
@@ -314,6 +324,16 @@ def _bring_back(objects: Objects, repo: Repo, commit: str) -> None:
         Refs.read(repo).export_history(objects.store, repo, [commit])
     if not has_commit(repo, commit):
         raise GembaError("commit_lost", f"commit {commit} is no longer in the repository.")
+
+
+def _epics_with_branches(project: Project, names: set[str]) -> dict[str, set[str]]:
+    """Find the tracker's epics whose branches are among these refs, each with its beads."""
+    if any(name.startswith(f"{HEADS}epic/") for name in names):
+        with suppress(GembaError):
+            graph = open_store(project).load()
+            found = (each for each in graph.beads if HEADS + epic_branch(each) in names)
+            return {epic: {bead.id for bead in graph.descendants(epic)} for epic in found}
+    return {}
 
 
 def _checkouts(project: Project) -> dict[str, Path]:

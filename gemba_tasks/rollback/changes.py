@@ -340,9 +340,15 @@ def with_edits_of_the_time(
         listing = repo.ask("diff-tree", "-r", "-z", "--name-only", before.head, target.id)
         touched = {""} if listing is None or asked.was_reset else set(listing.split("\0")[:-1])
         in_commit = trees.Lookup(objects, committed.staged[""].stages[0])
+        # A file that was merely as committed then is no edit, even if a reset has brought it back.
+        base = then
+        if listing is not None:
+            base = snapshot_of_commit(objects, repo, now, before.head, clean=True)
+        unedited = trees.Lookup(objects, base.files)
         for path, _, entry in trees.file_differences(objects, committed.files, then.files):
             is_known = entry or (in_commit.file(path) and not is_under(path, then.skipped))
-            if is_known and (not is_under(path, touched) or later.file(path) == entry):
+            has_lasted = later.file(path) == entry != unedited.file(path)
+            if is_known and (has_lasted or not is_under(path, touched)):
                 edits[path] = entry
     files = trees.edit_tree(objects, committed.files, edits)
     edits = {}

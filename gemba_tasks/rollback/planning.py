@@ -114,7 +114,7 @@ class _Planner:
             "refs_untouched": [{"ref": n, "reason": why} for n, why in self.refs.kept.items()],
             "beads": [{"id": id_, "from": now, "to": then} for id_, now, then in plan.bead_changes],
             "conversation": plan.conversation is not None,
-            "repository": plan.new_repository or any(move.attach for move in plan.moves),
+            "repository": plan.new_repository or any(m.attach or m.removed for m in plan.moves),
             "counts": plan.counts,
             "notes": self.notes,
         }
@@ -283,6 +283,9 @@ class _Planner:
             self.shown["staged"] += [{"path": os.path.join(prefix, p), **where} for p in paths]
         if changes.staged and any(staged.conflicted for staged in target.staged.values()):
             self._note(repo, "The checkpoint has unresolved conflicts, which come back as such.")
+        for path in target.git_files if self.plan.new_repository else ():
+            lost = f"The history of the submodule {path} is gone, so only its files are left."
+            self._note(repo, f"{lost} Move them aside, then:  git submodule update --init")
         if move.removed:
             self._note(repo, "The worktree has been removed. It is first checked out again.")
         elif not repo.worktree.is_dir():

@@ -186,6 +186,9 @@ def _named(project: Project, here: Path, request: RestoreRequest) -> Intent:
         )
         if request.whole_project:
             intent.notes.append("A commit covers the main checkout only: no worktree, no bead.")
+            if target.asked_time and (last := target.asked_time.before):
+                way = f"gemba rollback {last.id} --project"
+                intent.notes.append(f"The checkpoint before it has those, and the refs:  {way}")
     elif request.whole_project and (
         checkpoint.scope == "project" or _has_main(project, checkpoint)
     ):

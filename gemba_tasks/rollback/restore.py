@@ -415,20 +415,27 @@ def _repositories(project: Project, objects: Objects, plan: RestorePlan, *, back
             old, new = (move.new_head, move.head) if back else (move.head, move.new_head)
             branches.move_head(objects, repo, old, new, goal.commits)
         if not back:
-            _reconnect(project, repo, goal)
+            _reconnect(project, repo, goal, is_new=plan.new_repository)
 
 
-def _reconnect(project: Project, repo: Repo, goal: Snapshot) -> None:
-    """Put back a missing `.git` file whose git folder is still there."""
+def _reconnect(project: Project, repo: Repo, goal: Snapshot, *, is_new: bool) -> None:
+    """Put back a missing `.git` file whose git folder is still there.
+
+    If the repository `is_new`, one that leads nowhere is removed, since git would stop at it.
+    """
     pointers = dict(goal.git_files)
     if repo.git_folder and repo.worktree != project.root:
         pointers[""] = f"gitdir: {repo.git_folder}\n"
     for prefix, text in pointers.items():
         folder = repo.worktree / prefix
         leads_to = folder / text.removeprefix("gitdir: ").rstrip("\r\n")
-        if folder.resolve() == folder and os.path.isdir(leads_to):
+        if folder.resolve() != folder:
+            continue
+        if os.path.isdir(leads_to):
             with suppress(FileExistsError, FileNotFoundError), (folder / ".git").open("xb") as file:
                 file.write(os.fsencode(text))
+        elif is_new and read_plain(folder / ".git", 8192) == os.fsencode(text):
+            (folder / ".git").unlink()
 
 
 def _goal(objects: Objects, move: Move, back: bool) -> Snapshot:

@@ -31,6 +31,7 @@ from gemba_tasks.runs.steps import step
 from gemba_tasks.scm.branches import default_branch, epic_branch, safe_name
 from gemba_tasks.scm.epic_branches import open_epic_branch
 from gemba_tasks.scm.layout import find_project
+from gemba_tasks.work.epic_branch import start_over
 
 _GLANCE_SECONDS = 0.04
 _ASK_SERVER_SECONDS = 0.25
@@ -71,6 +72,8 @@ def open_epic(run: Cascade) -> bool:
     open_epic_branch(run.project, run.epic_id, run.base)
     if run.spread:
         gather_epic(run.project, run.epic_id)
+    else:
+        start_over(run.project, run.epic_id, run.base)
     epics.begin(
         run.project,
         run.plan.epic,

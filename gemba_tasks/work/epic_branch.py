@@ -61,6 +61,16 @@ def advance(
     return True
 
 
+def start_over(project: Project, epic_id: str, base: str) -> None:
+    """Move a branch that a rollback has emptied up to `base`, where a new epic would start."""
+    with merging_into(project, epic_id):
+        landed, tip = landings.of_epic(project, epic_id), _recorded_tip(project, epic_id)
+        new = commit_of(project.root, base)
+        is_empty = landed and all(each.undone_by == ROLLED_BACK for each in landed)
+        if is_empty and tip and new and new != tip and is_ancestor(project.root, tip, new):
+            advance(project, epic_id, tip, new)
+
+
 def restore(project: Project, epic_id: str) -> None:
     """Put the branch back if it was deleted or moved backwards, unless a landing is under way."""
     if branch_tip(project, epic_branch(epic_id)) == landings.tip(project, epic_id):

@@ -24,6 +24,7 @@ from tests.checkpoints.helpers import (
     take,
 )
 from tests.support import tools
+from tests.support.kinds import add_submodule
 from tests.support.repo import Repo
 
 
@@ -145,6 +146,34 @@ def test_a_deleted_git_folder_is_made_again_with_its_worktrees(repo):
     repo.git("fsck")
     restore(repo, "undo")
     assert state() == saved
+
+
+def test_a_repository_that_is_made_again_works_without_its_submodules_history(repo, tmp_path):
+    add_submodule(repo, Repo.create(tmp_path / "tiles"), "tiles")
+    before = take_all(repo)
+    shutil.rmtree(repo.path / ".git")
+    assert "submodule tiles" in describe_plan(restore(repo, before, whole_project=True))
+    assert repo.git("status", "--porcelain") == "" and (repo.path / "tiles/README.md").exists()
+
+
+def test_an_epic_that_the_ledger_has_lost_goes_back_with_its_beads_branches(repo):
+    repo.add_bead("e", issue_type="epic")
+    repo.add_bead("a", parent="e")
+    repo.git("branch", "epic/e")
+    saved, before = refs_of(repo), take_all(repo)
+    work = repo.git("commit-tree", "-p", "HEAD", "-m", "Do a", "HEAD^{tree}")
+    for branch in ("bead/a", "epic/e"):
+        repo.git("branch", "-f", branch, work)
+    restore(repo, before, whole_project=True)
+    assert refs_of(repo) == saved
+
+
+def test_a_removed_worktree_comes_back_from_its_last_checkpoint(repo):
+    bead = bead_worktree(repo)
+    last = take(repo, worktree=bead.path)
+    repo.git("worktree", "remove", bead.path)
+    assert "Nothing differs" not in describe_plan(restore(repo, last, worktree=bead.path))
+    assert (bead.path / "README.md").exists()
 
 
 def test_the_main_checkouts_own_checkpoint_says_how_to_get_its_branches(repo):

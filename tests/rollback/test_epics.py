@@ -58,8 +58,12 @@ def test_the_branch_the_beads_and_the_ledger_go_back_and_forward_together(repo, 
     assert (state(repo), (worktree / "notes").exists()) == (morning, True)
 
     restore(repo, night, "--project")
+    repo.write({"fix": "made since"})
+    repo.git("add", "fix")
+    repo.git("commit", "-qm", "Mend the cause")
     repo.gemba("dispatch", "e", "--wait")
     assert repo.git("show", "epic/e:lib", "epic/e:user").split() == ["feature", "feature"]
+    assert repo.git("show", "epic/e:fix") == "made since"
 
 
 def test_taking_a_bead_back_names_its_dependents_and_offers_to_take_those_too(repo, night):

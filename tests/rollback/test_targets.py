@@ -8,6 +8,7 @@ from gemba_tasks.checkpoints.times import local, read_moment
 from gemba_tasks.core.caller import acting_for
 from tests.checkpoints.helpers import backdate, contents, failure, plan, restore, take
 from tests.support.repo import Repo
+from tests.support.waiting import wait_for
 
 # A Monday. Berlin's clocks went back at 03:00 the day before.
 NOW = datetime.fromisoformat("2026-10-26T09:30:00+01:00").timestamp()
@@ -129,6 +130,17 @@ def test_a_time_after_a_partial_commit_keeps_the_edits_that_were_there(repo):
     time.sleep(0.02)
     repo.write({"committed": "wrecked", "saved": "wrecked"})
     (repo.path / "draft").unlink()
+    assert restore(repo, moment)["target"]["kind"] == "commit"
+    assert contents(repo.path) == then
+
+
+def test_a_time_brings_back_a_commit_that_was_reset_to_the_last_checkpoint(repo):
+    take(repo)
+    repo.commit({"README.md": "work", "added": "work"})
+    then, moment = contents(repo.path), datetime.now().astimezone().isoformat()
+    asked = datetime.fromisoformat(moment).timestamp()
+    wait_for(lambda: time.time() > asked + 2.1)  # The reflog counts whole seconds.
+    repo.git("reset", "-q", "--hard", "HEAD~")
     assert restore(repo, moment)["target"]["kind"] == "commit"
     assert contents(repo.path) == then
 
