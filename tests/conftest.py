@@ -29,6 +29,7 @@ def pytest_sessionstart(session):
     programs = [sys.executable, shutil.which("git"), shutil.which("tmux") or "/usr/bin/tmux"]
     folders = [*(os.path.dirname(program) for program in programs), "/usr/bin", "/bin"]
     kept = {name: value for name, value in os.environ.items() if name.startswith("PYTEST_")}
+    kept.pop("PYTEST_ADDOPTS", None)  # A sample project's own pytest would take them too.
     os.environ.clear()
     os.environ.update(
         kept,
