@@ -79,3 +79,11 @@ def service(shared_service):
     """The run's one real service. Sessions that the test leaves alive are ended after it."""
     yield shared_service
     shared_service.end_all_work()
+
+
+@pytest.fixture(autouse=True)
+def apart_from_the_service(request, tmp_path_factory, monkeypatch):
+    """Keep the shared service from adopting the sessions of a test that drives them itself."""
+    drives_them = "shop" in request.fixturenames or not request.node.get_closest_marker("slow")
+    if drives_them and "shared_service" not in request.fixturenames:
+        monkeypatch.setenv("GEMBA_HOME", str(tmp_path_factory.mktemp("state")))
