@@ -44,7 +44,7 @@ def fill_checkout(
     Without, nothing that is there is replaced. `session` is the one that works in `folder`.
     """
     checkout = Checkout(project, folder, session)
-    if not session and not checkout.runs_here:  # A container's worktree, made again by a restore.
+    if not session and checkout.is_a_containers:  # A restore is making it again.
         mark_sandboxed(checkout.own)
     if commit or not (checkout.own / "index").exists():
         checkout.write_files(commit)
@@ -78,14 +78,19 @@ class Checkout:
     def policy(self) -> Policy | None:
         if self.session:
             return session_policy(self.session)
-        return folder_policy(self.project, self.folder) if self.runs_here else None
+        return None if self.is_a_containers else folder_policy(self.project, self.folder)
+
+    @cached_property
+    def is_a_containers(self) -> bool:
+        session = self.session or latest_in_worktree(self.project, self.folder)
+        return bool(session and session.profile.container)
 
     @cached_property
     def runs_here(self) -> bool:
         """Whether the checkout's own code may run on this host. A container's may not."""
-        if session := self.session or latest_in_worktree(self.project, self.folder):
-            return not session.profile.container
-        return not (self.own / MARK).exists()
+        if self.session or self.is_a_containers:
+            return not self.is_a_containers
+        return bool(self.policy) or not (self.own / MARK).exists()
 
     def write_files(self, commit: str | None = None) -> None:
         """Check out HEAD, or `commit`. Git writes the index last."""
@@ -165,7 +170,7 @@ class Checkout:
         if self.session and not self.runs_here and (self.own / MARK).exists():
             return workspace.try_worktree_git(self.session, *args)
         if not self.runs_here and (self.own / MARK).exists():
-            return Finished(1, "a container wrote it, so git may not run in its submodules here.")
+            return Finished(1, "there is no sandbox to run git in.")
         return _plain_git(self.folder, *args)
 
     def _host_git(self, *args: str) -> str:

@@ -162,7 +162,7 @@ def _inspect_submodule(checkout: Checkout, path: str) -> list[str]:
     source = submodules.source_of(checkout.project, path)
     if not source or not submodules.is_populated(checkout.folder, path):
         raise _Keep(f"the project has no copy of what is in {path}")
-    if not checkout.runs_here:
+    if checkout.is_a_containers:
         raise _Keep(f"a container wrote its submodule {path}, so git may not look in it here")
     ask = partial(checkout.git, "-C", path)
     tips = ask(
