@@ -44,7 +44,7 @@ def is_approved(session: Session, request: str) -> bool:
 def remember(session: Session, request: str) -> None:
     """Allow this exact request from now on, for every agent of the project."""
     path = approvals_path(session.project)
-    with locked(path.with_name(Lock.APPROVALS)):
+    with locked(path.parent / Lock.APPROVALS):
         allowed = dict.fromkeys([*approvals(session.project), _in_any_worktree(session, request)])
         stored = json.dumps({"version": _VERSION, "allowed": list(allowed)}, indent=1)
         write_atomically(path, stored.encode(), sync=True)
