@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from gemba_tasks.core import caller
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import read_toml
 from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import one_line
 from gemba_tasks.core.validation import checked_domain, plain_keys, problems
 from gemba_tasks.ledger.profile import Container, Grants, Profile
 
@@ -62,11 +64,14 @@ def load_profiles(project: Project) -> list[Profile]:
                 faults.append("name: used twice; give each agent its own")
             profiles.append(profile)
         found += [f"{label}: {fault}" for fault in faults]
+    found = found or list(_fallback_faults(profiles))
     if found:
         raise Refused(
             "bad_agents", "\n  ".join([f"{path} has errors:", *found]), "Correct them and retry."
         )
-    return profiles or built_in_profiles()
+    names = {_plain(profile.name): profile.name for profile in profiles}
+    spelled = [replace(it, fallback=[names[_plain(n)] for n in it.fallback]) for it in profiles]
+    return spelled or built_in_profiles()
 
 
 def is_installed(profile: Profile) -> bool:
@@ -119,6 +124,8 @@ def _normalised(table: Any) -> Any:
             table[key] = table[key].strip().lower().replace("-", "_")
     if isinstance(box := table.get("container"), list) and len(box) == 1:
         table["container"] = box[0]  # Written as [[agent.container]].
+    if isinstance(table.get("fallback"), str):
+        table["fallback"] = [table["fallback"]]
     if isinstance(table.get("sandbox"), bool):
         table["sandbox"] = {"enabled": table["sandbox"]}
     for key in ("container", "sandbox"):
@@ -178,6 +185,28 @@ def _faults(profile: Profile) -> Iterator[str]:
             yield f'env: "{name}" is not the name of a variable'
     if profile.container:
         yield from (f"container.{fault}" for fault in _container_faults(profile.container))
+
+
+def _fallback_faults(profiles: list[Profile]) -> Iterator[str]:
+    names = {_plain(profile.name): profile.name for profile in profiles}
+    followers: dict[str, list[str]] = {}
+    for profile in profiles:
+        label, listed = f'agent "{profile.name}": fallback:', followers.setdefault(profile.name, [])
+        for given in profile.fallback:
+            if not (name := names.get(_plain(given))):
+                known = ", ".join(names.values())
+                yield f'{label} this file has no agent "{one_line(given, 100)}"; it has {known}'
+            elif name == profile.name:
+                yield f"{label} names the agent itself; list only others"
+            elif name in listed:
+                yield f'{label} "{name}" is listed twice'
+            else:
+                listed.append(name)
+    try:
+        TopologicalSorter(followers).prepare()
+    except CycleError as error:
+        cycle = " → ".join(reversed(error.args[1]))
+        yield f"fallback: {cycle} is a cycle; take one of them out of the list before it"
 
 
 def _container_faults(box: Container) -> Iterator[str]:

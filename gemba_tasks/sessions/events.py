@@ -59,6 +59,8 @@ class TurnEnded(Event):
     error: str | None = None
     retry_at: float | None = None
     """When a limit lifts, if that is known."""
+    no_credit: bool = False
+    """The error is that the account cannot pay, which no wait mends."""
     background: bool = False
     """A command of the agent's still runs, and its end will begin another turn."""
     notes: dict[str, Any] = field(default_factory=dict)

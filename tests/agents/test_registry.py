@@ -116,3 +116,29 @@ def test_what_comes_along_from_a_web_page_is_named(repo, text, cause):
 def test_a_name_is_the_same_in_either_unicode_form(repo):
     load(repo, '[[agent]]\nname = "cafe\u0301"\nbinary = "aider"\n')
     assert choose_profile(repo.project, "Caf\xe9").binary == "aider"
+
+
+def with_fallbacks(**lists):
+    table = '[[agent]]\nname = "{}"\nbinary = "x"\nfallback = {}\n'
+    return "".join(table.format(*each) for each in lists.items())
+
+
+def test_a_fallback_is_found_in_any_letter_case_and_needs_no_brackets(repo):
+    profiles = load(repo, with_fallbacks(a='["B", "c"]', b='"C"', c="[]"))
+    assert [each.fallback for each in profiles] == [["b", "c"], ["c"], []]
+
+
+@pytest.mark.parametrize(
+    ("lists", "expected"),
+    [
+        ({"a": ["codex"], "b": []}, 'fallback: this file has no agent "codex"; it has a, b'),
+        ({"a": ["A"]}, 'agent "a": fallback: names the agent itself'),
+        ({"a": ["b", "B"], "b": []}, '"b" is listed twice'),
+        ({"a": ["b"], "b": ["c"], "c": ["a"]}, "a → b → c → a is a cycle"),
+        ({"a": [1]}, 'agent "a": fallback'),
+    ],
+)
+def test_a_fallback_that_leads_nowhere_is_an_error(repo, lists, expected):
+    with pytest.raises(Refused) as refusal:
+        load(repo, with_fallbacks(**lists))
+    assert expected in refusal.value.message

@@ -23,7 +23,8 @@ def failed_turn(bead: str, error: str, message: str, at: float) -> dict[str, Any
     if error in ("rate_limit", "overloaded"):
         return {"ending": "limited", "error": message, "retry_at": reset_time(message, at)}
     fix = _FIXES.get(error, "").format(bead=bead)
-    return {"ending": "error", "error": f"{message}\n{fix}".strip()}
+    no_credit = error == "billing_error"
+    return {"ending": "error", "error": f"{message}\n{fix}".strip(), "no_credit": no_credit}
 
 
 def reset_time(message: str, now: float) -> float | None:

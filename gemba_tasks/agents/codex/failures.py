@@ -19,7 +19,9 @@ def ending_of(error: Json, rate_limits: Json) -> Json:
     if is_unauthorized(error):
         return {"ending": "error", "error": f"{message}\n{LOGIN_FIX}"}
     # An account with no credit has the code of a usage limit, but waiting does not mend it.
-    if _cause(error) not in _LIMITS or message.startswith("Quota exceeded"):
+    if message.startswith("Quota exceeded"):
+        return {"ending": "error", "error": message, "no_credit": True}
+    if _cause(error) not in _LIMITS:
         return {"ending": "error", "error": message}
     windows = filter(None, (rate_limits.get("primary"), rate_limits.get("secondary")))
     resets = [each.get("resetsAt") or 0 for each in windows if each["usedPercent"] >= 100]
