@@ -9,23 +9,38 @@ import itertools
 import json
 import os
 import re
+import tempfile
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
+from unittest.mock import patch
 
 from cyclopts import App
 from pydantic import BaseModel
 from rich.console import Console
 
+from gemba_tasks.agents.providers import provider_named
+from gemba_tasks.agents.registry import built_in_profiles
 from gemba_tasks.cli.main import build_app
 from gemba_tasks.cli.table import COMMANDS
 from gemba_tasks.core.settings import Settings
 from gemba_tasks.ledger.profile import Profile
+from gemba_tasks.sessions.capabilities import VERBS
 
 TEMPLATE = Path(__file__).with_suffix(".template")
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference.md"
 _NOISE = re.compile(r':? \[(required|default: (False|""|\(\)))\]')
+ABILITIES = {
+    "send_turn": "`send`",
+    "interrupt": "`interrupt`",
+    "respond": "`respond`",
+    "read_thread": "`thread`",
+    "rollback_files": "`rollback` of its files",
+    "rollback_conversation": "`rollback` of its conversation",
+    "pause": "`pause`",
+    "attach": "`attach`",
+}
 # Each is a constant under `gemba_tasks`, its unit, and what happens past it.
 LIMITS = {
     "A settings or agents file": ("core.files.MAX_CONFIG_BYTES", "MiB", "Refused"),
@@ -122,6 +137,21 @@ def agents() -> Iterator[list[str]]:
         yield [f"`{field.name}`", default, choices, _docstrings(Profile)[field.name]]
 
 
+def capabilities() -> str:
+    """A column for each shipped agent, as it is before any installed CLI has said otherwise."""
+    with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, GEMBA_HOME=home, SHELL=""):
+        shipped = {it.name: provider_named(it.provider).traits(it) for it in built_in_profiles()}
+    facts = {
+        **{ABILITIES[name]: [name not in it.lacks for it in shipped.values()] for name in VERBS},
+        "Turns and errors are observed": [it.observes_turns for it in shipped.values()],
+        "Tokens are counted": [it.reports_tokens for it in shipped.values()],
+        "It gets the MCP server": [it.mcp for it in shipped.values()],
+    }
+    rows = [[what, *("yes" if can else "no" for can in row)] for what, row in facts.items()]
+    fidelity = ["Fidelity", *(it.fidelity for it in shipped.values())]
+    return table(",".join(["", *(f"`{name}`" for name in shipped)]), [fidelity, *rows])
+
+
 def events() -> Iterator[list[str]]:
     os.environ.update(DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_ENABLED="false")
     from gemba_tasks.runs.events import EVENTS
@@ -142,6 +172,7 @@ def page() -> str:
         commands="\n\n".join(commands()),
         settings=table("Key,Default,Meaning", settings()),
         agents=table("Key,Default,Choices,Meaning", agents()),
+        capabilities=capabilities(),
         events=table("Event,When,Payload", events()),
         limits=table("What,Limit,Past it", limits()),
     )

@@ -16,6 +16,7 @@ from gemba_tasks.scm.branches import branch_tip, epic_branch
 from gemba_tasks.scm.epic_branches import checked_out_refusal, require_commit
 from gemba_tasks.scm.git import is_ancestor
 from gemba_tasks.scm.merges import try_merge
+from gemba_tasks.work.fallback import warn_of_unusable
 
 
 def require_runnable(run: Cascade, post: Post) -> None:
@@ -37,6 +38,7 @@ def require_runnable(run: Cascade, post: Post) -> None:
         provider = provider_named(profile.provider)
         backend_named(profile.backend).check(profile, provider.program(profile))
         budgets.require_countable(profile, provider.traits(profile), run.epic_id, settings)
+        warn_of_unusable(project, profile.name, run.epic_id, settings)
     if free:
         budgets.require_room(project, run.epic_id, run.epic_id, settings)
     busy = busy_beads(project, run.epic_id) | next_for_other_epics(project, plan)

@@ -108,6 +108,12 @@ def grant(project: Project, bead: str, epic: str | None, settings: Settings) -> 
                 )
 
 
+def grant_attempts(project: Project, bead: str, settings: Settings) -> None:
+    """Allow the bead another round of attempts, and no more of anything else."""
+    while (tries := attempts(project, bead, settings)).used >= tries.cap:
+        database.insert(project, "grants", scope=bead, measure="attempts", at=time.time())
+
+
 def forget_grants(project: Project, bead: str) -> None:
     database.query(project, "DELETE FROM grants WHERE scope = ?", bead)
 

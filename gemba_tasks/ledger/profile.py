@@ -83,8 +83,8 @@ class Profile:
     max_parallel: int | None = None
     """How many sessions of it may run at once. Default: no limit of its own."""
     fallback: list[str] = field(default_factory=list)
-    """The agents that take a bead over, in order, when this one is at a usage limit, has no
-    credit or has used its last attempt."""
+    """The agents that [take a bead over](fallback.md), in order, when this one is at a usage
+    limit, has no credit or has used its last attempt."""
     sandbox: Grants = field(default_factory=Grants)
     """`false` runs it, and its setup and check, unconfined. A table adds to
     [the sandbox's](sandbox.md#allowing-more) `write`, `read`, `domains` and `env`."""

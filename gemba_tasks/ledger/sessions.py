@@ -35,6 +35,8 @@ class Stage(StrEnum):
     WORKING = "working"
     CHECKING = "checking"
     """The work is handed in: Gemba commits, checks and lands it."""
+    PASSING = "passing"
+    """The agent is stopped, and the next one of its `fallback` is being made ready."""
     ACCEPTED = "accepted"
     KEPT = "kept"
     """The bead is closed, and the agent lives on."""
@@ -85,9 +87,28 @@ class Work:
     """The commit that was accepted. Ledgers of format 1 did not record it."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Share:
+    """What one of a session's agents did and used. The session's own figures are the totals."""
+
+    agent: str
+    turns: int = 0
+    seconds: float = 0
+    attempts: int = 0
+    tokens_in: int | None = None
+    """None if it reports no tokens."""
+    tokens_out: int | None = None
+    commits: list[str] = field(default_factory=list)
+    """Their subjects. This and the rest are set as it passes the session on."""
+    reason: str = ""
+    ended_at: float | None = None
+    checkpoint: str | None = None
+    limited_until: float | None = None
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class AgentRun:
-    """One agent's process and conversation."""
+    """The process and conversation of the agent that has the session now."""
 
     id: str
     work_id: str
@@ -134,6 +155,12 @@ class AgentRun:
     """Text to give the agent as soon as it can take it."""
     wake_at: float | None = None
     """When a provider's limit should have lifted."""
+    leaving: str = ""
+    """Why the session should pass to another agent, in words that follow this one's name."""
+    given_up: bool = False
+    """It has used its last attempt, so the session fails unless another agent takes it."""
+    earlier: list[Share] = field(default_factory=list)
+    """The agents that had the session before this one."""
     slots: list[str] = field(default_factory=list)
     faults: int = 0
     """How often its run has broken off since the last turn began."""
@@ -511,7 +538,7 @@ def _column(value: object) -> object:
     if is_dataclass(value) and not isinstance(value, type):
         value = asdict(value)
     if isinstance(value, list | dict):
-        return json.dumps(value)
+        return json.dumps(value, default=asdict)
     return str(value) if isinstance(value, Path) else value
 
 
@@ -519,6 +546,7 @@ def _session(project: Project, row: sqlite3.Row) -> Session:
     values = dict(row)
     values |= {name: json.loads(values[name]) for name in _JSON}
     values |= {name: bool(values[name]) for name in _FLAGS}
+    values["earlier"] = [database.build(Share, each) for each in json.loads(values["earlier"])]
     values["profile"], values["traits"] = _agent(values["profile"], values["traits"])
     values |= {"worktree": Path(values["worktree"]), "stage": Stage(values["stage"])}
     return database.build(Session, values, project=project)

@@ -56,6 +56,8 @@ def notice_for(event: str, project: Project, payload: Mapping[str, Any]) -> Noti
             text = f"{bead} waits for you: {asked}  (gemba respond {payload['escalation']})"
         case "session.failed":
             text = f"{bead} failed: {detail}"
+        case "session.passed_on" if payload["turns"]:
+            text = f"{bead}: {detail}"
         case "epic.completed":
             text = f"{bead} is finished: {detail}."
         case "epic.failed" | "epic.canceled":
@@ -64,7 +66,7 @@ def notice_for(event: str, project: Project, payload: Mapping[str, Any]) -> Noti
             text = f"Report: {detail}."
         case _:
             return None
-    patient = event == "session.failed" and bool(payload.get("epic"))
+    patient = event.startswith("session.") and bool(payload.get("epic"))
     return Notice(event, str(project.root), bead, text, payload.get("escalation"), patient)
 
 

@@ -26,8 +26,9 @@ from gemba_tasks.ledger.checkpoints import (
     list_checkpoints,
     named,
 )
-from gemba_tasks.ledger.restores import RefMove, Restore, RestorePlan, Rewind
+from gemba_tasks.ledger.restores import RefMove, Restore, Rewind
 from gemba_tasks.ledger.sessions import Session, find_session
+from gemba_tasks.ledger.shares import shares_of
 from gemba_tasks.ledger.turns import list_turns
 from gemba_tasks.rollback.branches import why_branch_stays
 from gemba_tasks.rollback.wording import MAX_TARGET, check_length
@@ -210,7 +211,7 @@ def _named(project: Project, here: Path, request: RestoreRequest) -> Intent:
         undone = [each for each in done if each.undo_checkpoint == checkpoint.id]
         if undone and undone[0].plan.conversation:
             # The files, commits and conversation went back as one, so they return as one.
-            _reverse(project, undone[0].plan, intent)
+            _reverse(project, undone[0], intent)
     return intent
 
 
@@ -250,17 +251,20 @@ def _undo(project: Project, here: Path, request: RestoreRequest) -> Intent:
         intent.scope, intent.worktrees = plan.scope, [move.path for move in plan.moves]
     # A repository that was made again stays, since undo deletes none of git's objects.
     intent.undoing = [] if plan.new_repository else plan.ref_moves
-    _reverse(project, plan, intent)
+    _reverse(project, last, intent)
     return intent
 
 
-def _reverse(project: Project, plan: RestorePlan, intent: Intent) -> None:
+def _reverse(project: Project, restore: Restore, intent: Intent) -> None:
     """Also give back what the plan moved besides files: branches and a conversation."""
-    for move in plan.moves:
+    for move in restore.plan.moves:
         if move.new_head and repo_of(project, move.path).head() == (move.new_head, move.branch):
             intent.move_heads.add(move.path)
-    if talk := plan.conversation:
+    if talk := restore.plan.conversation:
         session = find_session(project, talk.session)
+        if any((each.ended_at or 0) > (restore.started_at or 0) for each in session.earlier):
+            intent.notes.append(f"The turns stay as they are: {session.agent} has taken over.")
+            return
         able, mark = conversation.can_rewind(session), conversation.position(session)
         intent.conversation = Rewind(session.id, mark, able.available, return_to=talk.mark)
         intent.notes.append("The turns go back to how they were before that restore.")
@@ -282,6 +286,17 @@ def _turns(project: Project, session: Session, back: int) -> Intent:
             "too_few_turns",
             f"{session.bead} has had {count(len(turns), 'turn')}, so {back} cannot be taken back.",
             f"See them:  gemba thread {session.bead}",
+        )
+    # The present agent's first turn holds its task, and it knows of none before that.
+    if any(each.turns for each in session.earlier) and back >= (
+        own := shares_of(session)[-1].turns
+    ):
+        raise Refused(
+            "other_agents_turns",
+            f"{session.agent} took {session.bead} over from {session.earlier[-1].agent} at turn"
+            f" {len(turns) - own + 1}, so only later turns can be taken back.",
+            f"Find an earlier checkpoint:  gemba thread {session.bead}\n"
+            f"Restore its files:           gemba rollback CHECKPOINT --session {session.bead}",
         )
     if not (start := turns[-back].start_checkpoint):
         raise Refused(

@@ -19,6 +19,10 @@ EVENTS = {
     "bead.released": ("A session gave its bead back.", _SESSION),
     "bead.published": ("Its branch was pushed, and any pull request is up to date.", "bead url"),
     "session.started": ("The agent was launched.", f"{_SESSION} fidelity"),
+    "session.passed_on": (
+        "The next agent of a `fallback` has the session. `turns` are those of the `previous`.",
+        f"{_SESSION} previous turns detail",
+    ),
     "session.completed": ("The session finished its bead.", f"{_SESSION} detail"),
     "session.failed": ("The session failed.", f"{_SESSION} detail"),
     "session.canceled": ("Someone ended the session.", f"{_SESSION} detail"),

@@ -16,7 +16,7 @@ from gemba_tasks.core.errors import GembaError, Refused, explain
 from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.ledger import budgets, escalations, evidence, turns
 from gemba_tasks.ledger.session_settings import session_settings
-from gemba_tasks.ledger.sessions import Session, control_lock, reload
+from gemba_tasks.ledger.sessions import Session, Stage, control_lock, reload
 from gemba_tasks.rollback.recovery import recover_interrupted_restore
 from gemba_tasks.runs import children, current, session_page, slots
 from gemba_tasks.runs.paused_run import Pause
@@ -28,7 +28,17 @@ from gemba_tasks.scm.local_health import main_checkout_health
 from gemba_tasks.sessions import agent_process, checkpoints, lifecycle, views
 from gemba_tasks.sessions.freeze import working_in
 from gemba_tasks.sessions.lifecycle import Action
-from gemba_tasks.work import acceptance, claim, ending, merge_queue, review, supervision, verdict
+from gemba_tasks.work import (
+    acceptance,
+    claim,
+    ending,
+    fallback,
+    hand_over,
+    merge_queue,
+    review,
+    supervision,
+    verdict,
+)
 from gemba_tasks.work.gate import Check
 from gemba_tasks.work.merge_queue import Batch
 from gemba_tasks.work.starting_point import move_up
@@ -52,9 +62,10 @@ def _attempt(session: Session) -> int:
 
 @step("claim the bead")
 def claim_bead(project: Path, order: claim.Order) -> Session:
-    return claim.claim(
+    session = claim.claim(
         find_project(project), order, current.run_id(), current.url(), current.asked_at
     )
+    return fallback.look_ahead(session)
 
 
 @contextmanager
@@ -84,7 +95,28 @@ def actions(session: Session) -> Iterator[tuple[Session, Action]]:
             session, action = _await_turn(session)
         if action is Action.SETTLE:
             return
-        yield session, action
+        if action is Action.PASS_ON:
+            _pass_on(session)
+        else:
+            yield session, action
+
+
+@step("pass it on", task_run_name="find the next agent")
+def _pass_on(session: Session) -> None:
+    settings = session_settings(session)
+    session = fallback.pass_on(session, settings)
+    if session.stage is Stage.PASSING:
+        slots.give_back(current.client(), session)
+        last, story = session.earlier[-1], hand_over.story(session)
+        session_page.emit(
+            session, "session.passed_on", previous=last.agent, turns=last.turns, detail=story
+        )
+        progress.report(f"{story}.")
+        if session.launches:
+            take_slot(session)
+        fallback.make_ready(session, settings)
+        if session.role == "author":
+            session_page.tag_run(session)
 
 
 @step("check readiness")

@@ -11,16 +11,18 @@ from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.text import one_line
 from gemba_tasks.ledger import escalations, turns
 from gemba_tasks.ledger.lease import await_lease
-from gemba_tasks.ledger.sessions import Session, control_lock
+from gemba_tasks.ledger.sessions import Session, Stage, control_lock
 from gemba_tasks.sandbox.enforcement import agent_policy
 from gemba_tasks.sandbox.explanation import FOR_THE_AGENT
 from gemba_tasks.sessions import events, lifecycle
+from gemba_tasks.sessions.agent_files import account_file
 from gemba_tasks.sessions.checkpoints import save_commits
 from gemba_tasks.sessions.provider import Provider
 from gemba_tasks.sessions.reducer import record
 from gemba_tasks.sessions.sync import sync
 from gemba_tasks.sessions.transcript import save_screen
 
+SINCE_THEN = "Work on this task has begun; it is in your worktree."
 _QUIET_SECONDS = 2
 _LONGEST_START_SECONDS = 30
 
@@ -29,15 +31,16 @@ def start_agent(session: Session, provider: Provider) -> Session:
     """Start a fresh agent on the task and any follow-up, unless one is running."""
     await_lease(session)
     with control_lock(session) as session:
-        if session.process == "running" or session.outcome:
+        if session.process == "running" or session.outcome or session.stage is Stage.PASSING:
             return session
         session = stop_agent(session, provider)
         prompt = (session.folder / "task.md").read_text()
         if session.role == "author" and agent_policy(session):
             prompt += f"\n## The sandbox\n\n{FOR_THE_AGENT}\n"
+        accounts = (account_file(session, each) for each in range(len(session.earlier)))
+        prompt += "".join(f"\n{each.read_text()}" for each in accounts if each.exists())
         if session.follow_up:
-            again = "Work on this task has begun; it is in your worktree."
-            prompt += f"\n## Since then\n\n{again}\n\n{session.follow_up}\n"
+            prompt += f"\n## Since then\n\n{SINCE_THEN}\n\n{session.follow_up}\n"
         write_atomically(session.prompt_file, prompt.encode(), mode=0o644)
         observed = session.traits.observes_turns
         session = lifecycle.reset_agent(session)

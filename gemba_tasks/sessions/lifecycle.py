@@ -12,14 +12,16 @@ from typing import Any, Concatenate, ParamSpec
 
 from gemba_tasks.backends.backend import Handle
 from gemba_tasks.core.text import one_line
-from gemba_tasks.ledger.sessions import Outcome, Session, Stage, change
+from gemba_tasks.ledger.profile import Profile, Traits
+from gemba_tasks.ledger.sessions import Outcome, Session, Share, Stage, change
 
 P = ParamSpec("P")
 Rule = Callable[Concatenate[Session, P], Session]
 
 MOVES = {
-    Stage.CLAIMED: {Stage.WORKING, Stage.ENDING},
-    Stage.WORKING: {Stage.CHECKING, Stage.ACCEPTED, Stage.ENDING},
+    Stage.CLAIMED: {Stage.WORKING, Stage.PASSING, Stage.ENDING},
+    Stage.WORKING: {Stage.CHECKING, Stage.PASSING, Stage.ACCEPTED, Stage.ENDING},
+    Stage.PASSING: {Stage.CLAIMED, Stage.WORKING, Stage.ACCEPTED, Stage.ENDING},
     Stage.CHECKING: {Stage.WORKING, Stage.ACCEPTED, Stage.ENDING},
     Stage.ACCEPTED: {Stage.KEPT, Stage.ENDING},
     Stage.KEPT: {Stage.ENDING},
@@ -27,6 +29,8 @@ MOVES = {
     Stage.STOPPED: {Stage.ENDED},
     Stage.ENDED: set(),
 }
+# A limit that lifts within this time is waited out, even by an agent with a fallback.
+SHORT_LIMIT_SECONDS = 300
 
 
 class Action(Enum):
@@ -40,6 +44,8 @@ class Action(Enum):
     """Give the agent its follow-up."""
     WAKE = auto()
     """Tell the agent that a provider's limit should have lifted."""
+    PASS_ON = auto()
+    """Give the session to the next agent of its `fallback`, if one can take it."""
     NUDGE = auto()
     """Tell an agent that ended its turn without `bead-done` to finish."""
     ASK = auto()
@@ -81,7 +87,9 @@ def next_action(session: Session, facts: Facts) -> Action:
     if facts.faulted:
         return Action.WAIT
     if session.stage is Stage.CLAIMED:
-        return Action.START
+        return Action.PASS_ON if session.leaving else Action.START
+    if session.stage is Stage.PASSING and (facts.has_worktree or not session.launches):
+        return Action.PASS_ON
     if not facts.has_worktree:
         return Action.FAIL
     # Work that is handed in costs nothing more, so it is judged even at a cap.
@@ -93,10 +101,12 @@ def next_action(session: Session, facts: Facts) -> Action:
         return Action.CHECKPOINT
     if exited and session.accepted:
         return Action.SETTLE
-    if exited and session.judge_at and session.exit_status != 0 and not session.reported_done:
-        return Action.FAIL
     if session.wake_at and facts.now >= session.wake_at:
         return Action.WAKE
+    if session.leaving:
+        return Action.STOP_AT_CAP if facts.at_cap else Action.PASS_ON
+    if exited and session.judge_at and session.exit_status != 0 and not session.reported_done:
+        return Action.FAIL
     if can_take_follow_up(session, facts.turn_open):
         return Action.STOP_AT_CAP if facts.at_cap else Action.SEND
     if session.process in ("none", "stopping"):
@@ -120,6 +130,8 @@ def can_take_follow_up(session: Session, turn_open: bool) -> bool:
     """Tell whether a follow-up waits, and the agent can be given it now."""
     if not session.follow_up or session.paused or session.outcome:
         return False
+    if session.leaving or session.stage is Stage.PASSING:
+        return False  # It is for the next agent.
     takes_turns = "send_turn" not in session.traits.lacks
     if session.process != "running" or (takes_turns and not session.traits.observes_turns):
         return True
@@ -236,7 +248,7 @@ def enter_phase(session: Session, phase: str, source: str, detail: str = "") -> 
 @transition
 def begin_turn(session: Session) -> Session:
     """Note a new turn, which takes any work that is being checked back to the agent."""
-    return replace(_at_work(session), wake_at=None, judge_at=None, faults=0)
+    return replace(_at_work(_unhindered(session)), judge_at=None, faults=0)
 
 
 @transition
@@ -302,7 +314,7 @@ def set_follow_up(session: Session, text: str) -> Session:
 @transition
 def wake_up(session: Session, text: str) -> Session:
     """Stop waiting out a provider's limit, and leave the agent this text."""
-    return replace(_with_follow_up(session, text), wake_at=None)
+    return _with_follow_up(_unhindered(session), text)
 
 
 @transition
@@ -313,9 +325,71 @@ def nudge(session: Session, text: str) -> Session:
 @transition
 def take_back_turns(session: Session) -> Session:
     """Forget all that followed from the turns that a rollback has dropped."""
+    return replace(_at_work(_unhindered(session)), reported_done=False, follow_up="", judge_at=None)
+
+
+# The next agent
+
+
+@transition
+def give_way(session: Session, reason: str) -> Session:
+    """Have the session pass on from an agent that cannot work now, if it has a fallback."""
+    if session.given_up or not _may_pass_on(session):
+        return session
+    return replace(session, leaving=reason)
+
+
+@transition
+def give_up(session: Session, reason: str) -> Session:
+    """Fail the session after the agent's last attempt, unless it may pass to another."""
+    if _may_pass_on(session):
+        return replace(session, leaving=reason, given_up=True)
+    return _with_outcome(session, "failed", reason)
+
+
+@transition
+def stay(session: Session, why: str) -> Session:
+    """Go on as with no fallback, since no agent can take over."""
+    if session.given_up:
+        return _with_outcome(session, "failed", "; ".join(filter(None, (session.leaving, why))))
+    detail = one_line("; ".join(filter(None, (session.detail, why))), 1000)
+    return replace(session, leaving="", detail=detail)
+
+
+@transition
+def pass_on(
+    session: Session, share: Share, profile: Profile, traits: Traits, follow_up: str
+) -> Session:
+    """Give the session, whose agent is stopped, to another. `follow_up` is what still waits."""
+    if session.stage not in (Stage.CLAIMED, Stage.WORKING):
+        return session
+    assert session.process == "none", "two agents would share a worktree"
+    go_on = f"Carry on where {session.agent} stopped." if session.launches else ""
     return replace(
-        _at_work(session), reported_done=False, follow_up="", wake_at=None, judge_at=None
+        session,
+        stage=Stage.PASSING,
+        profile=profile,
+        traits=traits,
+        earlier=[*session.earlier, share],
+        leaving="",
+        given_up=False,
+        follow_up=follow_up or go_on,
+        notes={key: each for key, each in session.notes.items() if key == "queued"},
+        phase="initializing",
+        state_source="backend",
+        detail=f"taking over from {session.agent}",
+        reported_done=False,
+        judge_at=None,
+        wake_at=None,
     )
+
+
+@transition
+def finish_passing(session: Session) -> Session:
+    """Note that the next agent can be started."""
+    if session.stage is not Stage.PASSING:
+        return session
+    return replace(session, stage=Stage.WORKING if session.launches else Stage.CLAIMED)
 
 
 # The work
@@ -366,7 +440,9 @@ def verify_again(session: Session, commit: str) -> Session:
 @transition
 def accept(session: Session, commit: str | None, *, landed: bool) -> Session:
     """Accept a verified commit. Unless it has `landed`, work that began since comes first."""
-    if session.stage is Stage.CHECKING or (landed and session.stage is Stage.WORKING):
+    moved_on = session.stage in (Stage.WORKING, Stage.PASSING)
+    if session.stage is Stage.CHECKING or (landed and moved_on):
+        session = replace(session, leaving="", given_up=False)
         return replace(session, stage=Stage.ACCEPTED, accepted=True, verified_commit=commit)
     return session
 
@@ -386,11 +462,7 @@ def settle(session: Session) -> Session:
 @transition
 def set_outcome(session: Session, outcome: Outcome, reason: str) -> Session:
     """Decide how the session ends, unless that is decided. Accepted work always completes."""
-    if session.outcome:
-        return session
-    if session.accepted:
-        outcome, reason = "completed", ""
-    return replace(session, stage=Stage.ENDING, outcome=outcome, detail=one_line(reason, 1000))
+    return _with_outcome(session, outcome, reason)
 
 
 @transition
@@ -402,6 +474,26 @@ def mark_stopped(session: Session) -> Session:
 def mark_ended(session: Session, at: float) -> Session:
     released = session.released or session.role == "author"
     return replace(session, stage=Stage.ENDED, ended_at=at, released=released)
+
+
+def _with_outcome(session: Session, outcome: Outcome, reason: str) -> Session:
+    if session.outcome:
+        return session
+    if session.accepted:
+        outcome, reason = "completed", ""
+    return replace(session, stage=Stage.ENDING, outcome=outcome, detail=one_line(reason, 1000))
+
+
+def _may_pass_on(session: Session) -> bool:
+    """Tell whether another agent may be listed. A later one goes by the first one's list."""
+    is_open = session.stage in (Stage.CLAIMED, Stage.WORKING)
+    listed = session.profile.fallback or session.earlier
+    return bool(is_open and listed and session.role in ("author", "reviewer"))
+
+
+def _unhindered(session: Session) -> Session:
+    """Forget a limit or a lack of credit, since the agent is tried again."""
+    return replace(session, wake_at=None, leaving=session.leaving if session.given_up else "")
 
 
 def _at_work(session: Session) -> Session:

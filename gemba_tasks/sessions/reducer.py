@@ -132,6 +132,10 @@ def _turn_ended(session: Session, event: events.TurnEnded) -> None:
         )
     _enter_phase(session, event, "ready", detail)
     lifecycle.end_turn(session, judge_at, wake_at)
+    if wake_at and wake_at - event.at > lifecycle.SHORT_LIMIT_SECONDS:
+        lifecycle.give_way(session, f"is at a usage limit until {iso(wake_at)}")
+    elif event.no_credit:
+        lifecycle.give_way(session, "has no credit")
 
 
 def _back_off(session: Session) -> float:

@@ -28,7 +28,9 @@ def sync(session: Session, provider: Provider) -> Session:
     if session.ended_at:
         return session
     with locked(session.folder / Lock.SYNC):
-        session = reload(session)
+        known, session = session.agent, reload(session)
+        if session.agent != known:
+            return session  # `provider` is the last agent's, and would misread this one's reports.
         # Asked first, so that all the agent said before it exited is applied before its exit.
         ending = backend_of(session).poll(session) if session.process == "running" else None
         # The pane leaves a report as it exits. Time with the service down is no agent's time.

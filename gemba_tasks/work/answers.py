@@ -144,7 +144,7 @@ def _after_the_end(session: Session, escalation: Escalation, decision: Decision,
     again = {
         "project": project.root,
         "bead_id": session.bead,
-        "agent": session.agent,
+        "agent": session.earlier[0].agent if session.earlier else session.agent,
         "reuse": True,
         "keep": session.keep,
         "publish": bool(session.flow_run_id and parameters_of(session.flow_run_id).get("publish")),

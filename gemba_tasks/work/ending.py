@@ -23,6 +23,7 @@ from gemba_tasks.sessions.checkpoints import (
     checkpoint_turn,
     release_checkpoints,
 )
+from gemba_tasks.work.hand_over import record_last_share
 from gemba_tasks.work.owners import owner_of
 from gemba_tasks.worktrees.check_checkout import remove_detached, stop_abandoned_check
 from gemba_tasks.worktrees.cleanup import remove_landed
@@ -94,5 +95,6 @@ def close_or_release_bead(session: Session) -> Session:
     if session.launches:
         with suppress(GembaError):  # The repository itself may be gone.
             evidence.record_commits(session)
+            record_last_share(session)
     owner_of(session).settle()
     return lifecycle.settle(session)

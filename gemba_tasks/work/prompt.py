@@ -40,7 +40,7 @@ def compose_prompt(
         ),
         ("What its blockers did", _blockers(project, graph, bead)),
         *((f"Project {name}", read_text(project.config / f"{name}.md")) for name in _GUIDANCE),
-        ("Asking", f"{_MODES[profile.interaction_mode]}\n\n{_mode_section(project, profile)}"),
+        ("Asking", asking(project, profile)),
         ("Finishing", _finishing(check)),
     ]
     parts = [f"## {heading}\n\n{body.strip()}" for heading, body in sections if body.strip()]
@@ -52,6 +52,12 @@ def compose_prompt(
             "Move the long text into a file in the repository, and name it in the bead.",
         )
     return prompt
+
+
+def asking(project: Project, profile: Profile) -> str:
+    """Say when and how this agent may ask the operator."""
+    rules = f"{_MODES[profile.interaction_mode]}\n\n{_mode_section(project, profile)}"
+    return printable(rules).strip()
 
 
 def _blockers(project: Project, graph: Graph, bead: Bead) -> str:

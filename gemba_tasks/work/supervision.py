@@ -57,7 +57,8 @@ def await_step(
         while True:
             changed.clear()
             session, action = next_step(session, settings)
-            if not session.outcome:
+            # What stopped an agent that is about to be replaced is no question for the operator.
+            if not session.outcome and action is not Action.PASS_ON:
                 silence.follow(session)
                 on_change(session)
             if action is not Action.WAIT:
@@ -79,7 +80,9 @@ def action_for(session: Session, settings: Settings) -> Action:
         faulted=any(each.kind == escalations.RUN_FAILED for each in waiting),
         has_question=any(each.kind == "question" for each in waiting),
         over_cap=bool(_spent(session, settings, starting=False)),
-        at_cap=bool(session.follow_up and _spent(session, settings, starting=True)),
+        at_cap=bool(
+            (session.follow_up or session.leaving) and _spent(session, settings, starting=True)
+        ),
         nudges_allowed=settings.dispatch.nudges if is_author else 1,
     )
     return lifecycle.next_action(session, facts)

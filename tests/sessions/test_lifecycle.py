@@ -9,26 +9,37 @@ from hypothesis import strategies as st
 from gemba_tasks.backends.backend import Handle
 from gemba_tasks.core.project import Project
 from gemba_tasks.ledger.profile import Profile, Traits
-from gemba_tasks.ledger.sessions import Session, Stage
+from gemba_tasks.ledger.sessions import Session, Share, Stage
 from gemba_tasks.sessions import lifecycle
 from gemba_tasks.sessions.lifecycle import MOVES, Action, Facts, next_action
 from tests.support.tools import CHECKOUT
 
 TALKS = Traits("Managed", "driver", True, observes_turns=True)
 RUNS_ONCE = Traits("Invoked", "none", False, lacks={"send_turn": "cannot"}, runs_to_exit=True)
-AGENT = ["end_turn", "end_turn", "report_done", "hit_limit", "exit", "crash", "ask"]
+AGENT = [
+    "end_turn",
+    "end_turn",
+    "report_done",
+    "hit_limit",
+    "hit_long_limit",
+    "lose_credit",
+    "exit",
+    "crash",
+    "ask",
+]
 OPERATOR = ["send", "answer", "pause", "resume", "take_back", "end"]
-WORLD = ["pass_time", "spend_budget", "lose_worktree"]
-RUN = ["step"] * 6 + ["pass_check", "fail_check", "hold_check", "kill_run"]
+WORLD = ["pass_time", "spend_budget", "lose_worktree", "hear_of_limit", "remove_fallbacks"]
+RUN = ["step"] * 6 + ["pass_check", "fail_check", "fail_last_attempt", "hold_check", "kill_run"]
 
 
 class Night:
     """A session, with the facts around it and a run that does as `next_action` says."""
 
-    def __init__(self, traits, keep=False, nudges=1):
+    def __init__(self, traits, keep=False, nudges=1, fallbacks=()):
         ids = dict.fromkeys(("id", "claim_id", "work_id", "bead", "title"), "a")
         place = dict.fromkeys(("branch", "base", "base_commit"), "b") | {"worktree": Path()}
-        agent = {"profile": Profile("a", "a"), "traits": traits}
+        agent = {"profile": Profile("a", "a", fallback=["next"] * len(fallbacks)), "traits": traits}
+        self.fallbacks, self.running = list(fallbacks), set()
         self.session = Session(project=Project(Path()), keep=keep, **ids, **place, **agent)
         self.facts = Facts(now=1, nudges_allowed=nudges)
         self.checking, self.passed, self.settlings, self.actions = None, set(), 0, []
@@ -59,6 +70,8 @@ class Night:
                 self._launch() if self.session.process != "running" else self._begin_turn()
             case Action.WAKE:
                 self.do(lifecycle.wake_up, "Go on.")
+            case Action.PASS_ON:
+                self._pass_on()
             case Action.NUDGE:
                 self.do(lifecycle.nudge, "Finish.")
             case Action.ASK:
@@ -75,7 +88,28 @@ class Night:
                 self._settle()
         return action
 
+    def _pass_on(self):
+        """Take only its next part, so that anything may happen between two, as after a kill."""
+        session = self.session
+        assert not (session.paused or session.accepted)
+        if session.stage is Stage.PASSING:
+            self.do(lifecycle.finish_passing)
+        elif not self.fallbacks:
+            self.do(lifecycle.stay, "")
+        elif session.process != "none":
+            self.do(lifecycle.finish_stop)
+            self.running.clear()
+            self.know(turn_open=False)
+        else:
+            assert not self.facts.turn_unsaved
+            profile = Profile(f"next-{len(self.fallbacks)}", "a")
+            share, traits = Share(agent=session.agent), self.fallbacks.pop(0)
+            self.do(lifecycle.pass_on, share, profile, traits, session.follow_up)
+            self.know(blocked=False)
+            assert session.follow_up in self.session.follow_up
+
     def _launch(self):
+        self.running.add(self.session.agent)
         self.do(lifecycle.reset_agent)
         self.do(lifecycle.begin_launch)
         self.do(lifecycle.finish_launch, Handle([]), ["agent"], self.session.follow_up)
@@ -113,6 +147,11 @@ class Night:
         if self._verdict():
             self.do(lifecycle.return_work, "Fix it.", failed=True)
 
+    def fail_last_attempt(self):
+        if self.checking and not self.session.outcome:
+            self.fail_check()
+            self.do(lifecycle.give_up, "gave up")
+
     def hold_check(self):
         if self._verdict() and self.session.stage is Stage.CHECKING:
             self.do(lifecycle.hold_work)
@@ -129,6 +168,24 @@ class Night:
 
     def hit_limit(self):
         self.end_turn(limited=True)
+
+    def hit_long_limit(self):
+        if self.at_work and self.facts.turn_open and self.session.traits is TALKS:
+            self.hit_limit()
+            self.do(lifecycle.give_way, "is at a limit")
+
+    def lose_credit(self):
+        if self.at_work and self.facts.turn_open and self.session.traits is TALKS:
+            self.do(lifecycle.end_turn, None, None)
+            self.do(lifecycle.give_way, "has no credit")
+            self.know(turn_open=False, turn_unsaved=True, blocked=True)
+
+    def hear_of_limit(self):
+        if self.session.stage is Stage.CLAIMED:
+            self.do(lifecycle.give_way, "is at a limit")
+
+    def remove_fallbacks(self):
+        self.fallbacks.clear()
 
     def report_done(self):
         if self.at_work and self.facts.turn_open:
@@ -192,13 +249,14 @@ class Night:
             assert session.accepted == (session.verified_commit in self.passed)
             assert session.outcome in (None, "completed") or not session.accepted
             assert session.outcome != "completed" or session.accepted
+            assert self.running <= {session.agent}, "two agents in one worktree"
             assert self.settlings <= 1 and (self.settlings or not session.released)
 
     def rest(self):
         """Let the run act until it waits, and return what it did."""
         before = len(self.actions)
         while self.step() not in (None, Action.WAIT):
-            assert len(self.actions) < before + 10, "the run never comes to rest"
+            assert len(self.actions) < before + 12, "the run never comes to rest"
         return [each for each in self.actions[before:] if each is not Action.WAIT]
 
 
@@ -208,20 +266,21 @@ class Night:
     traits=st.sampled_from([TALKS, RUNS_ONCE]),
     keep=st.booleans(),
     nudges=st.integers(0, 2),
+    fallbacks=st.lists(st.sampled_from([TALKS, RUNS_ONCE]), max_size=2),
     moves=st.lists(
         st.sampled_from([*AGENT * 3, *OPERATOR, *WORLD, *RUN * 4]), min_size=10, max_size=60
     ),
 )
 def test_whatever_happens_a_session_can_finish_and_settles_its_bead_once(
-    traits, keep, nudges, moves
+    traits, keep, nudges, fallbacks, moves
 ):
-    night = Night(traits, keep, nudges)
+    night = Night(traits, keep, nudges, fallbacks)
     night.play(*moves)
 
     # From here on everyone does their part.
     for _ in range(6):
         night.play("resume", "answer", "pass_time", "rest", "pass_check", "rest", "report_done")
-        night.play("end_turn" if traits is TALKS else "exit")
+        night.play("end_turn" if night.session.traits is TALKS else "exit")
     assert night.session.stage in (Stage.KEPT, Stage.ENDED) and night.settlings == 1
 
 
@@ -245,6 +304,20 @@ def test_a_turn_that_begins_during_the_check_keeps_the_work_from_being_accepted(
     night.play("step", "report_done", "end_turn", "rest", "send")
     night.do(lifecycle.accept, night.checking, landed=False)
     assert (night.session.stage, night.session.accepted) == (Stage.WORKING, False)
+
+
+def test_a_limit_that_has_lifted_by_the_time_of_the_hand_over_keeps_the_agent():
+    night = Night(TALKS, fallbacks=[TALKS])
+    night.play("step", "hit_long_limit", "pass_time")
+    assert night.rest() == [Action.CHECKPOINT, Action.WAKE, Action.SEND]
+    assert night.session.agent == "a"
+
+
+def test_a_spent_budget_starts_no_other_agent():
+    night = Night(TALKS, fallbacks=[TALKS])
+    night.play("step", "report_done", "end_turn", "rest", "fail_last_attempt")
+    night.know(at_cap=True)
+    assert night.rest() == [Action.STOP_AT_CAP, Action.SETTLE]
 
 
 def test_the_diagram_in_the_docs_has_every_move_and_no_other():
