@@ -148,7 +148,7 @@ def test_what_a_token_may_do(hosted, work, github, as_user, token, scopes, facts
         ([("test", None)], [("lint", "success")], "pending", ()),
         ([("test", "success")], [("lint", "error")], "failing", ("lint",)),
         ([("ok", "success")] * 100 + [("last", "timed_out")], [], "failing", ("last",)),
-        ([], [("ok", "success")] * 100 + [("last", "failure")], "failing", ()),
+        ([], [("ok", "success")] * 100 + [("last", "failure")], "failing", ("last",)),
     ],
 )
 def test_check_runs_and_statuses_both_count(

@@ -3,6 +3,7 @@
 Every request body and every reply is checked against GitHub's published OpenAPI description.
 """
 
+import hashlib
 import json
 import re
 import subprocess
@@ -10,7 +11,7 @@ import threading
 from dataclasses import dataclass, field
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from jsonschema import Draft4Validator
 
@@ -27,6 +28,11 @@ _ROUTES = {
     ("GET", _REPO + "/pulls/{pull_number}"): "_get_pull",
     ("PATCH", _REPO + "/pulls/{pull_number}"): "_edit_pull",
     ("GET", _REPO + "/pulls/{pull_number}/reviews"): "_list_reviews",
+    ("GET", _REPO + "/pulls/{pull_number}/comments"): "_list_comments",
+    ("GET", _REPO + "/collaborators/{username}/permission"): "_get_permission",
+    ("GET", _REPO + "/issues/{issue_number}"): "_get_issue",
+    ("GET", _REPO + "/check-runs/{check_run_id}/annotations"): "_list_annotations",
+    ("GET", _REPO + "/actions/jobs/{job_id}/logs"): "_get_job_log",
     ("GET", _REPO + "/commits/{ref}/check-runs"): "_list_check_runs",
     ("GET", _REPO + "/commits/{ref}/status"): "_get_status",
 }
@@ -62,7 +68,8 @@ def _resolved(node):
 def _least(schema):
     """The smallest value that a schema allows."""
     schema = _resolved(schema)
-    schema = _resolved(schema.get("anyOf", schema.get("allOf", [schema]))[0])
+    choices = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf") or [schema]
+    schema = _resolved(choices[0])
     if schema.get("nullable"):
         return None
     if "enum" in schema:
@@ -85,6 +92,10 @@ _OBJECT = {"type": "object"}
 def _violations(schema, value):
     validator = Draft4Validator(schema | {"components": description()["components"]})
     return [f"{error.json_path}: {error.message[:200]}" for error in validator.iter_errors(value)]
+
+
+def _user(login):
+    return _blank("simple-user") | {"login": login}
 
 
 def error(message, **more):
@@ -113,6 +124,9 @@ class GitHub:
         self.scopes = "repo, workflow"
         self.repos, self.pulls, self.faults = {}, [], []
         self.check_runs, self.statuses = {}, {}
+        self.permissions, self.issues = {}, {}
+        self.unchanged, self.log_tokens, self.log_faults = 0, [], 0
+        self._runs = []
         self.requests, self.tokens_seen, self.violations = [], set(), []
         self.before_reply = lambda request: None
         self.validating = True
@@ -160,10 +174,26 @@ class GitHub:
         pull = {"number": len(self.pulls) + 1, "repo": repo, "source": source or repo}
         pull |= {"branch": branch, "base": "main", "title": "A change", "body": None}
         pull |= {"state": "open", "draft": False, "merged_at": None, "reviews": []}
+        pull |= {"comments": []}
         pull |= {"mergeable": [True], "mergeable_state": "clean"} | facts
         pull.setdefault("sha", self.commit_at(pull["source"], branch))
         self.pulls.append(pull)
         return pull
+
+    def add_run(self, commit, name, conclusion, log=None, annotations=(), **facts):
+        """Add a check run. With a `log` it is a job of GitHub Actions."""
+        app = _blank("nullable-integration") | {"slug": "github-actions" if log else "other-ci"}
+        run = {"id": len(self._runs) + 1, "app": app} | facts
+        self._runs.append((log, annotations))
+        self.check_runs.setdefault(commit, []).append((name, conclusion, run))
+
+    def add_review(self, pull, login, state, body="", on_lines=()):
+        """Add a review. Each of `on_lines` is a path, a line and a text."""
+        pull["reviews"].append((login, state, {"body": body}))
+        for path, line, text in on_lines:
+            comment = {"path": path, "line": line, "original_line": line, "body": text}
+            comment |= {"pull_request_review_id": len(pull["reviews"]), "user": _user(login)}
+            pull["comments"].append(comment | {"diff_hunk": "@@ -0,0 +1 @@\n+hello"})
 
     def fail(self, *args, **options):
         self.faults.append(Fault(*args, **options))
@@ -171,9 +201,11 @@ class GitHub:
     def count(self, pattern):
         return sum(bool(re.search(pattern, request)) for request in self.requests)
 
-    def answer(self, method, target, token, sent):
+    def answer(self, method, target, token, sent, etag=None):
         """The status, headers and body of the reply, or None for no reply."""
         url = urlsplit(target)
+        if url.path.startswith("/storage/"):
+            return self._stored_log(int(url.path.rpartition("/")[2]), token)
         path = url.path.removeprefix("/api/v3")
         request = f"{method} {path}"
         with self._lock:
@@ -197,7 +229,13 @@ class GitHub:
         if fault:
             status, body, headers = fault.status, error(fault.message), fault.headers
         general = {"$ref": "#/components/responses/internal_error"}
-        self._check(request, operation["responses"].get(str(status), general), body)
+        if status != 302:
+            self._check(request, operation["responses"].get(str(status), general), body)
+        if (method, status) == ("GET", 200):
+            headers |= {"ETag": f'W/"{hashlib.sha256(json.dumps(body).encode()).hexdigest()}"'}
+            if headers["ETag"] == etag:
+                self.unchanged += 1
+                status, body = 304, b""
         scopes = {} if self.scopes is None else {"X-OAuth-Scopes": self.scopes}
         return status, scopes | headers, body
 
@@ -211,7 +249,9 @@ class GitHub:
 
     def _reply(self, method, template, values, url, token, sent, fault):
         name = next((n for n in self.repos if n.lower() == "/".join(values[:2]).lower()), None)
-        if token != self.token:
+        if not token and name and self.repos[name]["private"]:
+            return 404, error("Not Found"), {}
+        if token not in ("", self.token):
             return 401, error("Bad credentials"), {}
         if not name or (fault and not fault.after_acting):
             return 404, error("Not Found"), {}
@@ -306,9 +346,48 @@ class GitHub:
         return 200, self._pull(self.pulls[int(number) - 1])
 
     def _list_reviews(self, name, number, url):
-        page, links = self._page(self.pulls[int(number) - 1]["reviews"], url)
-        blank, user = _blank("pull-request-review"), _blank("simple-user")
-        return 200, [blank | {"user": user | {"login": w}, "state": s} for w, s in page], links
+        page, links = self._page([*enumerate(self.pulls[int(number) - 1]["reviews"], 1)], url)
+        # Whoever they are, so that nothing can rely on it.
+        blank = _blank("pull-request-review") | {"author_association": "MEMBER"}
+        shown = [
+            blank | {"id": id, "user": _user(login), "state": state} | dict(*more)
+            for id, (login, state, *more) in page
+        ]
+        return 200, shown, links
+
+    def _list_comments(self, name, number, url):
+        page, links = self._page([*enumerate(self.pulls[int(number) - 1]["comments"], 1)], url)
+        blank = _blank("pull-request-review-comment") | {"author_association": "MEMBER"}
+        return 200, [blank | {"id": id} | comment for id, comment in page], links
+
+    def _get_permission(self, name, login, url):
+        if not (role := self.permissions.get(unquote(login), "read")):
+            return 404, error(f"{login} is not a user")
+        base = {"maintain": "write", "triage": "read"}.get(role, role)
+        return 200, {"permission": base, "role_name": role, "user": None}
+
+    def _get_issue(self, name, number, url):
+        if not (issue := self.issues.get(int(number))):
+            return 404, error("Not Found")
+        return 200, _blank("issue") | {"html_url": f"https://{HOST}/{name}/issues/{number}"} | issue
+
+    def _list_annotations(self, name, run, url):
+        blank = _blank("check-annotation") | {"annotation_level": "failure"}
+        return 200, [
+            blank | {"path": path, "start_line": line, "message": message}
+            for path, line, message in self._runs[int(run) - 1][1]
+        ]
+
+    def _get_job_log(self, name, job, url):
+        return 302, b"", {"Location": self.api.replace("api/v3", f"storage/{job}?sig=signed")}
+
+    def _stored_log(self, job, token):
+        """Stand in for the other host, from which a log is downloaded."""
+        self.log_tokens.append(token)
+        self.log_faults -= 1
+        return (
+            (503, {}, b"") if self.log_faults >= 0 else (200, {}, self._runs[job - 1][0].encode())
+        )
 
     def _list_check_runs(self, name, ref, url):
         runs = self.check_runs.get(ref, [])
@@ -316,7 +395,8 @@ class GitHub:
         shown = [
             _blank("check-run")
             | {"name": title, "conclusion": end, "status": "completed" if end else "in_progress"}
-            for title, end in page
+            | dict(*more)
+            for title, end, *more in page
         ]
         return 200, {"total_count": len(runs), "check_runs": shown}, links
 
@@ -325,7 +405,7 @@ class GitHub:
         states = {state for _, state in statuses}
         overall = "success" if states == {"success"} else "pending"
         page, links = self._page(statuses, url)
-        blank = _blank("simple-commit-status")
+        blank = _blank("simple-commit-status") | {"description": "See the build."}
         shown = {
             "state": "failure" if states & {"error", "failure"} else overall,
             "total_count": len(statuses),
@@ -343,12 +423,16 @@ class _Handler(BaseHTTPRequestHandler):
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         token = self.headers.get("Authorization", "").partition(" ")[2]
         reply = self.server.github.answer(
-            self.command, self.path, token, json.loads(sent or "null")
+            self.command,
+            self.path,
+            token,
+            json.loads(sent or "null"),
+            self.headers["If-None-Match"],
         )
         if reply is None:
             return
         status, headers, body = reply
-        data = json.dumps(body).encode()
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         sized = {"Content-Type": "application/json", "Content-Length": len(data)}
         for name, value in (sized | headers).items():

@@ -7,13 +7,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from functools import cached_property
+from itertools import count
 from typing import Any
+from urllib.parse import quote
 
+import requests
 from github import Auth, Github, GithubException
-from github.CheckRun import CheckRun
-from github.Commit import Commit
 from github.GithubObject import NotSet
-from github.PaginatedList import PaginatedList
 from github.PullRequest import PullRequest as Pull
 from github.Repository import Repository
 
@@ -21,15 +21,28 @@ from gemba_tasks.core.clock import duration
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.core.masking import masked
 from gemba_tasks.core.text import one_line
-from gemba_tasks.publishing.forges.contract import Access, Proposal, PullRequest, PullRequestExists
+from gemba_tasks.publishing.forges import github_replies
+from gemba_tasks.publishing.forges.contract import (
+    Access,
+    Checks,
+    Comment,
+    FailedCheck,
+    Issue,
+    LogUnavailable,
+    MergeState,
+    Proposal,
+    PullRequest,
+    PullRequestExists,
+)
 from gemba_tasks.publishing.forges.github_hosts import GitHubHost, Token
 from gemba_tasks.scm.remotes import Credential
 
 API_VERSION = "2022-11-28"
 PAGE = 100
-_RUN_FIELDS = ("name", "status", "conclusion")
-_PASSED = ("success", "neutral", "skipped")
-_MERGE_STATES = {
+_NO_TOKEN = Token("no login", "")
+_LOG_BYTES = 1 << 20
+_LOG_SECONDS = 120
+_MERGE_STATES: dict[str, MergeState] = {
     "clean": "clean",
     "has_hooks": "clean",
     "unstable": "clean",  # It can be merged; the checks say the rest.
@@ -52,6 +65,7 @@ class GitHubForge:
         self._repository = repository
         self._upstream = upstream
         self._seconds = math.ceil(seconds)
+        self._known: dict[str, tuple[str, Any]] = {}
 
     def credential(self) -> Credential | None:
         return Credential(f"https://{self.host}", self._found.value) if self._found else None
@@ -88,18 +102,88 @@ class GitHubForge:
     def inspect_pull_request(self, access: Access, listed: PullRequest) -> PullRequest:
         with self._open(access.target) as repo:
             pull = repo.get_pull(listed.number).complete()
-            found: dict[str, Any] = {"decision": _decision(pull)}
+            found: dict[str, Any] = {"decision": _decision(pull), "merge": _merge_state(pull)}
         # A fine-grained token may read pull requests and not checks, which then stay unknown.
-        with suppress(Refused), self._open(access.target) as repo:
-            found |= _checks(repo.get_commit(pull.head.sha))
+        with suppress(Refused):
+            checks = self.checks(access, pull.head.sha)
+            state = "pending" if checks.pending else "passing" if checks.total else "none"
+            found["checks"] = "failing" if checks.failed else state
+            found["failing_checks"] = tuple(each.name for each in checks.failed)
         if pull.mergeable is None:
             # The first request started GitHub's trial merge, which may be done by now.
-            with self._open(access.target) as repo:
-                pull = repo.get_pull(listed.number).complete()
-        if pull.mergeable is not None:
-            state = _MERGE_STATES.get(pull.mergeable_state, "unknown")
-            found["merge"] = state if pull.mergeable else "conflicts"
+            found["merge"] = self.read_pull_request(access, listed.number).merge
         return replace(listed, **found)
+
+    def read_pull_request(self, access: Access, number: int) -> PullRequest:
+        with self._open(access.target) as repo:
+            pull = repo.get_pull(number).complete()
+            return replace(_from_github(pull), merge=_merge_state(pull))
+
+    def checks(self, access: Access, commit: str) -> Checks:
+        with self._open(access.target) as repo:
+            return github_replies.checks(
+                self._list(repo, f"commits/{commit}/check-runs", "check_runs"),
+                self._list(repo, f"commits/{commit}/status", "statuses"),
+            )
+
+    def check_output(self, access: Access, check: FailedCheck) -> str:
+        if check.run is None:
+            return ""
+        with self._open(access.target) as repo:
+            path = f"{repo.url}/check-runs/{check.run}/annotations"
+            _, annotations = repo.requester.requestJsonAndCheck("GET", path, {"per_page": PAGE})
+        notes = github_replies.annotation_lines(annotations)
+        if not check.has_log:
+            return notes
+        try:
+            with self._open(access.target) as repo:
+                # A job of GitHub Actions has the number of its check run.
+                path = f"{repo.url}/actions/jobs/{check.run}/logs"
+                headers, _ = repo.requester.requestJsonAndCheck("GET", path)
+            log = self._download(headers.get("location", ""))
+        except TransientError:
+            raise
+        except GembaError as error:  # It has expired, is not stored yet, or may not be read.
+            gone = error.code == "repository_not_found"
+            raise LogUnavailable("GitHub has none." if gone else error.message, notes) from None
+        except requests.RequestException:  # Its text would show the signed address.
+            raise LogUnavailable("its host did not answer.", notes) from None
+        except ValueError as error:
+            raise LogUnavailable(f"{error}.", notes) from None
+        return f"{github_replies.up_to_last_error(log)}\n\n{notes}".strip()
+
+    def comments(self, access: Access, number: int) -> list[Comment]:
+        with self._open(access.target) as repo:
+            reviews = self._list(repo, f"pulls/{number}/reviews")
+            return github_replies.comments(reviews, self._list(repo, f"pulls/{number}/comments"))
+
+    def may_write(self, access: Access, login: str) -> bool:
+        with self._open(access.target) as repo:
+            path = f"{repo.url}/collaborators/{quote(login, safe='')}/permission"
+            try:
+                _, reply = repo.requester.requestJsonAndCheck("GET", path)
+            except GithubException as error:
+                if error.status == 404:  # No user, as some bots are not.
+                    return False
+                raise
+        # Maintain is given as write, triage as read, and a custom role as the one it builds on.
+        return reply["permission"] in ("admin", "write")
+
+    def read_issue(self, number: int) -> Issue:
+        """Read an issue. A public one needs no login."""
+        named = f"{self._repository}#{number}"
+        with self._open(self._repository, None if self._found else _NO_TOKEN) as repo:
+            try:
+                _, issue = repo.requester.requestJsonAndCheck("GET", f"{repo.url}/issues/{number}")
+            except GithubException as error:
+                if error.status not in ((404, 410) if self._found else (401, 404, 410)):
+                    raise
+                message = f"{named} is not on {self.host}, or may not be seen with this login."
+                fix = f"Check the address.\n{self._host.login_fix()}"
+                raise Refused("issue_not_found", message, fix) from None
+        if "pull_request" in issue:
+            raise Refused("not_an_issue", f"{named} is a pull request.", "Give an issue's address.")
+        return Issue(issue["title"], issue.get("body") or "", issue["html_url"])
 
     def open_pull_request(self, access: Access, proposal: Proposal) -> PullRequest:
         forked = access.repository != access.target
@@ -135,11 +219,11 @@ class GitHubForge:
         return self._found
 
     @contextmanager
-    def _open(self, repository: str) -> Iterator[Repository]:
+    def _open(self, repository: str, token: Token | None = None) -> Iterator[Repository]:
         """Open the repository with a new client, as threads cannot share one. It never retries."""
-        token = self._token
+        token = token or self._token
         client = Github(
-            auth=Auth.Token(token.value),
+            auth=Auth.Token(token.value) if token.value else None,
             base_url=self._host.api,
             api_version=API_VERSION,
             timeout=self._seconds,
@@ -161,6 +245,39 @@ class GitHubForge:
         except (RuntimeError, AssertionError):  # PyGithub follows no link to another host.
             message = f"{self._host.api} pointed to another address, which Gemba does not follow."
             raise GembaError("forge_moved", message, "Correct github.hosts.") from None
+
+    def _list(self, repo: Repository, path: str, key: str | None = None) -> list[dict[str, Any]]:
+        """Read every page of a list. One that is as last time costs nothing of the rate limit.
+
+        Pages go by number: the links of an unchanged page would not show that one has been added.
+        """
+        items: list[dict[str, Any]] = []
+        for page in count(1):
+            url = f"{repo.url}/{path}?per_page={PAGE}&page={page}"
+            etag, known = self._known.get(url, ("", None))
+            asked = {"If-None-Match": etag} if etag else {}
+            headers, reply = repo.requester.requestJsonAndCheck("GET", url, headers=asked)
+            if reply is not None:
+                known = reply[key] if key else reply
+                self._known[url] = headers.get("etag", ""), known
+            items += known
+            if len(known) < PAGE:
+                break
+        return items
+
+    def _download(self, url: str) -> str:
+        """Return the end of a log. Its address is signed and on another host, so no token goes."""
+        if not url.startswith(("https://", self._host.api.partition("//")[0])):
+            raise ValueError("its address is not encrypted")
+        end, deadline = b"", time.monotonic() + _LOG_SECONDS
+        with requests.get(url, stream=True, timeout=self._seconds) as reply:
+            if not reply.ok:
+                raise ValueError(f"its host answered {reply.status_code}")
+            for chunk in reply.iter_content(_LOG_BYTES):
+                end = (end + chunk)[-_LOG_BYTES:]
+                if time.monotonic() > deadline:
+                    raise ValueError(f"it takes over {_LOG_SECONDS} s")
+        return end.decode("utf-8-sig", errors="replace")
 
     def _limited(self, access: Access, facts: dict[str, Any], scopes: str | None) -> Access:
         def barred(code: str, message: str, fix: str) -> Access:
@@ -230,29 +347,10 @@ def _decision(pull: Pull) -> str:
     return "requested" if pull.requested_reviewers or pull.requested_teams else "none"
 
 
-def _checks(commit: Commit) -> dict[str, Any]:
-    """Sum up the check runs and the commit statuses. Either list can fail a commit."""
-    # Not `get_check_runs`, which fails on a run whose suite is null, as GitHub's may be.
-    pages = PaginatedList(
-        CheckRun,
-        commit.requester,
-        f"{commit.url}/check-runs",
-        None,
-        list_item="check_runs",
-        attributesTransformer=lambda run: {key: run[key] for key in _RUN_FIELDS},
-    )
-    runs = list(pages)
-    combined = commit.get_combined_status()
-    done = [run for run in runs if run.status == "completed"]
-    failing = [run.name for run in done if run.conclusion not in _PASSED]
-    failing += [each.context for each in combined.statuses if each.state in ("failure", "error")]
-    # The combined state covers every page of statuses, and is "pending" when there are none.
-    statuses = combined.state if combined.total_count else None
-    if failing or statuses == "failure":
-        return {"checks": "failing", "failing_checks": tuple(failing)}
-    if len(done) < len(runs) or statuses == "pending":
-        return {"checks": "pending"}
-    return {"checks": "passing" if runs or statuses else "none"}
+def _merge_state(pull: Pull) -> MergeState:
+    if pull.mergeable is None:
+        return "unknown"
+    return _MERGE_STATES.get(pull.mergeable_state, "unknown") if pull.mergeable else "conflicts"
 
 
 def _explain_refusal(
