@@ -1,5 +1,6 @@
 """Dispatching and showing an epic."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gemba_tasks.beads.plan import Plan
@@ -11,17 +12,17 @@ from gemba_tasks.epics.graph_text import draw_graph, draw_order
 from gemba_tasks.ledger import epics
 from gemba_tasks.ledger.epic_status import epic_status_of
 from gemba_tasks.ledger.trusted_beads import trusted_graph
+from gemba_tasks.reporting.sections import waiting_text
 from gemba_tasks.scm.branches import epic_branch
 
 if TYPE_CHECKING:
     from gemba_tasks.service.calls import Call
 from gemba_tasks.cli import context
-from gemba_tasks.cli.escalations import describe_all
 from gemba_tasks.epics.progress import current_status, progress_line, progress_of, status_from_beads
 from gemba_tasks.ledger import placements
 from gemba_tasks.ledger.escalations import open_escalations
 from gemba_tasks.ledger.evidence import landed_flags
-from gemba_tasks.ledger.sessions import live_beads
+from gemba_tasks.ledger.sessions import live_beads, waiting_beads
 
 
 def dispatch_epic(
@@ -54,7 +55,9 @@ def show_epic(epic_id: str) -> None:
     """Show where each of the epic's beads stands, and what of it waits for the operator."""
     project = context.project()
     epic = epics.find(project, epic_id)
-    status = (epic and current_status(project, epic)) or status_from_beads(project, epic_id)
+    graph = partial(trusted_graph, project)
+    status = epic and current_status(project, epic, graph)
+    status = status or status_from_beads(project, epic_id, graph())
     shown = progress_of(project, epic, status) if epic else {"state": "not started"}
     members = status.states()
     waiting = [each for each in open_escalations(project) if each.bead in members]
@@ -73,6 +76,8 @@ def show_epic(epic_id: str) -> None:
         ]
         heading = progress_line(shown) if epic else f"Epic {epic_id} has not been run."
         facts = {"Branch": epic_branch(epic_id), "Run": epic.flow_run_url} if epic else {}
+        if shown["state"] in ("stopped", "canceled"):
+            facts["Carry on"] = f"gemba dispatch {epic_id}"
         parts = [
             heading,
             output.facts(facts) if facts else "",
@@ -83,7 +88,7 @@ def show_epic(epic_id: str) -> None:
             parts.append("\n".join(["Look at these before you merge:", *lines]))
         if away and shown["state"] == "paused":
             parts.append("Agents on other hosts work on. Pause each there.")
-        return "\n\n".join(filter(None, [*parts, describe_all(waiting)]))
+        return "\n\n".join(filter(None, [*parts, waiting_text(waiting)]))
 
     listed = {"escalations": [each.as_json() for each in waiting], "flags": flags}
     output.show(shown | status.as_json() | listed, text)
@@ -174,5 +179,6 @@ def _follow(project: Project, epic_id: str, call: "Call", wait: bool) -> int:
         facts = {"Branch": branch, "Follow": "gemba status", "Watch": f"{call.url}  (gemba ui)"}
         facts |= {"Resume": f"gemba resume {epic_id}"} if latest.paused else {}
         state = "paused" if latest.paused else "running"
-        output.show(data, f"{epic_id} is {state}: {status.summary()}.\n{output.facts(facts)}")
+        summary = status.summary(len(waiting_beads(project).intersection(status.running)))
+        output.show(data, f"{epic_id} is {state}: {summary}.\n{output.facts(facts)}")
     return 0

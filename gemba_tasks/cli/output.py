@@ -1,12 +1,20 @@
 """What commands print. All of it passes through `printable`, so it cannot drive a terminal."""
 
 import json
+import os
+import re
+import shutil
+import signal
+import subprocess
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gemba_tasks.cli.context import options
 from gemba_tasks.core.errors import GembaError
-from gemba_tasks.core.text import columns, one_line, printable
+from gemba_tasks.core.text import columns, one_line, printable, spelled_out
+
+_MARK = re.compile(r"diff |@@|[-+]")
+_COLOURS = {"diff ": 1, "@@": 36, "-": 31, "+": 32}
 
 
 def show(data: object, text: str | Callable[[], str]) -> None:
@@ -15,6 +23,30 @@ def show(data: object, text: str | Callable[[], str]) -> None:
         print(json.dumps(data, default=str))
     elif words := printable(text() if callable(text) else text):
         print(words, flush=True)
+
+
+def page_patch(patch: str) -> None:
+    """Print a patch with its control characters spelled out: at a terminal, in colour and paged."""
+    lines = [
+        line if line.isprintable() else spelled_out(line) for line in patch.rstrip().split("\n")
+    ]
+    if not interactive():
+        return print("\n".join(lines), flush=True)
+    if not os.environ.get("NO_COLOR"):
+        lines = [
+            f"\x1b[{_COLOURS[found[0]]}m{line}\x1b[m" if (found := _MARK.match(line)) else line
+            for line in lines
+        ]
+    text = "\n".join([*lines, ""])
+    pager = os.environ.get("PAGER", shutil.which("less") and "less") or "cat"
+    sys.stdout.flush()
+    # The pager takes Ctrl-C for itself, and must not be left behind on the terminal.
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        subprocess.run(pager, shell=True, input=text.encode(), env={"LESS": "FRX", **os.environ})
+    finally:
+        signal.signal(signal.SIGINT, before)
+    return None
 
 
 def note(message: str) -> None:

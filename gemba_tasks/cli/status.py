@@ -1,29 +1,37 @@
 from contextlib import suppress
+from typing import Any
 
 from gemba_tasks.agents.providers import refreshed_sessions
 from gemba_tasks.cli import context, output
 from gemba_tasks.cli.epics import show_epic
 from gemba_tasks.cli.escalations import describe_all
+from gemba_tasks.cli.projects import show_each_project
 from gemba_tasks.core.clock import duration
 from gemba_tasks.core.errors import GembaError, Refused
+from gemba_tasks.core.project import Project
+from gemba_tasks.core.text import first_few
 from gemba_tasks.epics.progress import epic_progress, progress_line
-from gemba_tasks.ledger import placements
+from gemba_tasks.ledger import placements, pull_requests
 from gemba_tasks.ledger.escalations import Escalation, open_escalations
 from gemba_tasks.ledger.sessions import Session, all_sessions, find_session, seconds_spent
 from gemba_tasks.ledger.trusted_beads import trusted_graph
+from gemba_tasks.reporting.sections import waiting_text
 from gemba_tasks.sessions import views
 
 
 def status(*, all: bool = False) -> None:
-    """List epics, live sessions and open escalations.
+    """List epics, live sessions and what waits for you. Outside a repository, in every project.
 
     Args:
         all: Add the sessions that have ended.
     """
-    project = context.project()
+    show_each_project(lambda project, as_json: _status_of(project, as_json, ended=all))
+
+
+def _status_of(project: Project, as_json: bool, *, ended: bool) -> dict[str, Any] | str:
     sessions = refreshed_sessions(project)
     waiting = open_escalations(project)
-    if all:
+    if ended:
         sessions = all_sessions(project)
     here = {session.ticket for session in sessions}
     away = [
@@ -31,20 +39,20 @@ def status(*, all: bool = False) -> None:
         for each in placements.unsettled(project)
         if each.ticket not in here
     ]
-    under_way = epic_progress(project)
-    if context.options.json:
-        listed = [views.session_json(session, waiting) for session in sessions]
-        shown = {
-            "sessions": listed,
-            "escalations": [each.as_json() for each in waiting],
-            "epics": under_way,
-        }
-        output.show(shown | ({"elsewhere": away} if away else {}), "")
-    else:
+    under_way, followed = epic_progress(project), pull_requests.to_show(project)
+    if not as_json:
         hosts = [f"{each['bead']} is on {each['host']}." for each in away]
-        output.show(
-            None, "\n".join([*map(progress_line, under_way), _overview(sessions, waiting), *hosts])
+        pulls = first_few([each.line() for each in followed], 10)
+        return "\n".join(
+            [*map(progress_line, under_way), _overview(sessions, waiting), *hosts, *pulls]
         )
+    return {
+        "sessions": [views.session_json(session, waiting) for session in sessions],
+        "escalations": [each.as_json() for each in waiting],
+        "epics": under_way,
+        "pull_requests": [each.as_json() for each in followed],
+        **({"elsewhere": away} if away else {}),
+    }
 
 
 def show(session: context.SessionOrEpic, /) -> None:
@@ -100,7 +108,7 @@ def _overview(sessions: list[Session], waiting: list[Escalation]) -> str:
         for each in sessions
     ]
     headers = ("session", "bead", "agent", "fidelity", "state", "time", "doing")
-    parts = [describe_all(waiting), output.table(headers, rows, 60) if rows else "No live session."]
+    parts = [waiting_text(waiting), output.table(headers, rows, 60) if rows else "No live session."]
     if any(not each.ended_at for each in sessions) and not is_serving():
         parts.append("The service is down, so no bead will close. Start it:  gemba serve --detach")
     return "\n\n".join(filter(None, parts))

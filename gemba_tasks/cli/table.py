@@ -46,7 +46,9 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "audit": ("audit:audit", "Show who restored, answered or published what."),
     },
     "Review": {
-        "evidence": ("evidence:evidence", "Show the proof of a bead's work."),
+        "report": ("report:report", "Sum up the night on one screen."),
+        "diff": ("evidence:diff", "Show what a bead or an epic has changed."),
+        "evidence": ("evidence:evidence", "Show the verdict on a bead or an epic, and its proof."),
         "readiness": ("readiness:readiness", "Check source control, Beads and analysis."),
         "publish": ("readiness:publish", "Push a bead's branch and open its pull request."),
         "walk": ("walk:walk", "Review the last day's work, item by item."),

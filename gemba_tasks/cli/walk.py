@@ -1,6 +1,5 @@
 """`gemba walk`: the morning review, at a terminal or one item at a time."""
 
-import sys
 from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
@@ -94,7 +93,10 @@ def _walk_text(view: dict[str, Any]) -> str:
     if view["summary"]:
         return f"{view['summary']}\nSaved in {view['summary_path']}"
     columns = ("number", "kind", "bead", "decision", "title")
-    table = output.table(columns, ([item[name] for name in columns] for item in view["items"]))
+    marked = (
+        it | {"kind": f"{it['kind']}, flagged"} if it["flags"] else it for it in view["items"]
+    )
+    table = output.table(columns, ([item[name] for name in columns] for item in marked))
     how = "Go on:  gemba walk\nOr one at a time:  gemba walk NUMBER [DECISION [NOTE]]"
     return f"{table}\n\n{count(view['pending'], 'item')} to go. {how}"
 
@@ -174,7 +176,7 @@ def _review(project: Project, item: Item) -> str:
         typed, _, note = input(f"\n{_PROMPT}").strip().partition(" ")
         match [word for word in _WORDS if typed and word.startswith(typed.lower())]:
             case ["diff"]:
-                _page(printable(patch) or "No committed change.")
+                output.page_patch(patch or "No change.")
             case ["skip" | "end" | "quit" as word]:
                 return word
             case [word] if _try_deciding(project, item, word, note):
@@ -200,10 +202,3 @@ def _try_deciding(project: Project, item: Item, word: str, note: str) -> bool:
         output.show_error(error)
         return bool(item.decision) or error.code == "already_decided"
     return True
-
-
-def _page(text: str) -> None:
-    import pydoc
-
-    sys.stdout.flush()
-    pydoc.pager(text)

@@ -101,6 +101,12 @@ def in_every_project(action: Callable[[Project], Iterable[T] | None]) -> list[T]
     return gathered
 
 
+def present_projects() -> list[Project]:
+    """Return the known projects whose folder is still there, in the order of their names."""
+    present = (each for each in known_projects() if each.root.is_dir())
+    return sorted(present, key=lambda each: (each.name.casefold(), each.root))
+
+
 def known_projects() -> list[Project]:
     markers = sorted(home().glob("projects/*/root"))
     return [Project(Path(os.fsdecode(marker.read_bytes()))) for marker in markers]

@@ -48,8 +48,12 @@ def defused(text: str) -> str:
 
 def first_few(items: Sequence[str], most: int) -> list[str]:
     """At most `most` of the items, and then "and N more" if any are left out."""
-    left_out = len(items) - most
-    return [*items[:most], f"and {left_out:,} more"] if left_out > 0 else list(items)
+    return [*items[:most], *left_out(len(items), most)]
+
+
+def left_out(total: int, shown: int) -> list[str]:
+    """The line "and N more", if not all are shown."""
+    return [f"and {total - shown:,} more"] if total > shown else []
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:

@@ -102,7 +102,8 @@ class Cascade:
         return self.limits.fitting(candidates, running)[: self._turns_left()]
 
     def status(self) -> EpicStatus:
-        status = epic_status_of(self.plan, self.running, self.failures)
+        canceled = epics.canceled_beads(self.project, self.epic_id) if self.failures else ()
+        status = epic_status_of(self.plan, self.running, self.failures, canceled)
         if self.plan.cycle:
             status.reasons[self.epic_id] = f"has a cycle: {' → '.join(self.plan.cycle[:20])}"
         elif self.spent and status.queued:

@@ -57,5 +57,5 @@ def _sessions(project: Project, epic_id: str) -> list[Session]:
 
 def _require_running(epic: EpicRecord, verb: str) -> None:
     if epic.ended_at or epic.canceled:
-        message = f"cannot {verb} {epic.id}: it is not running."
-        raise Refused("unavailable", message, f"Run it:  gemba dispatch {epic.id}")
+        message = f"cannot {verb} {epic.id}: it has already ended."
+        raise Refused("unavailable", message, f"See how:  gemba show {epic.id}")

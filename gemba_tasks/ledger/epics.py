@@ -142,6 +142,14 @@ def failures(project: Project, epic_id: str) -> dict[str, str]:
     return found
 
 
+def canceled_beads(project: Project, epic_id: str) -> set[str]:
+    """Return the beads whose last session since the run began was ended by the user."""
+    sql = """SELECT bead, outcome FROM sessions WHERE epic = ?1 AND role = 'author'
+             AND ended_at >= (SELECT started_at FROM epics WHERE id = ?1) ORDER BY number"""
+    outcomes = dict(map(tuple, database.query(project, sql, epic_id)))
+    return {bead for bead, outcome in outcomes.items() if outcome == "canceled"}
+
+
 def running_epics(project: Project) -> list[EpicRecord]:
     return _select(project, "ended_at IS NULL")
 

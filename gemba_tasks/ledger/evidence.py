@@ -11,10 +11,11 @@ from gemba_tasks.ledger import database, landings, merge_queue, turns
 from gemba_tasks.ledger.placements import evidence_elsewhere
 from gemba_tasks.ledger.sessions import Session, seconds_spent, sessions_of
 from gemba_tasks.scm.branches import branch_tip, epic_branch
-from gemba_tasks.scm.git import is_ancestor, merge_base
-from gemba_tasks.scm.history import commits_between, diff_summary
+from gemba_tasks.scm.git import commit_of, is_ancestor
+from gemba_tasks.scm.history import commits_between, diff_summary, fork_of
 
 FLAG = "flag:"
+NO_NOTE = "The agent says that the bead is done."
 _MAX_DETAIL = 20_000
 _MAX_REPORTED = 500
 
@@ -53,13 +54,17 @@ def flags_among(items: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     return [it for it in items if it["source"] == "observed" and it["ref"].startswith(FLAG)]
 
 
+def flag_texts(items: Iterable[Mapping[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(it["summary"].removeprefix("Flag: ") for it in flags_among(items)))
+
+
 def landed_flags(project: Project, epic_id: str) -> dict[str, list[str]]:
     """Return what is flagged in each bead whose work is on the epic's branch, if anything is."""
-    sql, found = "SELECT * FROM evidence WHERE session = ? ORDER BY id", {}
+    found: dict[str, list[str]] = {}
     for landing in (each for each in landings.of_epic(project, epic_id) if not each.undone_by):
-        items = [*map(dict, database.query(project, sql, landing.session))]
-        if flags := flags_among(items or evidence_elsewhere(project, "bead", landing.bead)):
-            found[landing.bead] = [each["summary"].removeprefix("Flag: ") for each in flags]
+        items = _stored(project, landing.session)
+        if flags := flag_texts(items or evidence_elsewhere(project, "bead", landing.bead)):
+            found[landing.bead] = list(dict.fromkeys([*flags, *found.get(landing.bead, ())]))
     return found
 
 
@@ -92,6 +97,8 @@ def own_span(session: Session) -> tuple[str, str] | None:
     landed = _landing_of(session)
     if landed and (entry := merge_queue.entry_of(session.project, session.id)):
         head = entry.head
+    if not head and session.verified_commit:  # Its branch was merged and deleted.
+        head = commit_of(session.project.root, session.verified_commit)
     return (fork_point(session, head), head) if head else None
 
 
@@ -99,7 +106,7 @@ def fork_point(session: Session, head: str) -> str:
     """Return the newest commit of the base that `head` has, its own work aside."""
     root, landed = session.project.root, _landing_of(session)
     tip = session.epic and not session.ticket and landings.tip(session.project, session.epic)
-    fork = merge_base(root, landed.onto if landed else tip or session.base, head)
+    fork = fork_of(session.project, landed.onto if landed else tip or session.base, head)
     if (
         not fork
         or (fork == head and not session.epic)
@@ -115,9 +122,26 @@ def evidence_for(project: Project, bead_id: str) -> list[dict[str, Any]]:
     return [*evidence_elsewhere(project, "bead", bead_id), *here, *epic_flags(project, bead_id)]
 
 
+def stored(session: Session) -> list[dict[str, Any]]:
+    """Return the items that were kept as they happened. That needs no git."""
+    return _stored(session.project, session.id)
+
+
+def last_word(session: Session) -> str:
+    """Return the agent's own account of its work: its note on finishing, and its last reply."""
+    note = done_note(stored(session))
+    reply = next((turn.reply for turn in reversed(turns.list_turns(session)) if turn.reply), "")
+    is_repeated = one_line(reply, 300) == note
+    return (reply if is_repeated else f"{note}\n{reply}").strip()
+
+
+def done_note(items: Iterable[Mapping[str, Any]]) -> str:
+    notes = (item["summary"] for item in items if item["ref"].startswith("done-"))
+    return "".join([note for note in notes if note != NO_NOTE][-1:])
+
+
 def evidence_of(session: Session) -> list[dict[str, Any]]:
-    sql = "SELECT * FROM evidence WHERE session = ? ORDER BY id"
-    items = [*map(dict, database.query(session.project, sql, session.id)), *_measures(session)]
+    items = [*stored(session), *_measures(session)]
     return [
         item
         | {"id": f"{session.id}.{number}", "bead": session.bead}
@@ -131,6 +155,11 @@ def summary_of(session: Session) -> str:
     items = [item for item in evidence_of(session) if not item["ref"].startswith("checkpoint")]
     lines = [f"- {item['summary']} ({item['source']})" for item in items[-30:]]
     return "\n".join([f"Gemba session {session.id}: {session.agent} on {session.branch}.", *lines])
+
+
+def _stored(project: Project, session_id: str | None) -> list[dict[str, Any]]:
+    sql = "SELECT * FROM evidence WHERE session = ? ORDER BY id"
+    return [*map(dict, database.query(project, sql, session_id))]
 
 
 def _measures(session: Session) -> Iterator[dict[str, Any]]:

@@ -63,7 +63,7 @@ def notice_for(event: str, project: Project, payload: Mapping[str, Any]) -> Noti
         case "epic.failed" | "epic.canceled":
             text = f"{bead} has stopped: {detail}.  (gemba show {bead})"
         case "report.ready":
-            text = f"Report: {detail}."
+            return Notice(event, str(project.root), None, str(detail))
         case _:
             return None
     patient = event.startswith("session.") and bool(payload.get("epic"))
@@ -74,7 +74,11 @@ def post(notice: Notice) -> bool:
     """Leave a notice for the caller, and tell whether there is any way to send it."""
     if not channels():
         return False
-    fields = asdict(notice) | {"text": one_line(masked(notice.text), _LINE_WIDTH)}
+    text = masked(notice.text)
+    # A report is laid out already, and fits on a screen.
+    fields = asdict(notice) | {
+        "text": text if notice.event == "report.ready" else one_line(text, _LINE_WIDTH)
+    }
     record = {"format": _FORMAT, "notice": fields, "variables": caller.environment()}
     path = state_folder("notices") / f"{time.time_ns()}{_PATIENT if notice.patient else ''}.json"
     write_atomically(path, json.dumps(record).encode())

@@ -19,7 +19,7 @@ from gemba_tasks.epics import allowance
 from gemba_tasks.epics.cascade import Cascade, EpicOrder
 from gemba_tasks.epics.preflight import require_runnable
 from gemba_tasks.hosts.remote_epic import gather_epic
-from gemba_tasks.ledger import epics
+from gemba_tasks.ledger import epics, failed_starts
 from gemba_tasks.ledger.evidence import landed_flags
 from gemba_tasks.ledger.trusted_beads import trusted_graph
 from gemba_tasks.runs import current, events
@@ -53,8 +53,9 @@ def running_epic(path: Path, order: EpicOrder) -> Iterator[Cascade]:
                 f"Follow it:  gemba dispatch {order.epic} --wait",
             )
         try:
-            plan = Plan(trusted_graph(project), order.epic)
-            yield Cascade(project, order, order.base or default_branch(project), plan)
+            with failed_starts.noting(project, order.epic, current.run_id(), is_epic=True):
+                plan = Plan(trusted_graph(project), order.epic)
+                yield Cascade(project, order, order.base or default_branch(project), plan)
         finally:
             epics.end(project, current.run_id())
 
@@ -150,8 +151,7 @@ def outcome_of(run: Cascade) -> dict[str, Any]:
     status = run.status()
     if run.spent and status.queued:
         allowance.ask_for_more(run.project, run.order, run.spent)
-    status.blocked.extend(status.queued)
-    status.queued.clear()
+    status = status.stopped()
     show_progress(run, status)
     canceled = epics.is_canceled(run.project, run.epic_id)
     finished = len(status.done) == status.total and status.closed

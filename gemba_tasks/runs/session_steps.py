@@ -14,7 +14,7 @@ from gemba_tasks.agents.providers import provider_of, refresh
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError, Refused, explain
 from gemba_tasks.core.locks import Lock, locked
-from gemba_tasks.ledger import budgets, escalations, evidence, turns
+from gemba_tasks.ledger import budgets, escalations, evidence, failed_starts, turns
 from gemba_tasks.ledger.session_settings import session_settings
 from gemba_tasks.ledger.sessions import Session, Stage, control_lock, reload
 from gemba_tasks.rollback.recovery import recover_interrupted_restore
@@ -62,9 +62,9 @@ def _attempt(session: Session) -> int:
 
 @step("claim the bead")
 def claim_bead(project: Path, order: claim.Order) -> Session:
-    session = claim.claim(
-        find_project(project), order, current.run_id(), current.url(), current.asked_at
-    )
+    found = find_project(project)
+    with failed_starts.noting(found, order.bead, current.run_id()):
+        session = claim.claim(found, order, current.run_id(), current.url(), current.asked_at)
     return fallback.look_ahead(session)
 
 

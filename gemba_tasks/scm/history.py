@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gemba_tasks.core.project import Project
-from gemba_tasks.scm.git import git, run_git
+from gemba_tasks.scm.git import git, merge_base, run_git
 
 _MOST_COMMITS = 200
 
@@ -26,6 +26,21 @@ def commits_between(
     env = {"GIT_LITERAL_PATHSPECS": "1", **borrowing(borrowed)}
     listed = run_git(project.root, "log", *form, *span, *older, "--", *paths, env=env).stdout
     return [entry.partition(" ")[::2] for entry in listed.decode(errors="replace").split("\0")[:-1]]
+
+
+def fork_of(project: Project, base: str, head: str) -> str | None:
+    """Return the newest commit of `base` that `head` has or, once merged there, had until then.
+
+    After a fast-forward nothing shows that, and it is `head` itself.
+    """
+    fork = merge_base(project.root, base, head)
+    if fork == head:
+        since = ("--merges", "--ancestry-path", "--parents", "--reverse", f"{head}..{base}", "--")
+        for line in git(project.root, "rev-list", *since).splitlines():
+            _, first, *merged = line.split()
+            if head in merged:
+                return merge_base(project.root, first, head)
+    return fork
 
 
 def diff_summary(project: Project, older: str, newer: str) -> tuple[str, str]:

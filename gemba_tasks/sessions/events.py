@@ -76,10 +76,18 @@ class Tool(Event):
 
 @dataclass(frozen=True)
 class Usage(Event):
-    """Tokens since the last such event."""
+    """Tokens since the last such event. With a `model` they are one request's, and get a price."""
 
     input: int = 0
     output: int = 0
+    model: str | None = None
+    tier: str | None = None
+    request: str | None = None
+    """Names a request that may be reported again, with what it has grown by."""
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+    """These three are parts of the request's whole input, as in `ModelRequest`."""
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gemba_tasks.core.clock import iso
+from gemba_tasks.core.prices import ModelRequest
 from gemba_tasks.core.text import one_line, printable
-from gemba_tasks.ledger import database, escalations, evidence, turns
+from gemba_tasks.ledger import database, escalations, evidence, model_requests, turns
 from gemba_tasks.ledger.events import append_event, last_event_id
 from gemba_tasks.ledger.sessions import Session, as_of, reload, wake
 from gemba_tasks.sessions import events, lifecycle
@@ -47,8 +48,7 @@ def _apply(session: Session, event: Event) -> None:
                 _enter_phase(session, event, "working")
             lifecycle.use_tool(session, one_line(f"{event.name}: {event.summary}".strip(": "), 300))
         case events.Usage():
-            used = (min(max(each, 0), _MOST_TOKENS) for each in (event.input, event.output))
-            lifecycle.use_tokens(session, *used)
+            _usage(session, event)
         case events.Asked():
             escalations.escalate(session, source=event.source, **event.values())
         case events.Answered():
@@ -146,8 +146,18 @@ def _back_off(session: Session) -> float:
     return min(_FIRST_WAIT_SECONDS * 2.0**doublings, _LONGEST_WAIT_SECONDS)
 
 
+def _usage(session: Session, event: events.Usage) -> None:
+    said = (event.input, event.output, event.cache_read, event.cache_write, event.cache_write_1h)
+    counts = [min(max(each, 0), _MOST_TOKENS) for each in said]
+    lifecycle.use_tokens(session, *counts[:2])
+    if event.model:
+        tier = event.tier and one_line(event.tier)
+        request = ModelRequest(event.at, one_line(event.model, 200), tier, *counts)
+        model_requests.record(session, event.request and one_line(event.request, 200), request)
+
+
 def _done(session: Session, event: events.Done) -> None:
-    note = event.note or "The agent says that the bead is done."
+    note = event.note or evidence.NO_NOTE
     evidence.add(session, "custom", f"done-{last_event_id(session)}", note, source=event.source)
     escalations.close_kinds(session, escalations.ABOUT_THE_LAST_TURN, "it reported bead-done")
     if not (session.traits.observes_turns or session.traits.runs_to_exit):

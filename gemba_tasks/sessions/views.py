@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from gemba_tasks.core.clock import duration, iso
+from gemba_tasks.core.text import one_line
 from gemba_tasks.ledger import turns
-from gemba_tasks.ledger.escalations import Escalation, open_escalations
-from gemba_tasks.ledger.sessions import Session, seconds_spent
+from gemba_tasks.ledger.escalations import Escalation, blocking_escalation, open_escalations
+from gemba_tasks.ledger.sessions import Session, Stage, seconds_spent
 from gemba_tasks.sandbox.enforcement import Enforcement, recorded_enforcement
 from gemba_tasks.sessions.capabilities import VERBS, capability
 
@@ -53,6 +54,8 @@ def session_json(session: Session, waiting: Sequence[Escalation] | None = None) 
 
 def state_label(session: Session) -> str:
     """Word the state. One that the agent reported is never shown as an observed one."""
+    if _waits_for(session):
+        return f"{session.state} (waiting for you)"
     reported = session.state == session.phase and session.state_source == "reported"
     return f"{session.state} (reported)" if reported else session.state
 
@@ -60,6 +63,10 @@ def state_label(session: Session) -> str:
 def doing(session: Session) -> str:
     if session.degraded:
         return f"bridge degraded: {session.degraded}"
+    if asked := _waits_for(session):
+        return one_line(f"{asked.kind}: {asked.prompt}", 200)
+    if session.stage is Stage.CHECKING and not session.paused:
+        return "its work is being checked"
     return session.detail or session.activity
 
 
@@ -110,6 +117,10 @@ def thread_json(session: Session) -> list[dict[str, Any]]:
         fields = {name: getattr(turn, name) for name in shown}
         thread.append(fields | {"started_at": iso(turn.started_at), "files": files})
     return thread
+
+
+def _waits_for(session: Session) -> Escalation | None:
+    return None if session.ended_at else blocking_escalation(session)
 
 
 def _bridge(session: Session) -> str | None:

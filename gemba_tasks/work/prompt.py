@@ -7,8 +7,8 @@ from gemba_tasks.beads.model import Bead
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import read_text
 from gemba_tasks.core.project import Project
-from gemba_tasks.core.text import one_line, printable
-from gemba_tasks.ledger import evidence, turns
+from gemba_tasks.core.text import left_out, one_line, printable
+from gemba_tasks.ledger import evidence
 from gemba_tasks.ledger.profile import Profile
 from gemba_tasks.ledger.sessions import sessions_of
 from gemba_tasks.ledger.walks import notes_for
@@ -68,19 +68,15 @@ def _blockers(project: Project, graph: Graph, bead: Bead) -> str:
         lines = [f"### {blocker.id}: {one_line(blocker.title, 200)}"]
         accepted = [each for each in sessions_of(project, blocker.id) if each.accepted]
         for session in accepted[-1:]:
-            items = evidence.evidence_of(session)
-            replies = [turn.reply for turn in turns.list_turns(session) if turn.reply]
-            notes = [item["summary"] for item in items if item["ref"].startswith("done-")]
-            said = " ".join(dict.fromkeys([*replies[-1:], *notes[-1:]]))
+            items = evidence.stored(session)
+            said = evidence.last_word(session)
             lines += [f"Its agent said: {one_line(said, 1000)}"] if said else []
             lines += [f"- {item['summary']}" for item in items if item["kind"] == "commit"][-10:]
             lines += [item["detail"][-2000:] for item in items if item["ref"] == "diff"]
         if not accepted and (reason := blocker.fields.get("close_reason")):
             lines.append(f"Closed because: {one_line(str(reason), 1000)}")
         parts.append("\n".join(lines))
-    if len(closed) > _MOST_BLOCKERS:
-        parts.append(f"And {len(closed) - _MOST_BLOCKERS} more.")
-    return "\n\n".join(parts)
+    return "\n\n".join([*parts, *left_out(len(closed), _MOST_BLOCKERS)])
 
 
 def _finishing(check: str | None) -> str:

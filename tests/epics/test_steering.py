@@ -36,7 +36,7 @@ def test_a_bead_that_waits_gives_up_its_slot_and_the_answer_finishes_the_epic(re
 
     asked = repo.await_escalation("blocker")
     wait_for(lambda: shown(repo)["done"] == ["b"])
-    assert "is running: 1 of 3 done, 1 running, 1 blocked; 1 waiting" in repo.run("status").stdout
+    assert "is running: 1 of 3 done, 1 waiting for you, 1 blocked." in repo.run("status").stdout
     repo.gemba("respond", asked["id"], "approve")
 
     await_epic(repo, "done")
@@ -62,7 +62,7 @@ def test_an_answer_carries_on_a_stopped_epic_and_leaves_other_failures_alone(rep
     assert [each["id"] for each in repo.gemba("escalations")] == [asked["b"]]
 
     repo.gemba("walk", "c", "reject")
-    assert "is stopped: 1 of 3 done, 1 queued, 1 failed" in repo.run("status").stdout
+    assert "is stopped: 1 of 3 done, 1 failed, 1 blocked" in repo.run("status").stdout
 
 
 def test_an_epic_is_paused_resumed_and_ended(repo, crew, service):
@@ -76,7 +76,7 @@ def test_an_epic_is_paused_resumed_and_ended(repo, crew, service):
     assert repo.gemba("pause", "E")["state"] == "paused"
     repo.await_state("a", "suspended")
     repo.gemba("end", "a")
-    wait_for(lambda: shown(repo)["failed"] == ["a"])
+    wait_for(lambda: shown(repo)["canceled"] == ["a"])
     assert (shown(repo)["state"], crew.started()) == ("paused", ["a"])
 
     repo.gemba("resume", "e")
@@ -86,3 +86,6 @@ def test_an_epic_is_paused_resumed_and_ended(repo, crew, service):
     assert [repo.bead(bead)["status"] for bead in "abc"] == ["open"] * 3
     assert crew.started() == ["a", "b"]
     assert repo.refused("pause", "e")["code"] == "unavailable"
+    assert "dispatch" not in repo.refused("end", "e")["fix"]
+    assert shown(repo)["summary"] == "0 of 3 done, 2 canceled, 1 blocked"
+    assert epics.find(repo.project, "e").status.summary() == shown(repo)["summary"]

@@ -22,6 +22,10 @@ def test_the_report_sums_up_the_span_that_it_was_scheduled_for(service, repo):
         repo.add_bead(bead)
     done = repo.gemba("dispatch", "app-1", "--agent", "learner", "--wait")
     repo.gemba("dispatch", "app-2", "--agent", "stubborn", "--wait", status=1)
+    repo.add_bead("e", issue_type="epic")
+    repo.add_bead("e.1", parent="e")
+    for refused in ("e", "e.1", "mistyped"):
+        repo.refused("dispatch", refused, "--agent", "nobody")
     first = sessions.find_session(repo.project, "app-1")
     counting = replace(first.traits, reports_tokens=True)
     force(first, traits=counting, tokens_in=1000, tokens_out=234)
@@ -32,15 +36,18 @@ def test_the_report_sums_up_the_span_that_it_was_scheduled_for(service, repo):
     call = start_flow("report", {"project": str(repo.path)})
     (totals,) = call.wait()
 
-    assert (totals["done"], totals["failed"], totals["tokens"]) == (1, 1, 1234)
+    assert (totals["done"], totals["failed"], totals["tokens"]) == (1, 2, 1234)
+    assert totals["epics_failed"] == 1
     assert totals["checkpoints"] == len(repo.gemba("checkpoint", "list")) >= 6
     assert totals["seconds"] >= 120
     (report,) = service.artifacts(call.flow_run_id).values()
-    row = f"{done['flow_run_id']}) | `learner` | done | 2 min | 1 failed attempt | 1,234 | 3 |"
+    row = f"{done['flow_run_id']}) | `learner` | done | 2 min | 1 | 1,234 | unknown | 3 |"
     assert row in report and "app-old" not in report
-    assert "gave up after 2 attempts" in report.partition("### Failures")[2]
+    assert "gave up after 2 attempts" in report.partition("### Failed")[2]
     assert "app-2" in report.partition("### Waiting for you")[2]
-    assert "not counting 1 bead whose agent reports none" in report
+    assert "1,234 tokens (unknown for 1 session)" in report
+    assert 'no agent "nobody"' in report.partition("### Epics")[2].partition("###")[0]
+    assert totals == {"project": str(repo.path), **repo.gemba("report")["totals"]}
 
     yesterday = datetime.fromtimestamp(long_ago + 60, UTC).isoformat()
     late = {"type": "SCHEDULED", "state_details": {"scheduled_time": yesterday}}

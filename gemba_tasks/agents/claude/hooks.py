@@ -229,15 +229,14 @@ def _usage(session: Session, report: Report) -> Iterator[Event]:
     """
     lines = report.body().splitlines()
     counted = dict(session.notes.get("counted", {}))
-    added = [0, 0]
     for reply in transcript.replies(lines):
         before = counted.pop(reply["message"]["id"], [0, 0])
         now = list(map(max, before, transcript.tokens(reply)))
-        added = [total + new - old for total, new, old in zip(added, now, before, strict=True)]
         counted[reply["message"]["id"]] = now
+        if now != before:
+            grown = now[0] - before[0], now[1] - before[1]
+            yield events.Usage("hook", *grown, **transcript.pricing(reply))
     yield _notes(counted=dict(list(counted.items())[-_REPLIES_REMEMBERED:]))
-    if any(added):
-        yield events.Usage("hook", *added)
     stop = session.notes.get("stopping")
     if stop and transcript.last_turn_end(lines) > stop["at"] - _CLOCK_SLACK_SECONDS:
         yield from finish_stop(session)

@@ -38,6 +38,20 @@ def tokens(reply: Entry) -> list[int]:
     return [sum(usage.get(name) or 0 for name in _INPUT_COUNTS), usage.get("output_tokens") or 0]
 
 
+def pricing(reply: Entry) -> dict[str, Any]:
+    """Return what the price of a reply depends on, beside its tokens."""
+    message = reply["message"]
+    usage = message.get("usage") or {}
+    return {
+        "model": message.get("model"),
+        "tier": usage.get("speed"),
+        "request": message["id"],
+        "cache_read": usage.get("cache_read_input_tokens") or 0,
+        "cache_write": usage.get("cache_creation_input_tokens") or 0,
+        "cache_write_1h": (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0,
+    }
+
+
 @dataclass(frozen=True)
 class Transcript:
     """One conversation's file. In a container, the agent chose both its name and its content."""

@@ -151,6 +151,7 @@ class Conversation:
         opened = self.server.call(method, **params, **self._settings)
         self._thread = opened["thread"]["id"]
         self._reporter.emit("notes", thread=self._thread, model=opened["model"])
+        self._progress.served_by = {"model": opened["model"], "tier": opened.get("serviceTier")}
 
     def _advance(self) -> None:
         if self._queue and self._logged_out:

@@ -11,6 +11,8 @@ class Progress:
     def __init__(self, reporter: Reporter) -> None:
         self.reply = ""
         self.rate_limits: Json = {}
+        self.served_by: Json = {}
+        """The thread's `model` and service `tier`."""
         self.open_items: dict[str, Json] = {}
         self.calls_inside: set[str] = set()
         """The model's open calls for commands that are to stay in the sandbox."""
@@ -39,7 +41,9 @@ class Progress:
             case "rawResponseItem/completed" if items.stays_in_sandbox(params["item"]):
                 self.calls_inside.add(params["item"]["call_id"])
             case "thread/tokenUsage/updated":
-                self._usage(params)
+                self._usage(params, own=own)
+            case "model/rerouted" if own:
+                self.served_by = {}  # Nothing says for how long.
             case "account/rateLimits/updated":
                 self.rate_limits = params["rateLimits"]
             case "error" if params["willRetry"]:
@@ -71,9 +75,16 @@ class Progress:
             if stopped := stopped_in(item.get("aggregatedOutput") or ""):
                 self._reporter.emit("output", name="sandbox", text=stopped)
 
-    def _usage(self, params: Json) -> None:
+    def _usage(self, params: Json, *, own: bool) -> None:
         total, last = params["tokenUsage"]["total"], params["tokenUsage"]["last"]
         # Codex repeats the last figures whenever its rate limits change.
         if total != self._totals.get(params["threadId"]):
-            self._reporter.emit("usage", input=last["inputTokens"], output=last["outputTokens"])
+            self._reporter.emit(
+                "usage",
+                input=last["inputTokens"],
+                output=last["outputTokens"],
+                cache_read=last.get("cachedInputTokens") or 0,
+                cache_write=last.get("cacheWriteInputTokens") or 0,
+                **(self.served_by if own else {}),  # A sub-agent may have another model.
+            )
         self._totals[params["threadId"]] = self._totals[params["turnId"]] = total

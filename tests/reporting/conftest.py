@@ -1,0 +1,1 @@
+from tests.work.conftest import shop  # noqa: F401
