@@ -84,7 +84,7 @@ def test_each_agent_of_a_bead_that_was_passed_on_has_its_own_cost(repo):
     session = force(session, traits=replace(session.traits, reports_tokens=True))
     first = events.Usage("hook", 100_000, 0, SONNET, at=AT)
     reducer.record(session, first, events.Usage("driver", 200_000, 0, "gpt-5", at=AT + 2))
-    share = Share("claude", turns=1, tokens_in=100_000, tokens_out=0, ended_at=AT + 1)
+    share = Share(agent="claude", turns=1, tokens_in=100_000, tokens_out=0, ended_at=AT + 1)
 
     used = totals_by_agent(repo.project, [force(session, earlier=[share])])
 
