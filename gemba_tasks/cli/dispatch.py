@@ -78,6 +78,11 @@ def dispatch(
     before_leaving(project, agent, base, trust=trust)
     parameters = {"project": project.root, "bead_id": found.id, "agent": agent, "base": base}
     call = start_flow("dispatch", parameters | {"keep": keep, "reuse": reuse, "publish": publish})
+    return follow_bead(project, call, wait)
+
+
+def follow_bead(project: Project, call: Call, wait: bool) -> int:
+    """Say that the run's agent has begun or, with `wait`, how it ended."""
     launched = call.wait(lambda: _launched_by(project, call))
     session = launched if isinstance(launched, Session) else find_session(project, launched["id"])
     if not wait:

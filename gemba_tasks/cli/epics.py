@@ -41,14 +41,15 @@ def dispatch_epic(
     if dry_run:
         _preview(project, plan, agent, limit)
         return 0
-    from gemba_tasks.service.calls import start_flow
+    from gemba_tasks.service.calls import join_run, start_flow
 
-    if call := _run_under_way(project, epic_id):
+    record = epics.find(project, epic_id)
+    if record and not record.ended_at and (call := join_run(record.flow_run_id)):
         output.note(f"{epic_id} is already running, with the options that it was started with.")
     else:
         options = {"agent": agent, "limit": limit, "base": base, "publish": publish}
         call = start_flow("cascade", {"project": project.root, "epic_id": epic_id, **options})
-    return _follow(project, epic_id, call, wait)
+    return follow_epic(project, epic_id, call, wait)
 
 
 def show_epic(epic_id: str) -> None:
@@ -117,28 +118,9 @@ def _preview(project: Project, plan: Plan, agent: str | None, limit: int | None)
     output.show(status.as_json() | {"flow_run_url": None, "order": order, "rounds": grouped}, text)
 
 
-def _run_under_way(project: Project, epic_id: str) -> "Call | None":
-    from gemba_tasks.service.api import call_api
-    from gemba_tasks.service.calls import Call
-    from gemba_tasks.service.lifecycle import ensure_service
-    from gemba_tasks.service.requests import Request
+def follow_epic(project: Project, epic_id: str, call: "Call", wait: bool) -> int:
+    """Say that the epic's run has begun or, with `wait`, how it ended."""
 
-    record = epics.find(project, epic_id)
-    if record is None or record.ended_at:
-        return None
-    endpoint = ensure_service()
-    run = call_api(endpoint, "GET", f"/flow_runs/{record.flow_run_id}")
-    if not run or run["state_type"] not in ("SCHEDULED", "PENDING", "RUNNING", "PAUSED"):
-        return None
-    request = Request.find(run["idempotency_key"])
-    if request is None:  # It was started from Prefect, so it will not reply here.
-        request = Request.create()
-        request.forget_environment()
-    request.forget_reply()  # Drop an earlier try's reply.
-    return Call(endpoint, request, record.flow_run_id)
-
-
-def _follow(project: Project, epic_id: str, call: "Call", wait: bool) -> int:
     def record() -> epics.EpicRecord | None:
         found = epics.epic_of_run(project, call.flow_run_id)
         return found if found and found.status else None

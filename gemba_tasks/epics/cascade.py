@@ -24,7 +24,7 @@ from gemba_tasks.ledger.sessions import (
     waiting_beads,
 )
 from gemba_tasks.ledger.trusted_beads import as_in_progress, mend_tracker, trusted_graph
-from gemba_tasks.work import epic_branch, landing
+from gemba_tasks.work import epic_branch, landing, revision
 
 # Beads that wait for a person hold no slot, but each keeps its agent alive.
 MAX_WAITING = 25
@@ -85,6 +85,13 @@ class Cascade:
         self.running = awaited & {bead.id for bead in self.plan.members}
         self.waits_for_others = bool(awaited - self.running)
         self.failures = epics.failures(self.project, self.epic_id) | self._unmerged
+
+    def reopen_groups(self) -> None:
+        """Reopen the closed groups that have been given an open bead since."""
+        for group in (self.plan.epic, *self.plan.members):
+            has_work = any(each.is_active for each in self.plan.graph.children(group.id))
+            if group.is_container and group.status == "closed" and has_work:
+                revision.reopen(self.project, group.id)
 
     def finished_groups(self) -> list[Bead]:
         # A bead that an agent split up, and then failed at, is not done by its parts.

@@ -17,6 +17,7 @@ from gemba_tasks.scm.epic_branches import checked_out_refusal, require_commit
 from gemba_tasks.scm.git import is_ancestor
 from gemba_tasks.scm.merges import try_merge
 from gemba_tasks.work.fallback import warn_of_unusable
+from gemba_tasks.work.epic_branch import is_emptied
 
 
 def require_runnable(run: Cascade, post: Post) -> None:
@@ -54,7 +55,8 @@ def require_runnable(run: Cascade, post: Post) -> None:
 
 def _require_work(plan: Plan) -> None:
     epic = plan.epic
-    if epic.status in ("closed", "deferred") and (obstacle := claim_obstacle(epic, epic.assignee)):
+    is_over = epic.status == "closed" and not any(bead.is_active for bead in plan.leaves)
+    if (is_over or epic.status == "deferred") and (obstacle := claim_obstacle(epic, epic.assignee)):
         raise obstacle
     if not plan.members:
         raise Refused(
@@ -75,7 +77,9 @@ def _require_branch(run: Cascade, base: str) -> None:
             "Rename it:  git branch -m epic OTHER-NAME",
         )
     tip = branch_tip(project, branch)
-    if tip and run.order.base and not is_ancestor(project.root, base, tip):
+    # A run that only carries on has the base of the first, which may have moved since.
+    is_asked = run.order.base and run.order.retry_failed and not is_emptied(project, run.epic_id)
+    if tip and is_asked and not is_ancestor(project.root, base, tip):
         raise Refused(
             "epic_base",
             f"{branch} already exists, and does not contain {run.order.base}.",

@@ -127,11 +127,13 @@ def children(project: Project, epic_id: str) -> dict[str, str]:
 
 
 def failures(project: Project, epic_id: str) -> dict[str, str]:
-    """Return why each bead has failed since the run began, unless it was accepted after."""
+    """Return why each bead has failed since the run began, unless accepted or revised after."""
     of_runs = "SELECT bead, failure FROM epic_children WHERE epic = ? AND failure NOTNULL"
     of_sessions = (
         "SELECT bead, detail, accepted FROM sessions WHERE ticket IS NULL AND role = 'author'"
-        " AND ended_at >= (SELECT started_at FROM epics WHERE id = ?) ORDER BY number"
+        " AND ended_at >= (SELECT started_at FROM epics WHERE id = ?)"
+        " AND NOT EXISTS (SELECT 1 FROM revisions WHERE bead = sessions.bead AND at > ended_at)"
+        " ORDER BY number"
     )
     found = dict(map(tuple, database.query(project, of_runs, epic_id)))
     for bead, detail, accepted in database.query(project, of_sessions, epic_id):

@@ -102,12 +102,6 @@ def update_item(project: Project, item: Item, **changes: str) -> None:
     database.update(project, "walk_items", {"walk": item.walk, "number": item.number}, **changes)
 
 
-def notes_for(project: Project, bead_id: str) -> list[str]:
-    """What the operator asked to be changed, oldest first, for the bead's next agent."""
-    where = "bead = ? AND decision IN ('modify', 'reject') AND escalation IS NULL AND note != ''"
-    return [item.note for item in _select_items(project, f"{where} ORDER BY walk, number", bead_id)]
-
-
 def decided_items(project: Project) -> list[Item]:
     return _select_items(project, "decision IS NOT NULL ORDER BY walk")
 

@@ -70,6 +70,7 @@ def open_epic(run: Cascade) -> bool:
     observe_children(run)
     if not (again and run.plan.epic.status == "closed"):  # A Retry, for the publishing alone.
         require_runnable(run, current.poster())
+    run.reopen_groups()
     open_epic_branch(run.project, run.epic_id, run.base)
     if run.spread:
         gather_epic(run.project, run.epic_id)

@@ -90,6 +90,20 @@ def start_flow(
     return Call(endpoint, request, created["id"])
 
 
+def join_run(flow_run_id: str) -> Call | None:
+    """Listen to a run that is under way. None if it has ended."""
+    endpoint = ensure_service()
+    run = call_api(endpoint, "GET", f"/flow_runs/{flow_run_id}")
+    if not run or run["state_type"] not in ("SCHEDULED", "PENDING", "RUNNING", "PAUSED"):
+        return None
+    request = Request.find(run["idempotency_key"])
+    if request is None:  # It was started from Prefect, so it will not reply here.
+        request = Request.create()
+        request.forget_environment()
+    request.forget_reply()  # Drop an earlier try's reply.
+    return Call(endpoint, request, flow_run_id)
+
+
 def call_flow(flow: str, parameters: Mapping[str, object]) -> Any:
     """Run a flow to its end, and return what it returned."""
     return start_flow(flow, parameters).wait()

@@ -10,12 +10,14 @@ from gemba_tasks.core.errors import Refused, UsageError
 from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import printable
-from gemba_tasks.ledger import audit
+from gemba_tasks.ledger import audit, revisions
 from gemba_tasks.ledger.escalations import find_escalation
+from gemba_tasks.ledger.revisions import Revision
 from gemba_tasks.ledger.sessions import sessions_of
 from gemba_tasks.ledger.walks import DISCARDED, Decision, Item, update_item
 from gemba_tasks.sessions.provider import Decision as Answer
 from gemba_tasks.walks.walk import current_walk, end_walk
+from gemba_tasks.work import revision
 from gemba_tasks.work.answers import respond
 
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
@@ -101,13 +103,15 @@ def _act(project: Project, item: Item, decision: Decision, note: str) -> str:
     beads.comment(item.bead, f"{said}\n{note}".strip())
     if decision not in ("modify", "reject"):
         return outcome
+    key = f"walk-{item.walk}-{item.number}"
     if item.kind == "filed":
         if decision == "reject":
             beads.close(item.bead, DISCARDED)
             return "Closed, with no work done."
+        revisions.record(project, Revision(key, item.bead, None, note))
         return outcome
-    # An epic that holds an open bead is not done either.
-    reopened = [item.bead, *(it.id for it in graph.ancestors(item.bead) if it.status == "closed")]
-    for bead_id in reopened:
-        beads.reopen(bead_id)
-    return f"Reopened {', '.join(reopened)}."
+    outcome = f"Reopened {', '.join(revision.reopen(project, item.bead) or [item.bead])}."
+    if note and not (asked := revision.ask(project, item.bead, note, key=key)).text:
+        start = f"Start it:  gemba dispatch {asked.epic or item.bead}"
+        return f"{outcome} Your note is a new bead, {asked.bead}. {start}"
+    return outcome

@@ -10,15 +10,15 @@ from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core.settings import Settings
 from gemba_tasks.core.text import count, defused, one_line, printable
 from gemba_tasks.core.waiting import wait_until
-from gemba_tasks.ledger import escalations, evidence, landings
+from gemba_tasks.ledger import escalations, evidence, landings, revisions
 from gemba_tasks.ledger.sessions import Session, reload
 from gemba_tasks.ledger.shares import agents_of
 from gemba_tasks.ledger.worktrees import provided_files
 from gemba_tasks.scm.branches import branch_tip
 from gemba_tasks.scm.epic_branches import listed, require_commit
-from gemba_tasks.scm.git import commit_of, git, run_git
+from gemba_tasks.scm.git import commit_of, git, is_ancestor, run_git
 from gemba_tasks.scm.includes import included_files
-from gemba_tasks.scm.merges import CannotSign, tree_of
+from gemba_tasks.scm.merges import CannotSign, conflict_markers, tree_of
 from gemba_tasks.scm.rewrite import Secrets, mend_commits, secrets_in
 from gemba_tasks.scm.user_config import STAND_IN_OPTIONS
 from gemba_tasks.sessions import lifecycle
@@ -56,13 +56,17 @@ def commit_work(session: Session, settings: Settings) -> Verdict:
         return Verdict("held", kind=escalations.CANNOT_SIGN, cause=str(error))
     if fault := _work_in_no_commit(session, commit):
         return _to_mend("check_failed", fault)
+    merged = revisions.commits_to_merge(session.project, session.bead)
+    if fault := _fault_in_merge(session, commit, merged):
+        return _to_mend("merge_conflict", fault)
     submodule_work.save_commits(session)
     record_flags(session, commit, settings)
     evidence.unflag(session, "unreported")
     if unreported:
         evidence.flag(session, "unreported", "its agent never said it was done", unfinished.cause)
     root = session.project.root
-    if "no_change" in session.waived or tree_of(root, commit) != tree_of(root, session.base_commit):
+    changed = tree_of(root, commit) != tree_of(root, session.base_commit)
+    if changed or merged or "no_change" in session.waived:
         return Verdict("passed", commit)
     nothing = f"{session.agent} finished without changing anything."
     return unfinished if unreported else Verdict("held", commit, "no_change", nothing)
@@ -132,6 +136,16 @@ def _fault_in_worktree(session: Session) -> str | None:
         markers = ("--literal-pathspecs", "grep", "-lE", "^(<{7}|>{7}) ", "--", *paths)
         if still := try_worktree_git(session, *markers).output.splitlines():
             return f"These files still have conflict markers: {', '.join(dict.fromkeys(still))}."
+    return None
+
+
+def _fault_in_merge(session: Session, commit: str, wanted: list[str]) -> str | None:
+    """Hold the work to the merges that a revision has asked for."""
+    for other in wanted:
+        if not is_ancestor(session.project.root, other, commit):
+            return f"The branch must contain {other}: run `git merge {other}`."
+        if markers := conflict_markers(session.project.root, other, commit):
+            return f"Conflict markers from the merge are still in: {listed(markers)}."
     return None
 
 
@@ -230,6 +244,7 @@ def _mend_branch(session: Session) -> str:
     head = require_commit(project, ref)
     base = (session.epic and not session.ticket and landings.tip(project, session.epic)) or None
     bases = list(filter(None, [session.base_commit, base or commit_of(root, session.base)]))
+    bases += revisions.commits_to_merge(project, session.bead, done=True)
     provided = (provided_files(project, session.worktree) or {}).items()
     copied = {*included_files(root), *(path for path, signature in provided if signature is None)}
     secrets = Secrets.of(root, copied, bases)

@@ -64,11 +64,16 @@ def advance(
 def start_over(project: Project, epic_id: str, base: str) -> None:
     """Move a branch that a rollback has emptied up to `base`, where a new epic would start."""
     with merging_into(project, epic_id):
-        landed, tip = landings.of_epic(project, epic_id), _recorded_tip(project, epic_id)
-        new = commit_of(project.root, base)
-        is_empty = landed and all(each.undone_by == ROLLED_BACK for each in landed)
+        tip, new = _recorded_tip(project, epic_id), commit_of(project.root, base)
+        is_empty = is_emptied(project, epic_id)
         if is_empty and tip and new and new != tip and is_ancestor(project.root, tip, new):
             advance(project, epic_id, tip, new)
+
+
+def is_emptied(project: Project, epic_id: str) -> bool:
+    """Tell whether a rollback has taken back all that landed."""
+    landed = landings.of_epic(project, epic_id)
+    return bool(landed) and all(each.undone_by == ROLLED_BACK for each in landed)
 
 
 def restore(project: Project, epic_id: str) -> None:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from gemba_tasks.core.settings import Settings
-from gemba_tasks.ledger import database, evidence
+from gemba_tasks.ledger import database, evidence, revisions
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.scm.epic_branches import listed
 from gemba_tasks.scm.git import git
+from gemba_tasks.scm.merges import commit_tree, try_merge
 
 _TEST = re.compile(
     r"(^|/)(tests?|specs?|__tests__|__snapshots__|testdata|e2e)/"
@@ -63,7 +64,11 @@ def flags_for(changes: Sequence[Change], command: str) -> dict[str, str]:
 
 def record_flags(session: Session, commit: str, settings: Settings) -> None:
     """Flag the bead's own changes in its evidence, in place of those of its last hand-in."""
-    changes = list(_changes(session, evidence.fork_point(session, commit), commit))
+    root, start = session.project.root, evidence.fork_point(session, commit)
+    for merged in revisions.commits_to_merge(session.project, session.bead):
+        merge = try_merge(root, start, merged)
+        start = commit_tree(root, merge.tree, merge.parents, "What the bead did not write")
+    changes = list(_changes(session, start, commit))
     with database.transaction(session.project):
         evidence.unflag(session, "diff:")
         for name, text in flags_for(changes, settings.verify.command or "").items():

@@ -5,6 +5,7 @@ They go through the gate as a queued bead does.
 
 from collections.abc import Callable
 
+from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import defused, one_line
@@ -72,7 +73,8 @@ def take_back(project: Project, bead_id: str) -> str:
     if not (standing := standing_landings(project, bead_id)):
         raise Refused("not_landed", f"{bead_id} has no work on an epic's branch.")
     epic_id, root = standing[0].epic, project.root
-    target = epic_branch(epic_id)
+    target, bead = epic_branch(epic_id), open_store(project).load().beads.get(bead_id)
+    subject = one_line(defused(f"{bead_id}: {bead.title}" if bead else bead_id), 200)
 
     def reverted(tip: str) -> str:
         for each in standing:
@@ -84,7 +86,7 @@ def take_back(project: Project, bead_id: str) -> str:
                     f"later work on {target} builds on {bead_id}, in {listed(merge.conflicts)}.",
                     f"Take that back first, or apply this to the branch by hand:  {undo}",
                 )
-            message = f"Revert {each.commit}\n\n{bead_id} was taken back."
+            message = f"Revert {subject}\n\nThis takes back commit {each.commit}."
             tip = new_commit(root, merge.tree, (tip,), message)
         return tip
 

@@ -15,7 +15,7 @@ from gemba_tasks.core import caller
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import Settings
 from gemba_tasks.core.text import defused, one_line
-from gemba_tasks.ledger import database, escalations, evidence, landings, merge_queue
+from gemba_tasks.ledger import database, escalations, evidence, landings, merge_queue, revisions
 from gemba_tasks.ledger.landings import Landing
 from gemba_tasks.ledger.merge_queue import Entry, State
 from gemba_tasks.ledger.session_settings import session_settings
@@ -176,7 +176,7 @@ def _stack(leader: Session, tip: str) -> Batch | None:
     for entry in batch:
         member = fit[entry.session, entry.head]
         merged = top
-        if not _brings_nothing(project, entry.head, tip):
+        if not _brings_nothing(member, entry.head, tip):
             if (merge := try_merge(project.root, top, entry.head)).conflicts is not None:
                 continue  # With one ahead of it, which may yet fail. It waits.
             message = f"Merge {member.branch}: {one_line(defused(member.title), 200)}"
@@ -189,7 +189,7 @@ def _stack(leader: Session, tip: str) -> Batch | None:
 def _is_fit(session: Session, entry: Entry, tip: str) -> bool:
     """Tell whether the entry can be merged onto the tip. If not, it has been given its verdict."""
     root, target = session.project.root, epic_branch(entry.epic)
-    if _brings_nothing(session.project, entry.head, tip):
+    if _brings_nothing(session, entry.head, tip):
         if "no_change" in session.waived or owner_of(session).has_landed():
             return True
         _judge(session, _nothing_left(session, entry, target))
@@ -217,7 +217,12 @@ def _is_fit(session: Session, entry: Entry, tip: str) -> bool:
     return False
 
 
-def _brings_nothing(project: Project, head: str, tip: str) -> bool:
+def _brings_nothing(session: Session, head: str, tip: str) -> bool:
+    project = session.project
+    # A merge that was asked for counts, even if it was resolved to the epic's own files.
+    for merged in revisions.commits_to_merge(project, session.bead):
+        if not is_ancestor(project.root, merged, tip):
+            return False
     fork = merge_base(project.root, head, tip)
     return bool(fork) and not changed_paths(project.root, str(fork), head)
 

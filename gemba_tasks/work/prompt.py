@@ -10,8 +10,8 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import left_out, one_line, printable
 from gemba_tasks.ledger import evidence
 from gemba_tasks.ledger.profile import Profile
+from gemba_tasks.ledger.revisions import notes_for
 from gemba_tasks.ledger.sessions import sessions_of
-from gemba_tasks.ledger.walks import notes_for
 
 MAX_PROMPT_BYTES = 4 * 1024 * 1024
 _MOST_BLOCKERS = 20
@@ -32,7 +32,7 @@ def compose_prompt(
         ("Design", bead.design),
         ("Acceptance criteria", bead.acceptance_criteria),
         ("Notes", bead.notes),
-        ("What the operator said of earlier work", "\n\n".join(notes_for(project, bead.id))),
+        ("Changes that are asked for", _changes(project, graph, bead)),
         *(
             (f"Part of {each.issue_type} {each.id}: {each.title}", each.description or each.title)
             for each in graph.ancestors(bead.id)
@@ -58,6 +58,12 @@ def asking(project: Project, profile: Profile) -> str:
     """Say when and how this agent may ask the operator."""
     rules = f"{_MODES[profile.interaction_mode]}\n\n{_mode_section(project, profile)}"
     return printable(rules).strip()
+
+
+def _changes(project: Project, graph: Graph, bead: Bead) -> str:
+    notes = notes_for(project, bead.id, *(each.id for each in graph.ancestors(bead.id)))
+    opening = "Any earlier work on this bead is in your worktree. Carry on from it."
+    return "\n\n".join([opening, *notes]) if notes else ""
 
 
 def _blockers(project: Project, graph: Graph, bead: Bead) -> str:

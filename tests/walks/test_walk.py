@@ -9,7 +9,7 @@ import pytest
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core.errors import Refused, UsageError
 from gemba_tasks.ledger import placements
-from gemba_tasks.ledger.walks import notes_for
+from gemba_tasks.ledger.revisions import notes_for
 from gemba_tasks.walks.decisions import decide
 from gemba_tasks.walks.walk import end_walk, resume_walk
 from tests.support.repo import GEMBA

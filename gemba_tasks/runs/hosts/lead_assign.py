@@ -17,7 +17,7 @@ from gemba_tasks.hosts.remote_epic import remote_of, repository_name, share_epic
 from gemba_tasks.hosts.tickets import Ticket
 from gemba_tasks.ledger import database, epics, placements
 from gemba_tasks.ledger.placements import tried
-from gemba_tasks.ledger.walks import notes_for
+from gemba_tasks.ledger.revisions import notes_for
 from gemba_tasks.runs import current
 from gemba_tasks.runs.children import start_run
 from gemba_tasks.scm.branches import epic_branch
