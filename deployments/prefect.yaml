@@ -27,6 +27,7 @@ deployments:
   - {<<: *host, entrypoint: gemba_flows.follow.follow}
   - {<<: *host, entrypoint: gemba_flows.checkpoint.checkpoint}
   - {<<: *host, entrypoint: gemba_flows.rollback.rollback}
+  - {<<: *host, entrypoint: gemba_flows.merge.merge}
   - {<<: *host, entrypoint: gemba_flows.nightly.nightly}
   - {<<: *host, entrypoint: gemba_flows.readiness.readiness}
   - {<<: *host, entrypoint: gemba_flows.publish.publish}

@@ -10,6 +10,7 @@ from gemba_flows.cascade import cascade
 from gemba_flows.checkpoint import checkpoint
 from gemba_flows.dispatch import dispatch
 from gemba_flows.follow import follow
+from gemba_flows.merge import merge
 from gemba_flows.nightly import nightly
 from gemba_flows.notify import notify
 from gemba_flows.on_bead_ready import on_bead_ready
@@ -23,7 +24,7 @@ from .triggers import BEAD_READY, NOTICE_POSTED
 
 _ALL: list[Flow[..., Any]] = [
     *(dispatch, cascade, on_bead_ready, follow),
-    *(checkpoint, rollback, nightly),
+    *(checkpoint, rollback, merge, nightly),
     *(readiness, publish, report, notify),
 ]
 FLOWS = {flow.name: flow for flow in _ALL}

@@ -51,6 +51,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "evidence": ("evidence:evidence", "Show the verdict on a bead or an epic, and its proof."),
         "readiness": ("readiness:readiness", "Check source control, Beads and analysis."),
         "revise": ("revise:revise", "Give feedback on a bead or an epic to an agent."),
+        "merge": ("merge:merge", "Check finished work with your branch, and merge it."),
         "publish": ("readiness:publish", "Push a bead's branch and open its pull request."),
         "walk": ("walk:walk", "Review the last day's work, item by item."),
     },

@@ -19,6 +19,7 @@ _DESCRIPTIONS = {
     "evidence": "Commits, checks and checkpoints.",
     "epic-progress": "Where each bead stands, and why.",
     "restore-plan": "What a restore would change.",
+    "merged": "What was merged, and how to undo it.",
     "readiness": "Source control, Beads and analysis.",
     "published": "What was pushed, and its pull request.",
     "report": "Beads done and failed, time, retries and tokens.",

@@ -18,6 +18,7 @@ EVENTS = {
     "bead.closed": ("The bead is done. An epic has only `bead` and `epic`.", _SESSION),
     "bead.released": ("A session gave its bead back.", _SESSION),
     "bead.published": ("Its branch was pushed, and any pull request is up to date.", "bead url"),
+    "bead.merged": ("Its work reached a branch of yours.", "bead into commit undo_checkpoint"),
     "session.started": ("The agent was launched.", f"{_SESSION} fidelity"),
     "session.passed_on": (
         "The next agent of a `fallback` has the session. `turns` are those of the `previous`.",

@@ -84,7 +84,9 @@ def verified_commit(project: Project, bead_id: str) -> str | None:
     if epic_id := epic_of(project, graph, graph.get(bead_id)):
         # Other hosts check their own landings, which reach only the branch here.
         shared = placements.of_epic(project, epic_id)
-        return branch_tip(project, epic_branch(epic_id)) if shared else landings.tip(project, epic_id)
+        return (
+            branch_tip(project, epic_branch(epic_id)) if shared else landings.tip(project, epic_id)
+        )
     accepted = [each for each in sessions_of(project, bead_id) if each.accepted]
     return accepted[-1].verified_commit if accepted else None
 

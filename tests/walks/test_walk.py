@@ -146,3 +146,9 @@ def test_at_a_terminal_it_can_be_left_and_resumed(repo, bead):
     second = typing("defer\n")
     assert "3 of 3" in second and "1 of 3" not in second
     assert "# Gemba Walk 1" in second
+
+
+def test_a_note_on_a_closed_epic_becomes_a_bead_of_it(repo, bead, ago):
+    repo.add_bead("app-4", issue_type="epic", status="closed", closed_at=ago(1))
+    assert "app-4.1" in decided(repo, "app-4", "modify", "Use one parser").outcome
+    assert (bead("app-4")["status"], bead("app-4.1")["description"]) == ("open", "Use one parser")
