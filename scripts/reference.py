@@ -50,6 +50,7 @@ LIMITS = {
     "A task's prompt": ("work.prompt.MAX_PROMPT_BYTES", "MiB", "Refused"),
     "`{{prompt}}` as an argument": ("agents.invoked.MAX_ARGUMENT_BYTES", "bytes", "Refused"),
     "A turn from `send`": ("agents.controls.MAX_TURN_BYTES", "MiB", "Refused"),
+    "Feedback from `revise`": ("work.revision.MAX_TEXT", "characters", "Refused"),
     "One report from an agent": ("sessions.spool.MAX_REPORT_BYTES", "MiB", "Rejected"),
     "A session's open escalations": ("ledger.escalations.MAX_OPEN_FOR_A_SESSION", "", "Dropped"),
     "A session's events": ("ledger.events.MAX_EVENTS_KEPT", "", "The oldest go"),

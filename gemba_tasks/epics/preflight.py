@@ -16,8 +16,8 @@ from gemba_tasks.scm.branches import branch_tip, epic_branch
 from gemba_tasks.scm.epic_branches import checked_out_refusal, require_commit
 from gemba_tasks.scm.git import is_ancestor
 from gemba_tasks.scm.merges import try_merge
-from gemba_tasks.work.fallback import warn_of_unusable
 from gemba_tasks.work.epic_branch import is_emptied
+from gemba_tasks.work.fallback import warn_of_unusable
 
 
 def require_runnable(run: Cascade, post: Post) -> None:
