@@ -210,11 +210,20 @@ def why_branch_stays(repo: Repo, head: str | None, wanted: str | None) -> str | 
 
 
 def why_pushed_stays(repo: Repo, head: str, kept: Iterable[str]) -> str | None:
-    """Say which pushed commits `head` reaches and none of `kept` does, if there are any."""
+    """Say which pushed commits `head` reaches and none of `kept` does, if there are any.
+
+    Work that was published from a branch of its own, and only merged into this one, is not counted.
+    """
     span = "".join([f"{head}\n", *(f"^{oid}\n" for oid in kept)]).encode()
     asked = ("rev-list", "--no-commit-header", "--format=%h %s", "--ignore-missing", "--stdin")
-    unpushed = set(repo.git(*asked, "--not", "--remotes", "--", stdin=span).stdout.splitlines())
-    dropped = repo.git(*asked, "--", stdin=span).stdout.splitlines()
+
+    def commits(*options: str) -> list[bytes]:
+        return repo.git(*asked, *options, "--", stdin=span).stdout.splitlines()
+
+    dropped, unpushed = commits(), set(commits("--not", "--remotes"))
+    if len(unpushed) < len(dropped):
+        only_published = commits("--not", "--exclude=*/bead/*", "--exclude=*/epic/*", "--remotes")
+        unpushed |= set(only_published) - set(commits("--first-parent"))
     if pushed := [line.decode(errors="replace") for line in dropped if line not in unpushed]:
         return f"it would lose {count(len(pushed), 'pushed commit')}, the newest being {pushed[0]}"
     return None
