@@ -16,18 +16,22 @@ from prefect.events.clients import get_events_subscriber
 from prefect.events.filters import EventFilter, EventNameFilter
 from prefect.settings import get_current_settings
 
-from gemba_tasks.core.settings import host_name, load_settings
+from gemba_tasks.core.settings import deployment_name, load_settings
 from gemba_tasks.runs import current
 from gemba_tasks.runs.prefect_internals import flush
 from gemba_tasks.service.endpoint import Endpoint, installation
 
 from .housekeeping import start_housekeeping
 from .lifeline import exit_with_parent
+from .registration import register
 from .runner import Runner
 from .table import deployments
 
 log = logging.getLogger("gemba")
-_STATES = ("Scheduled", "AwaitingRetry", "Resuming", "Late", "Running", "Cancelling", "Cancelled")
+_STATES = (
+    *("Scheduled", "AwaitingRetry", "Resuming", "Late"),
+    *("Running", "Suspended", "Cancelling", "Cancelled"),
+)
 
 
 def main() -> None:
@@ -59,13 +63,13 @@ def _register(client: SyncPrefectClient) -> Endpoint:
         client.request("GET", "/admin/version", timeout=240 if own_server else 20)
     except httpx.HTTPError as error:
         sys.exit(f"cannot use the Prefect server at {api_url} ({error}); check prefect.api_url")
-    table = deployments("local" if own_server else host_name())
+    table = deployments(deployment_name())
     return Endpoint(
         pid=os.getppid(),
         url=api_url.removesuffix("/api"),
         api_url=api_url,
         auth=auth.get_secret_value() if auth else None,
-        deployments={flow: str(deployment.apply()) for flow, deployment in table.items()},
+        deployments={flow: str(register(client, each)) for flow, each in table.items()},
         installation=installation(),
     )
 

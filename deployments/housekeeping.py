@@ -18,9 +18,10 @@ from gemba_tasks.runs import slots
 from gemba_tasks.runs.adoption import adopt_orphans, reschedule_abandoned_runs
 from gemba_tasks.runs.auto_dispatch import announce_ready_beads
 from gemba_tasks.runs.hosts.lead_collect import follow_without_a_run
+from gemba_tasks.runs.questions import follow_escalations
 from gemba_tasks.runs.replies import own_environment
 from gemba_tasks.service.awake import WakeLock
-from gemba_tasks.service.calls import start_flow
+from gemba_tasks.service.calls import is_switched_off, start_flow
 from gemba_tasks.service.endpoint import Endpoint
 from gemba_tasks.service.requests import prune_requests
 from gemba_tasks.work.lease_guard import ensure_guards
@@ -35,6 +36,7 @@ log = logging.getLogger("gemba")
 def start_housekeeping(runner: Runner, endpoint: Endpoint) -> None:
     chores: dict[str, tuple[float, Callable[[], None]]] = {
         "adopt sessions": (10, partial(adopt_orphans, runner.client, endpoint)),
+        "follow escalations": (10, partial(follow_escalations, runner.client, endpoint)),
         "count slots": (30, partial(slots.reconcile, runner.client)),
         "sweep panes and containers": (60, sweep_backends),
         "renew claims": (90, renew_claims),
@@ -69,12 +71,12 @@ def _finish_restores() -> None:
 
 
 def _catch_up_nightly(endpoint: Endpoint) -> None:
-    if nightly.missed():
+    if nightly.missed() and not is_switched_off(endpoint, "nightly"):
         start_flow("nightly", {}, endpoint=endpoint)
 
 
 def _send_overdue_notices(endpoint: Endpoint) -> None:
-    if outbox.is_overdue():
+    if outbox.is_overdue() and not is_switched_off(endpoint, "notify"):
         start_flow("notify", {}, endpoint=endpoint)
 
 

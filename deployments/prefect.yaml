@@ -33,3 +33,4 @@ deployments:
   - {<<: *host, entrypoint: gemba_flows.publish.publish}
   - {<<: *host, entrypoint: gemba_flows.report.report}
   - {<<: *host, entrypoint: gemba_flows.notify.notify}
+  - {<<: *host, entrypoint: gemba_flows.respond.respond}

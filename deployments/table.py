@@ -17,6 +17,7 @@ from gemba_flows.on_bead_ready import on_bead_ready
 from gemba_flows.publish import publish
 from gemba_flows.readiness import readiness
 from gemba_flows.report import report
+from gemba_flows.respond import respond
 from gemba_flows.rollback import rollback
 
 from .schedules import nightly_schedules, report_schedules
@@ -25,7 +26,7 @@ from .triggers import BEAD_READY, NOTICE_POSTED
 _ALL: list[Flow[..., Any]] = [
     *(dispatch, cascade, on_bead_ready, follow),
     *(checkpoint, rollback, merge, nightly),
-    *(readiness, publish, report, notify),
+    *(readiness, publish, report, notify, respond),
 ]
 FLOWS = {flow.name: flow for flow in _ALL}
 

@@ -1,10 +1,13 @@
 from pathlib import Path
-from typing import Any
 
 from prefect import flow
 
-from gemba_tasks.runs.checkpoint_steps import take_project_checkpoint, take_worktree_checkpoint
-from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.runs.checkpoint_steps import (
+    conclude_checkpoint,
+    take_project_checkpoint,
+    take_worktree_checkpoint,
+)
+from gemba_tasks.runs.replies import Conclusion, with_request_context
 from gemba_tasks.scm.layout import find_project
 
 
@@ -16,7 +19,7 @@ def checkpoint(
     session: str | None = None,
     whole_project: bool = False,
     label: str | None = None,
-) -> dict[str, Any]:
+) -> Conclusion:
     """Save a worktree, or the whole project, so that it can be restored.
 
     Args:
@@ -26,6 +29,7 @@ def checkpoint(
         whole_project: Save the main checkout, every bead worktree and the beads.
         label: A name to restore it by. A labelled checkpoint is never pruned.
     """
+    found = find_project(project)
     if whole_project:
-        return take_project_checkpoint(find_project(project), "manual", label).as_json()
-    return take_worktree_checkpoint(find_project(project), worktree, session, label).as_json()
+        return conclude_checkpoint(found, take_project_checkpoint(found, "manual", label))
+    return conclude_checkpoint(found, take_worktree_checkpoint(found, worktree, session, label))

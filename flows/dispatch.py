@@ -5,7 +5,7 @@ from prefect import Flow, flow
 from prefect.client.schemas.objects import FlowRun, State
 
 from gemba_tasks.ledger.sessions import Session
-from gemba_tasks.runs.current import is_first_try
+from gemba_tasks.runs.current import is_first_try, why_stopped
 from gemba_tasks.runs.publish_steps import check_publishing, publish_finished
 from gemba_tasks.runs.replies import with_request_context
 from gemba_tasks.runs.session_steps import (
@@ -38,7 +38,7 @@ from gemba_tasks.work.verdict import Verdict
 
 
 def end_the_session(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
-    end_sessions_of_run(str(flow_run.id))
+    end_sessions_of_run(str(flow_run.id), why_stopped(state))
 
 
 @flow(flow_run_name="dispatch {bead_id}", on_cancellation=[end_the_session])
@@ -81,10 +81,10 @@ def see_through(session: Session) -> dict[str, Any]:
             match action:
                 case Action.START:
                     report_readiness(now)
-                    take_slot(now)
-                    prepare_worktree(now)
-                    take_checkpoint(now)
-                    launch_agent(now)
+                    if take_slot(now):
+                        prepare_worktree(now)
+                        take_checkpoint(now)
+                        launch_agent(now)
                 case Action.RESTART:
                     restart_agent(now)
                 case Action.CHECKPOINT:

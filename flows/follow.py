@@ -5,6 +5,7 @@ from prefect import Flow, flow
 from prefect.client.schemas.objects import FlowRun, State
 
 from gemba_tasks.ledger.sessions import find_session
+from gemba_tasks.runs.current import why_stopped
 from gemba_tasks.runs.replies import with_request_context
 from gemba_tasks.runs.session_page import tag_run
 from gemba_tasks.runs.session_steps import (
@@ -22,7 +23,7 @@ from gemba_tasks.work.ending import end_session, finalize
 
 def end_the_session(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     project = find_project(Path(flow_run.parameters["project"]))
-    end_session(find_session(project, flow_run.parameters["session_id"]), "its run was cancelled")
+    end_session(find_session(project, flow_run.parameters["session_id"]), why_stopped(state))
 
 
 @flow(flow_run_name="follow {session_id}", on_cancellation=[end_the_session])

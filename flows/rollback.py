@@ -1,11 +1,10 @@
 from pathlib import Path
-from typing import Any
 
 from prefect import flow
 
 from gemba_tasks.rollback.request import RestoreRequest
 from gemba_tasks.runs.checkpoint_steps import carry_out_plan, make_plan
-from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.runs.replies import Conclusion, with_request_context
 from gemba_tasks.scm.layout import find_project
 
 
@@ -21,7 +20,7 @@ def rollback(
     paths: list[str] | None = None,
     head: bool = False,
     turns: int | None = None,
-) -> dict[str, Any]:
+) -> Conclusion:
     """Plan a restore, which changes nothing; or carry out a plan, given its nonce.
 
     Args:

@@ -6,7 +6,8 @@ from gemba_tasks.core.text import one_line
 from gemba_tasks.epics import auto_rules
 from gemba_tasks.ledger import audit, ready_beads
 from gemba_tasks.ledger.trusted_beads import trusted_graph
-from gemba_tasks.service.endpoint import is_serving
+from gemba_tasks.service.calls import is_switched_off
+from gemba_tasks.service.endpoint import is_serving, ready_endpoint
 
 app = App(name="auto", help="Dispatch beads as they become ready.")
 
@@ -53,6 +54,8 @@ def _show_status(project: Project) -> None:
     lines = ["Auto is on: ready beads go to agents. Stop that:  gemba auto off"]
     if not (serving := is_serving()):
         lines.append("But the service is stopped. Start it:  gemba serve --detach")
+    elif (endpoint := ready_endpoint()) and is_switched_off(endpoint, "on-bead-ready"):
+        lines.append("But its automation is switched off. Switch it on in:  gemba ui")
     elif fault := auto_rules.fault(project):
         lines.append(f"But the service cannot look for them: {fault}")
         lines.append("To give it this shell's environment:  gemba stop && gemba serve --detach")

@@ -21,6 +21,10 @@ _KNOWN_SHAPE = re.compile(
     r"\b(?:sk-(?:ant|proj)-|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|npm_(?=[^\W_]{30})|pypi-AgE"
     r"|AKIA(?=[A-Z0-9]{16}))[\w-]{10,}"
 )
+# Its lines may be those of a patch, or of a JSON string.
+_PRIVATE_KEY = re.compile(
+    r"(BEGIN [A-Z ]{0,20}PRIVATE KEY-----)(?:(?:\s|\\n){1,80}-?[A-Za-z0-9+/=]{4,})+"
+)
 _CUT_SHORT = re.compile(rf"[^\s…]{{{_SHORTEST},200}}(?=…)")
 
 
@@ -33,6 +37,7 @@ def masked(text: str, *more: str | None) -> str:
     text = Mask(lines).apply_to(text)
     if "…" in text:
         text = _CUT_SHORT.sub(lambda found: _without_start(found[0], secrets), text)
+    text = _PRIVATE_KEY.sub(r"\1 ***", text)
     return _KNOWN_SHAPE.sub("***", _ASSIGNED.sub(r"\1***", _LOGIN.sub(r"\1", text)))
 
 

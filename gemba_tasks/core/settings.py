@@ -221,6 +221,11 @@ def host_name() -> str:
     return load_settings().host.name or re.sub(r"[^\w.-]", "-", socket.gethostname())
 
 
+def deployment_name() -> str:
+    """Name this host's deployments, as in `dispatch/local`."""
+    return host_name() if load_settings().prefect.api_url else "local"
+
+
 def project_config_path(project: Project) -> Path:
     return project.config / "config.toml"
 

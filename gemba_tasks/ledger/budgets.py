@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gemba_tasks.core.clock import boot_id
 from gemba_tasks.core.errors import Refused
@@ -84,9 +84,11 @@ def spent(
 
 
 def attempts(project: Project, bead: str, settings: Settings) -> Meter:
-    return next(
+    """Count the bead's attempts. A dispatch past the cap has one, which the cap then includes."""
+    meter = next(
         each for each in meters(project, bead, None, settings) if each.measure == "attempts"
     )
+    return replace(meter, cap=max(meter.cap, meter.used))
 
 
 def turns_left(project: Project, epic: str, settings: Settings) -> int | None:

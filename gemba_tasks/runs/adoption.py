@@ -46,7 +46,9 @@ def _adopt(client: SyncPrefectClient, endpoint: Endpoint, session: Session) -> N
         run = client.read_flow_run(UUID(session.flow_run_id)) if session.flow_run_id else None
     except ObjectNotFound:
         run = None
-    if run and run.state and not run.state.is_final():
+    # A run that the operator has paused must not keep an agent alive that is to be stopped.
+    held_up = run and run.state_name == "Suspended" and session.outcome
+    if run and run.state and not run.state.is_final() and not held_up:
         return  # It is about to start, or the runner takes it up.
     if session.outcome:
         finalize(session)

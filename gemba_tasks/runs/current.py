@@ -4,13 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.settings import get_current_settings
 
+from gemba_tasks.core.masking import masked
 from gemba_tasks.core.text import one_line
 from gemba_tasks.runs.prefect_internals import flow_context
 from gemba_tasks.service.endpoint import run_url
 
+DELETED = "Deleted"
 # By run id: what the executor calls when the server says that a run is Running again.
 on_resume: dict[str, Callable[[], None]] = {}
 
@@ -28,9 +30,10 @@ def is_first_try() -> bool:
 
 
 def asked_at() -> float:
-    """When the run was requested or, if it has been, retried."""
+    """When the run was requested or, if it has been, retried. To resume it asks for nothing new."""
     states = client().read_flow_run_states(flow_run().id)
-    return max((each.timestamp.timestamp() for each in states if each.is_scheduled()), default=0)
+    asked = [each for each in states if each.is_scheduled() and each.name != "Resuming"]
+    return max((each.timestamp.timestamp() for each in asked), default=0)
 
 
 def url() -> str:
@@ -48,16 +51,23 @@ def poster(chosen: SyncPrefectClient | None = None) -> Callable[[str, object], A
 
 
 def add_title(title: str) -> None:
-    """Put a bead's title after the run's name, once."""
+    """Put a bead's title, or the like, after the run's name, in place of any other."""
     run = flow_run()
-    if not run.name.endswith(ending := f": {one_line(title, 60)}"):
-        run.name += ending
-        client().update_flow_run(run.id, name=run.name)
+    name = f"{run.name.partition(': ')[0]}: {one_line(masked(title), 60)}"
+    if name != run.name:
+        run.name = name
+        client().update_flow_run(run.id, name=name)
 
 
 def tag(**tags: Any) -> None:
     """Add `name:value` tags to the run, for filtering in the UI. Empty values are left out."""
     run = flow_run()
     named = [f"{name}:{one_line(str(value), 60)}" for name, value in tags.items() if value]
-    run.tags = sorted({*run.tags, *named})
-    client().update_flow_run(run.id, tags=run.tags)
+    if not {*run.tags}.issuperset(named):
+        run.tags = sorted({*run.tags, *named})
+        client().update_flow_run(run.id, tags=run.tags)
+
+
+def why_stopped(state: State[Any]) -> str:
+    """Word the state that a cancellation hook is given, as the reason why a session ends."""
+    return f"its run was {'deleted' if state.name == DELETED else 'cancelled'}"

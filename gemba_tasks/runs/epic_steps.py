@@ -8,6 +8,7 @@ from typing import Any
 
 import httpx
 from prefect.client.orchestration import get_client
+from prefect.exceptions import Pause
 
 from gemba_tasks.beads.plan import Plan
 from gemba_tasks.beads.stores import open_store
@@ -26,6 +27,7 @@ from gemba_tasks.runs import current, events
 from gemba_tasks.runs.checkpoint_steps import take_project_checkpoint
 from gemba_tasks.runs.epic_children import cancel_children, observe_children
 from gemba_tasks.runs.epic_page import show_progress
+from gemba_tasks.runs.prefect_internals import stop_if_suspended
 from gemba_tasks.runs.replies import Canceled
 from gemba_tasks.runs.steps import step
 from gemba_tasks.scm.branches import default_branch, epic_branch, safe_name
@@ -52,12 +54,17 @@ def running_epic(path: Path, order: EpicOrder) -> Iterator[Cascade]:
                 f"{order.epic} is already running.",
                 f"Follow it:  gemba dispatch {order.epic} --wait",
             )
+        paused = False
         try:
             with failed_starts.noting(project, order.epic, current.run_id(), is_epic=True):
                 plan = Plan(trusted_graph(project), order.epic)
                 yield Cascade(project, order, order.base or default_branch(project), plan)
+        except Pause:
+            paused = True  # Once resumed, the run takes the epic up where it stands.
+            raise
         finally:
-            epics.end(project, current.run_id())
+            if not paused:
+                epics.end(project, current.run_id())
 
 
 @step("open the epic")
@@ -86,7 +93,6 @@ def open_epic(run: Cascade) -> bool:
     )
     allowance.stop_asking(run.project, run.epic_id)
     current.add_title(run.plan.epic.title)
-    current.tag(project=run.project.name, epic=run.epic_id)
     state = current.client().read_flow_run(current.flow_run().id).state
     if state and state.is_cancelling():  # Cancelled before there was a record to mark.
         epics.cancel(run.project, run.epic_id)
@@ -101,6 +107,7 @@ def watch(run: Cascade) -> Iterator[Patience]:
     """
     patience = Patience(GembaError, OSError, httpx.HTTPError)
     while True:
+        stop_if_suspended()
         news = None
         with patience.tolerate(clears=False):
             news = run.news()

@@ -10,12 +10,15 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, cast
 
 from prefect import get_run_logger
+from prefect.client.schemas.objects import State
 from prefect.input.actions import read_flow_run_input
 from prefect.input.run_input import Keyset, RunInput
 from prefect.states import Running
 from pydantic import Field, create_model
 
 from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.masking import masked
+from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import fenced, one_line
 from gemba_tasks.ledger.escalations import Escalation, blocking_escalation
 from gemba_tasks.ledger.sessions import Session, wake
@@ -34,6 +37,13 @@ class Answer(RunInput):
     decision: Decision
     text: str = Field("", description="The TEXT of your answer. Needed for modify.")
     escalation: str
+
+
+class Reply(NamedTuple):
+    """What came of a form's answer, or why it was not taken. Empty if there was none."""
+
+    result: str = ""
+    refusal: str = ""
 
 
 class _Shown(NamedTuple):
@@ -62,17 +72,16 @@ class Pause:
 
     def lift(self) -> None:
         if self._shown:
-            current.client().set_flow_run_state(current.flow_run().id, Running())
+            client, run_id = current.client(), current.flow_run().id
+            # A pause of the operator's own stays.
+            if (state := client.read_flow_run(run_id).state) and asks(
+                state, self._shown.escalation
+            ):
+                client.set_flow_run_state(run_id, Running())
             self._take_answer(self._shown)  # One may have come just before.
 
     def _show(self, session: Session, escalation: Escalation) -> None:
-        key = f"{escalation.id}-{os.urandom(3).hex()}"
-        message = (
-            f"{escalation.kind} {escalation.id}: {one_line(escalation.prompt, 400)}"
-            "\nAnswer it with Resume, in this run's menu."
-        )
-        form = _form(escalation, self._refusals.pop(escalation.id, ""))
-        keyset = pause_with_form(current.client(), current.flow_run().id, key, message, form)
+        keyset = show_form(escalation, self._refusals.pop(escalation.id, ""))
         self._shown, self._asked_at = _Shown(session, escalation, keyset), time.monotonic()
 
     def _hear_of_resume(self, session: Session) -> None:
@@ -88,15 +97,38 @@ class Pause:
 
     def _take_answer(self, shown: _Shown) -> None:
         (session, escalation, keyset), self._shown = shown, None
-        if (given := read_flow_run_input(keyset["response"])) is None:
-            return
-        try:
-            answer = Answer.model_validate(given)
-            respond(session.project, answer.escalation, answer.decision, answer.text, "Prefect UI")
-        except (GembaError, ValueError) as error:
-            cause = error.message if isinstance(error, GembaError) else str(error)
-            refusal = self._refusals[escalation.id] = one_line(cause, 300)
-            get_run_logger().warning("The answer was not taken: %s", refusal)
+        self._refusals[escalation.id] = take_answer(session.project, keyset).refusal
+
+
+def show_form(escalation: Escalation, refusal: str, *, suspend: bool = False) -> Keyset:
+    """Pause the current run, with the form that answers this escalation."""
+    key = f"{escalation.id}-{os.urandom(3).hex()}"
+    message = (
+        f"{escalation.kind} {escalation.id}: {one_line(masked(escalation.prompt), 400)}"
+        "\nAnswer it with Resume, in this run's menu."
+    )
+    form = _form(escalation, refusal)
+    return pause_with_form(current.client(), current.flow_run().id, key, message, form, suspend)
+
+
+def asks(state: State[Any], escalation: Escalation) -> bool:
+    """Tell whether a run in this state shows the escalation's form."""
+    return state.is_paused() and str(state.state_details.pause_key).startswith(escalation.id)
+
+
+def take_answer(project: Project, keyset: Keyset) -> Reply:
+    """Carry out the answer that was given in a form of the current run."""
+    if (given := read_flow_run_input(keyset["response"])) is None:
+        return Reply()
+    try:
+        answer = Answer.model_validate(given)
+        return Reply(
+            respond(project, answer.escalation, answer.decision, answer.text, "Prefect UI")
+        )
+    except (GembaError, ValueError) as error:
+        refusal = one_line(error.message if isinstance(error, GembaError) else str(error), 300)
+        get_run_logger().warning("The answer was not taken: %s", refusal)
+        return Reply(refusal=refusal)
 
 
 def _form(escalation: Escalation, refusal: str) -> type[RunInput]:
@@ -109,11 +141,11 @@ def _form(escalation: Escalation, refusal: str) -> type[RunInput]:
     which = (str, Field(description="The one that this form answers.", json_schema_extra=only))
     form = create_model("Answer", __base__=Answer, decision=decision, escalation=which)
     parts = [
-        f"**Your last answer was not taken:** {code(refusal)}" if refusal else "",
+        f"**Your last answer was not taken:** {code(masked(refusal))}" if refusal else "",
         f"{code(escalation.bead)} waits for you: {code(escalation.kind)}"
         f" (source: {escalation.source})",
-        fenced(_question(escalation)),
-        "\n".join(f"- **{name}**: {code(meaning)}" for name, meaning in answers.items()),
+        _question(escalation),
+        "\n".join(f"- **{name}**: {code(masked(meaning))}" for name, meaning in answers.items()),
     ]
     return form.with_initial_data(description="\n\n".join(filter(None, parts)))
 
@@ -121,5 +153,9 @@ def _form(escalation: Escalation, refusal: str) -> type[RunInput]:
 def _question(escalation: Escalation) -> str:
     """The question, wrapped: the form is narrow, and the end of a command matters too."""
     choices = [f"{number}. {choice}" for number, choice in enumerate(escalation.choices, 1)]
-    lines = [*escalation.prompt.splitlines(), *choices]
-    return "\n".join(textwrap.fill(line, _FORM_COLUMNS, subsequent_indent="  ") for line in lines)
+    question = "\n".join([escalation.prompt, *choices])
+    lines = masked(question).splitlines()
+    shown = "\n".join(textwrap.fill(line, _FORM_COLUMNS, subsequent_indent="  ") for line in lines)
+    if masked(question) == question:
+        return fenced(shown)
+    return f"{fenced(shown)}\n\n**Part of this is masked.** `gemba escalations` shows all of it."

@@ -11,6 +11,7 @@ from typing import Any, cast
 from uuid import UUID, uuid4
 
 from prefect import Task
+from prefect._flow_run_suspension import raise_if_flow_run_suspension_requested
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import FlowRun, State, TaskRun
 from prefect.client.schemas.responses import SetStateStatus
@@ -40,6 +41,13 @@ def flow_context() -> tuple[FlowRun, SyncPrefectClient]:
     return context.flow_run, cast(SyncPrefectClient, context.client)
 
 
+def form_fields() -> list[str]:
+    """The names of the current flow's parameters, given or not."""
+    context = FlowRunContext.get()
+    assert context and context.flow, "this only works inside a flow"
+    return list(context.flow.parameters.properties)
+
+
 def error_in(state: State[Any]) -> object:
     """What a task raised, from the state that its retry condition is given."""
     return state.data
@@ -56,16 +64,34 @@ def link_to_child(client: SyncPrefectClient, parent: UUID, name: str) -> UUID:
 
 
 def pause_with_form(
-    client: SyncPrefectClient, run_id: UUID, key: str, message: str, form: type[RunInput]
+    client: SyncPrefectClient,
+    run_id: UUID,
+    key: str,
+    message: str,
+    form: type[RunInput],
+    suspend: bool = False,
 ) -> Keyset:
-    """Show a run as Paused with a resume form, while its code goes on. Use each `key` once."""
-    state: State = Paused(pause_key=key, message=message)
+    """Show a run as Paused with a resume form, while its code goes on. Use each `key` once.
+
+    With `suspend`, a resume schedules the run again, so its code should end.
+    """
+    state: State = Paused(pause_key=key, message=message, reschedule=suspend)
     keyset = keyset_from_paused_state(state)
     state.state_details.run_input_keyset = {str(part): name for part, name in keyset.items()}
     # In this order: as the run pauses, the server deletes whatever is under the keys.
     if client.set_flow_run_state(run_id, state).status == SetStateStatus.ACCEPT:
         form.save(keyset)
     return keyset
+
+
+def form_of(state: State[Any]) -> Keyset | None:
+    """The keys of the resume form that a state was paused with."""
+    return cast(Keyset | None, state.state_details.run_input_keyset)
+
+
+def stop_if_suspended() -> None:
+    """Raise `Pause` if the operator has paused the run, as the start of a task does."""
+    raise_if_flow_run_suspension_requested()
 
 
 def flush() -> None:

@@ -1,18 +1,22 @@
 """Letting a flow act for the command that asked for it."""
 
 import functools
+import inspect
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ParamSpec
 
 from prefect import get_run_logger
-from prefect.states import Cancelled, Failed
+from prefect.states import Cancelled, Completed, Failed
 
 from gemba_tasks.core import caller, progress
-from gemba_tasks.core.errors import GembaError, Refused, explain
+from gemba_tasks.core.errors import GembaError, Refused, UsageError, explain
+from gemba_tasks.core.masking import masked
 from gemba_tasks.core.text import printable
 from gemba_tasks.hosts import pool
-from gemba_tasks.runs import current
+from gemba_tasks.runs import current, forms
+from gemba_tasks.runs.labels import label_failed_run, label_run
 from gemba_tasks.service.requests import FROM_ANOTHER_HOST, Request
 
 P = ParamSpec("P")
@@ -22,16 +26,29 @@ class Canceled(GembaError):
     """Ends the run as Cancelled rather than Failed."""
 
 
+@dataclass(frozen=True)
+class Conclusion:
+    """A flow's result, with what its run should say of it beside the name of its state."""
+
+    result: Any
+    text: str
+    state: str = "Completed"
+
+
 def with_request_context(function: Callable[P, Any]) -> Callable[P, Any]:
     """Make a flow act for the command that asked for it. It goes under `@flow`.
 
     The flow gets its caller's environment, and the caller gets its progress and its result, which
-    must be JSON. An error becomes the run's message, with its fix.
+    must be JSON. The run gets its tags and title. An error becomes the run's message, with its
+    fix, in the words of the form if that is where the run came from.
     """
 
     @functools.wraps(function)
     def answering(*args: P.args, **kwargs: P.kwargs) -> Any:
-        request = Request.find(current.flow_run().idempotency_key)
+        run, fields = current.flow_run(), inspect.signature(function).bind(*args, **kwargs)
+        fields.apply_defaults()
+        request = Request.find(run.idempotency_key)
+        from_form = forms.is_from_form(run.idempotency_key, fields.arguments)
 
         def tell(message: str) -> None:
             get_run_logger().info("%s", printable(message))
@@ -41,14 +58,25 @@ def with_request_context(function: Callable[P, Any]) -> Callable[P, Any]:
         variables = (request and request.environment()) or own_environment()
         with caller.acting_for(variables), progress.reporting_to(tell):
             try:
-                pool.require_own_run(current.flow_run().tags)
-                result = function(*args, **kwargs)
+                pool.require_own_run(run.tags)
+                if from_form:
+                    forms.require_paths(fields.arguments)
+                label_run(fields.arguments)
+                ending = function(*args, **kwargs)
             except Exception as error:
-                return _failed(error, request)
-        if request:
-            request.forget_environment()
-        _answer(request, {"result": result})
-        return result
+                shown = failure = _failure(error, request)
+                bead = label_failed_run(fields.arguments)
+                if from_form:
+                    shown = forms.for_form(failure, function.__name__, fields.arguments, bead)
+                return _failed_state(failure, printable(str(shown)))
+            if request:
+                request.forget_environment()
+            if not isinstance(ending, Conclusion):
+                _answer(request, {"result": ending})
+                return ending
+            _answer(request, {"result": ending.result})
+            message = printable(masked(ending.text))
+            return Completed(name=ending.state, message=message, data=ending.result)
 
     return answering
 
@@ -65,14 +93,19 @@ def _answer(request: Request | None, reply: dict[str, Any]) -> None:
         pool.leave_note(current.poster(), current.run_id(), reply)
 
 
-def _failed(error: Exception, request: Request | None) -> Any:
+def _failure(error: Exception, request: Request | None) -> GembaError:
+    """Give an error its cause and fix, and tell the caller of it."""
     failure = explain(error)
     if failure is not error:
         get_run_logger().exception("Unexpected error")
     if request and isinstance(failure, Refused):
         request.forget_environment()
     _answer(request, {"error": failure.as_json(), "exit_status": failure.exit_status})
-    message = printable(str(failure))
+    return failure
+
+
+def _failed_state(failure: GembaError, message: str) -> Any:
     if isinstance(failure, Canceled):
         return Cancelled(message=message)
-    return Failed(name="Refused" if isinstance(failure, Refused) else "Failed", message=message)
+    declined = isinstance(failure, Refused | UsageError)
+    return Failed(name="Refused" if declined else "Failed", message=message)

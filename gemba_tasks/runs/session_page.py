@@ -10,11 +10,12 @@ from gemba_tasks.core.masking import masked, secret_values, without_echoes
 from gemba_tasks.core.text import fenced, one_line
 from gemba_tasks.ledger import escalations, evidence, turns
 from gemba_tasks.ledger.sessions import Session
-from gemba_tasks.runs import artifacts, current, events
+from gemba_tasks.runs import artifacts, current, events, questions
 from gemba_tasks.sessions import views
 from gemba_tasks.sessions.transcript import recent_output
 
 _PROMPT_BYTES = 4 * 1024 * 1024
+_OUTPUT_LINES = 60
 
 
 def emit(session: Session, name: str, **payload: str | float | None) -> None:
@@ -38,10 +39,12 @@ def tag_run(session: Session) -> None:
 
 
 def show_session(session: Session) -> None:
-    if not any(tag.startswith("fidelity:") for tag in current.flow_run().tags):
-        tag_run(session)  # It ended before its agent started.
+    if session.role == "author":
+        tag_run(session)  # It may have ended before its agent started.
     # An agent's arguments may hold its prompt.
     facts = views.session_facts(replace(session, command=session.command[:1]))
+    if not (session.launches or session.worktree.is_dir()):
+        facts |= dict.fromkeys(("Worktree", "Cwd", "Branch"))
     rows = [
         (artifacts.Markdown(name if position == 0 else ""), line)
         for name, value in facts.items()
@@ -56,11 +59,17 @@ def show_session(session: Session) -> None:
     artifacts.publish("session", "\n\n".join(parts), of=session.bead)
 
 
-def show_output(session: Session) -> None:
+def last_lines(session: Session, most: int) -> str:
+    """The end of the agent's output, with no secret and no prompt in it."""
     task = read_plain(session.prompt_file, _PROMPT_BYTES).decode(errors="replace")
     prompts = [task, *(turn.prompt for turn in turns.list_turns(session))]
-    output = without_echoes(recent_output(session, 60), prompts)
-    tail = fenced(masked(output, *secret_values(session.profile.env)) or "(no output)")
+    output = without_echoes(recent_output(session, _OUTPUT_LINES), prompts)
+    shown = masked(output, *secret_values(session.profile.env))
+    return "\n".join(shown.strip("\n").splitlines()[-most:])
+
+
+def show_output(session: Session) -> None:
+    tail = fenced(last_lines(session, _OUTPUT_LINES) or "(no output)")
     whole = f"The whole transcript: {artifacts.code(session.transcript)}"
     artifacts.publish("transcript", f"{tail}\n\n{whole}", of=session.bead)
 
@@ -86,7 +95,11 @@ def announce_escalations(session: Session) -> None:
     for each in news:
         about = {"escalation": each.id, "kind": each.kind, "urgency": each.urgency}
         if not each.announced:
-            how = "Resume, in this run's menu" if each.blocking else f"gemba respond {each.id}"
+            how = "Resume, in this run's menu"
+            if not each.blocking:
+                how = f'gemba respond {each.id}, or Resume on the run "respond {each.id}"'
+                if not each.closed_at:
+                    questions.ask(current.client(), session.project, each)
             asked = f"{each.kind} {each.id}: {one_line(each.prompt, 1000)}"
             get_run_logger().warning("%s\nAnswer it with:  %s", asked, how)
             emit(session, "escalation.opened", **about, prompt=one_line(each.prompt, 1000))

@@ -8,6 +8,7 @@ from typing import Any
 
 import httpx
 from prefect import get_run_logger
+from prefect.exceptions import ObjectNotFound
 
 from gemba_tasks.agents import controls
 from gemba_tasks.agents.providers import provider_of, refresh
@@ -46,7 +47,8 @@ from gemba_tasks.work.verdict import Verdict
 from gemba_tasks.worktrees import preparation, setup, spares
 
 # Faults of the machine or the server, which the next run may not meet.
-_TRANSIENT = (OSError, sqlite3.OperationalError, httpx.HTTPError)
+_TRANSIENT = (OSError, sqlite3.OperationalError, httpx.HTTPError, ObjectNotFound)
+_LAST_LINES, _LINE_WIDTH = 15, 300
 
 
 def _named(template: str, number: Callable[[Session], int]) -> Callable[[dict[str, Any]], str]:
@@ -129,18 +131,22 @@ def report_readiness(session: Session) -> None:
 
 
 @step("take a slot")
-def take_slot(session: Session) -> None:
+def take_slot(session: Session) -> bool:
+    """Wait for a slot. False if the session was ended first."""
     settings, told = session_settings(session), False
-    while not reload(session).outcome and not slots.try_to_take(
-        current.client(), session, settings
-    ):
+    while not reload(session).outcome:
+        if slots.try_to_take(current.client(), session, settings):
+            return True
         if not told:
             told = True
             waiting = f'waiting for a slot: "{session.agent}" or this host is at its limit'
             lifecycle.describe(session, waiting)
             progress.report(f"{waiting.capitalize()}.")
+            if session.role == "author":
+                session_page.tag_run(session)
         with slots.freed:
             slots.freed.wait(5)
+    return False
 
 
 @step("prepare the worktree")
@@ -154,12 +160,15 @@ def prepare_worktree(session: Session) -> None:
 
 @step("checkpoint before the start")
 def take_checkpoint(session: Session) -> None:
-    checkpoints.checkpoint_start(reload(session))
+    if not (session := reload(session)).outcome:
+        checkpoints.checkpoint_start(session)
 
 
 @step("launch the agent")
 def launch_agent(session: Session) -> None:
     session = agent_process.start_agent(session, provider_of(session))
+    if not session.launches:
+        return  # It was ended while its worktree was being prepared.
     if session_settings(session).worktrees.spare:
         spares.order_spare(session)
     session_page.emit(session, "bead.claimed")
@@ -351,12 +360,18 @@ def outcome_of(session: Session) -> dict[str, Any]:
     """Return the session as JSON if its bead is done, and otherwise raise why it is not."""
     if session.accepted:
         return views.session_json(session)
-    kept = f"The bead is open again, and the work is kept in {session.worktree}."
+    kept = "The bead is open again."
+    if session.worktree.is_dir():
+        kept = f"The bead is open again, and the work is kept in {session.worktree}."
     if session.outcome == "canceled":
-        raise Canceled("canceled", f"{session.bead} was canceled: {session.detail}.", kept)
-    raise GembaError(
-        "session_failed",
-        f"{session.bead} failed: {session.detail.rstrip('.')}.",
-        f"{kept}\nRead its output:  gemba peek {session.id}\n"
+        how = "canceled" if session.launches else "cancelled before it started"
+        raise Canceled("canceled", f"{session.bead} was {how}: {session.detail}.", kept)
+    cause = [f"{session.bead} failed: {session.detail.rstrip('.')}."]
+    if session.exit_status and (output := session_page.last_lines(session, _LAST_LINES)):
+        cause += ["Its last lines:", *(f"  {line[:_LINE_WIDTH]}" for line in output.splitlines())]
+    fix = [
+        kept,
+        *([f"Read its output:  gemba peek {session.id}"] if session.launches else []),
         f"Carry on:         gemba dispatch {session.bead} --reuse  (or Retry this run)",
-    )
+    ]
+    raise GembaError("session_failed", "\n  ".join(cause), "\n".join(fix))

@@ -5,17 +5,20 @@ holds them, and `reconcile` makes Prefect agree after a crash.
 """
 
 import hashlib
+import json
 import os
 import re
 import threading
 from collections import Counter
+from contextlib import suppress
 from functools import cache
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.responses import GlobalConcurrencyLimitResponse
-from prefect.exceptions import PrefectHTTPStatusError
+from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
 
+from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.home import home, state_folder
 from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import in_every_project
@@ -38,16 +41,27 @@ def try_to_take(client: SyncPrefectClient, session: Session, settings: Settings)
             return True
         for name, limit in limits.items():
             if _known_limits.get(name) != limit:
-                client.upsert_global_concurrency_limit_by_name(name, limit)
+                _apply_setting(client, name, limit)
                 _known_limits[name] = limit
         try:
             client.increment_concurrency_slots(list(limits), 1, "concurrency")
         except PrefectHTTPStatusError as error:
-            if error.response.status_code == 423:
+            if error.response.status_code in (422, 423):  # The limit is 0, or it is reached.
                 return False
             raise
         lifecycle.hold_slots(session, list(limits))
         return True
+
+
+def _apply_setting(client: SyncPrefectClient, name: str, limit: int) -> None:
+    """Make the limit, or set it if its setting has changed. Otherwise a change in the UI holds."""
+    record, applied = state_folder("service") / "limits.json", {}
+    with suppress(OSError, ValueError, ObjectNotFound):
+        applied = json.loads(record.read_bytes())
+        if applied.get(name) == limit and client.read_global_concurrency_limit_by_name(name):
+            return
+    client.upsert_global_concurrency_limit_by_name(name, limit)
+    write_atomically(record, json.dumps(applied | {name: limit}).encode())
 
 
 def give_back(client: SyncPrefectClient, session: Session) -> None:

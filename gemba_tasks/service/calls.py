@@ -109,6 +109,16 @@ def call_flow(flow: str, parameters: Mapping[str, object]) -> Any:
     return start_flow(flow, parameters).wait()
 
 
+def is_switched_off(endpoint: Endpoint, flow: str) -> bool:
+    """Tell whether all that starts a flow by itself has been switched off in the Prefect UI."""
+    id_ = endpoint.deployments[flow]
+    found = call_api(endpoint, "GET", f"/deployments/{id_}") or {"schedules": []}
+    automations = call_api(endpoint, "GET", f"/automations/related-to/prefect.deployment.{id_}")
+    switches = [each["active"] and not found["paused"] for each in found["schedules"]]
+    switches += [each["enabled"] for each in automations or ()]
+    return bool(switches) and not any(switches)
+
+
 def parameters_of(flow_run_id: str) -> dict[str, Any]:
     """The parameters of a run. Empty if the run has been deleted."""
     run = call_api(ensure_service(), "GET", f"/flow_runs/{flow_run_id}")

@@ -34,9 +34,9 @@ def end_session(session: Session, reason: str) -> Session:
     return finalize(lifecycle.set_outcome(session, "canceled", reason))
 
 
-def end_sessions_of_run(flow_run_id: str) -> None:
+def end_sessions_of_run(flow_run_id: str, reason: str) -> None:
     for session in sessions_of_run_everywhere(flow_run_id):
-        end_session(session, "its run was cancelled")
+        end_session(session, reason)
 
 
 def finalize(session: Session) -> Session:

@@ -41,3 +41,10 @@ def test_a_prompt_is_left_out_however_it_was_wrapped():
 
     assert without_echoes(output, [prompt]) == f"{ECHO}\n* Bash(make)\n\nso"
     assert without_echoes(quoted, [prompt]) == ECHO
+
+
+@pytest.mark.parametrize("between", ["\n", "\r\n", "\n+", "\n-", "\\n"])
+def test_a_private_key_is_masked_in_a_file_a_patch_or_json(between):
+    lines = ["-----BEGIN RSA PRIVATE KEY-----", "bWFkZS11cA" * 6, "a2V5/w==", "-----END"]
+    shown = masked(between.join(lines))
+    assert "bWFk" not in shown and "a2V5" not in shown and shown.endswith("-END")

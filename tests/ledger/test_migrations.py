@@ -109,7 +109,7 @@ def test_an_unreadable_ledger_affects_only_its_own_project(repo, tmp_path, code)
         afresh(upkeep.bound_sizes)
         afresh(upkeep.sweep_backends)
         assert tmux("list-sessions", "-F", "#{session_name}") == [unread.id]
-        afresh(ending.end_sessions_of_run, "run")
+        afresh(ending.end_sessions_of_run, "run", "its run was cancelled")
     finally:
         tmux("kill-server", check=False)
     assert reload(sound).state == "canceled"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.runs.forms import await_form
+from tests.runs.forms import await_form, resume
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -8,10 +8,6 @@ ASKS = (
     'if grep -q "operator answers" "$GEMBA_PROMPT_FILE"; then tail -n 1 "$GEMBA_PROMPT_FILE" > got;'
     ' else gemba-ask --text "Which colour?" --kind=blocker; fi'
 )
-
-
-def resume(service, run_id, **answer):
-    return service.api("POST", f"/flow_runs/{run_id}/resume", {"run_input": answer})["status"]
 
 
 def test_a_blocker_pauses_the_run_and_is_answered_once(service, repo):
