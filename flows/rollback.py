@@ -20,6 +20,7 @@ def rollback(
     paths: list[str] | None = None,
     head: bool = False,
     turns: int | None = None,
+    epic: str | None = None,
 ) -> Conclusion:
     """Plan a restore, which changes nothing; or carry out a plan, given its nonce.
 
@@ -33,8 +34,11 @@ def rollback(
         paths: Restore only these files and folders, given from the worktree's root.
         head: Move the branch back too, unless that would drop a pushed commit.
         turns: With a session: take back this many turns.
+        epic: With no target: take back this epic, and nothing else.
     """
     if confirm is not None:
         return carry_out_plan(find_project(project), confirm)
-    request = RestoreRequest(target, worktree, session, whole_project, paths or (), head, turns)
+    request = RestoreRequest(
+        target, worktree, session, whole_project, paths or (), head, turns, epic
+    )
     return make_plan(find_project(project), request)

@@ -1,6 +1,8 @@
 """`gemba checkpoint`. Only `create` needs the service."""
 
+import shlex
 import time
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,7 +16,6 @@ from gemba_tasks.core.text import count
 
 if TYPE_CHECKING:
     from gemba_tasks.ledger.checkpoints import Checkpoint, Part
-import shlex
 
 app = App(name="checkpoint")
 WholeProject = Annotated[bool, Parameter(name="--project")]
@@ -219,4 +220,7 @@ def _row(checkpoint: "Checkpoint") -> tuple[object, ...]:
 
 
 def _skipped(checkpoint: dict[str, Any]) -> list[str]:
-    return [f"Not saved: {each['path']} ({each['reason']})" for each in checkpoint["skipped"]]
+    lines = Counter(f"{each['path']} ({each['reason']})" for each in checkpoint["skipped"])
+    return [
+        f"Not saved: {line}{f', in {n} worktrees' if n > 1 else ''}" for line, n in lines.items()
+    ]

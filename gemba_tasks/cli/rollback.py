@@ -26,6 +26,7 @@ def rollback(
     path: list[str] | None = None,
     head: bool = False,
     turns: int | None = None,
+    epic: str | None = None,
     confirm: str | None = None,
 ) -> None:
     """Show the plan to restore a target. Nothing changes until it is confirmed.
@@ -44,13 +45,15 @@ def rollback(
         Move the branch back too, or with --project each one, unless that drops a pushed commit.
     turns
         With --session: take back that many turns, with their files and commits.
+    epic
+        Take back this epic's branch and beads, and leave all other work as it is.
     confirm
         Carry out the plan that has this nonce.
     """
     check_length(" ".join(target))
     project = context.project()
     if confirm is not None:
-        if target or path or head or turns is not None:
+        if target or path or head or epic or turns is not None:
             fix = f"Confirm it as it was planned:  gemba rollback --confirm {confirm}"
             raise UsageError("usage", "a nonce already says what to restore.", fix)
         return _confirm(project, confirm)
@@ -66,7 +69,7 @@ def rollback(
         "rollback",
         {"project": str(project.root), "worktree": str(here), "target": " ".join(target) or None}
         | {"session": session, "whole_project": whole_project}
-        | {"paths": paths, "head": head, "turns": turns},
+        | {"paths": paths, "head": head, "turns": turns, "epic": epic},
     )
     how = f"Nothing has changed. To restore, by {plan['expires_at'][11:16]}:"
     how = f"\n\n{how}  gemba rollback --confirm {plan['nonce']}" if changes_anything(plan) else ""

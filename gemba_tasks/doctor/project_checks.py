@@ -20,6 +20,7 @@ from gemba_tasks.ledger.sessions import Session, latest_in_worktree
 from gemba_tasks.rollback.recovery import vanished
 from gemba_tasks.scm.branches import default_branch
 from gemba_tasks.scm.git import commit_of, git_command
+from gemba_tasks.scm.layout import find_common_folder
 from gemba_tasks.scm.local_health import main_checkout_health
 from gemba_tasks.scm.worktrees import Worktree, is_bead_worktree, list_worktrees
 from gemba_tasks.service.endpoint import is_serving
@@ -37,6 +38,10 @@ def check_beads(project: Project) -> Iterator[Finding]:
 
 
 def check_checkout(project: Project) -> Iterator[Finding]:
+    if not find_common_folder(project):
+        fix = "Find a checkpoint:  gemba checkpoint list\nThen:  gemba rollback ID --project"
+        yield Finding("checkout", "problem", "the git repository is gone.", fix)
+        return
     default_branch(project)
     health = main_checkout_health(project)
     if health.fault:

@@ -87,6 +87,8 @@ class RestorePlan:
     epics: list[str] = field(default_factory=list)
     """Those whose branches move."""
     new_repository: bool = False
+    epic: str | None = None
+    """Set if only that epic is taken back."""
 
     @property
     def counts(self) -> dict[str, int]:

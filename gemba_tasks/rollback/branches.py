@@ -72,10 +72,8 @@ class RefPlanner:
         """The beads of each epic that only the tracker knows, since the ledger was lost."""
 
     def plan(self) -> RefChanges:
-        names = {name for name, _ in self.now.named.items() ^ self.then.named.items()}
-        names = {name for name in names if not name.startswith(REMOTES)}
-        if self.undoing is not None:
-            names &= {move.name for move in self.undoing}
+        """Plan every ref of the project."""
+        names = self._differing()
         known = {each.epic for each in self.sessions.values() if each.epic}
         known |= {each.id for each in epics.recent_epics(self.project, 0)}
         known |= set(landings.epics_with_tips(self.project))
@@ -92,11 +90,37 @@ class RefPlanner:
                 self.changes.kept[name] = "it goes back only with its beads, which this lacks"
             elif self.checkpoint.beads and (name in names or has_landed):
                 self._epic(name, epic, {each.bead for each in landed})
-        for name in sorted(names - of_epics.keys()):
-            if reason := self._why_unasked(name) or self._take(name):
-                self.changes.kept[name] = reason
+        self._others(names - of_epics.keys())
         self._stash()
         return self.changes
+
+    def plan_epic(self, epic: str) -> RefChanges:
+        """Plan only the branches of one epic and its beads."""
+        name = HEADS + epic_branch(epic)
+        landed = [each for each in landings.of_epic(self.project, epic) if not each.undone_by]
+        brought = [each.commit for each in landed if each.commit != each.onto]
+        if brought and self.undoing is None:
+            asked = ("for-each-ref", "--format=%(refname)", "--contains", brought[-1], HEADS)
+            if holder := next(filter(_is_users, (self.repo.ask(*asked) or "").split()), None):
+                raise Refused(
+                    "epic_merged",
+                    f"the work of {epic} is in {short_name(holder)}, where this would leave it.",
+                    "Undo that merge first, or revert it there with git.",
+                )
+        self._epic(name, epic, {epic, *(each.bead for each in landed)})
+        self._others(self._differing() & {n for n, s in self.sessions.items() if s.epic == epic})
+        return self.changes
+
+    def _differing(self) -> set[str]:
+        names = {name for name, _ in self.now.named.items() ^ self.then.named.items()}
+        if self.undoing is not None:
+            names &= {move.name for move in self.undoing}
+        return {name for name in names if not name.startswith(REMOTES)}
+
+    def _others(self, names: set[str]) -> None:
+        for name in sorted(names):
+            if reason := self._why_unasked(name) or self._take(name):
+                self.changes.kept[name] = reason
 
     def _epic(self, name: str, epic: str, beads: set[str]) -> None:
         if (record := epics.find(self.project, epic)) and not record.ended_at:

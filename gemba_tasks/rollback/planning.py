@@ -71,6 +71,7 @@ class _Planner:
         nonce, resolved = os.urandom(6).hex(), intent.target.describe()
         self.plan = RestorePlan(nonce, asked, resolved, intent.scope, intent.paths, [])
         self.plan.session, self.plan.conversation = intent.session, intent.conversation
+        self.plan.epic = intent.epic
         lists = ("changes", "untouched", "staged", "heads", "commits")
         self.shown: dict[str, list[dict[str, Any]]] = {name: [] for name in lists}
         self.notes = list(intent.notes)
@@ -105,6 +106,7 @@ class _Planner:
             "target": target.as_json(),
             **neighbours(self.project, first, target, intent.scope == "project"),
             "scope": intent.scope,
+            "epic": intent.epic,
             "worktrees": [move.worktree for move in plan.moves],
             **self.shown,
             "refs": [
@@ -126,6 +128,9 @@ class _Planner:
                 self.notes.append("This checkpoint holds no branches, so they stay as they are.")
             return
         repo, then = self._repo(project.root), Refs.load(self.objects, checkpoint.refs)
+        if not repo.common and intent.epic:
+            fix = f"Bring it back with the rest:  gemba rollback {checkpoint.id} --project"
+            raise Refused("no_repository", "the git repository is gone.", fix)
         if not repo.common:
             if then.folder == ".git" and not (project.root / ".git").is_file():
                 plan.refs, plan.new_repository = checkpoint.refs, True
@@ -141,7 +146,7 @@ class _Planner:
         elif intent.scope == "project":
             options: dict[str, Any] = {"head": intent.head, "undoing": intent.undoing}
             planner = RefPlanner(project, repo, then, checkpoint, intent.worktrees, **options)
-            self.refs = planner.plan()
+            self.refs = planner.plan_epic(intent.epic) if intent.epic else planner.plan()
             plan.refs, plan.ref_moves, plan.epics = (
                 checkpoint.refs,
                 self.refs.moves,
@@ -157,7 +162,7 @@ class _Planner:
 
     def _plan_beads(self, saved: str | None) -> None:
         try:
-            if saved and (self.refs.frozen or self.refs.reopened):
+            if saved and (self.refs.frozen or self.refs.reopened or self.intent.epic):
                 saved = self._with_branches(saved)
             self.plan.bead_changes = bead_changes(self.project, self.objects, saved)
             self.plan.beads = saved
@@ -176,6 +181,9 @@ class _Planner:
                 raise
             return saved
         wanted = {id_: bead.fields for id_, bead in then.items()}
+        if epic := self.intent.epic:
+            own = {epic, *(each.id for each in (*now.ancestors(epic), *now.descendants(epic)))}
+            wanted = {id_: fields for id_, fields in wanted.items() if id_ in own}
         for id_ in (self.refs.reopened & now.beads.keys()) - then.keys():
             wanted[id_] = now.beads[id_].fields | {"status": "open", "closed_at": None}
         for id_ in self.refs.frozen & now.beads.keys():
@@ -200,7 +208,9 @@ class _Planner:
             with lock_worktrees(objects.store, [worktree]):
                 now = snapshot_now(self.project, objects, plain)
         head, branch = repo.head()
-        if part := target.checkpoint.part(worktree) if target.checkpoint else None:
+        if self.intent.epic and worktree == self.project.root:
+            wanted, then = now, (head, branch)
+        elif part := target.checkpoint.part(worktree) if target.checkpoint else None:
             wanted, then = part.snapshot, (part.head, part.branch)
         else:
             commit, current = self.refs.resets.get(worktree, target.id), Snapshot.load(objects, now)

@@ -16,7 +16,7 @@ from gemba_tasks.checkpoints.times import local, read_moment
 from gemba_tasks.core.errors import Refused, UsageError
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, one_line
-from gemba_tasks.ledger import restores
+from gemba_tasks.ledger import epics, landings, restores
 from gemba_tasks.ledger.checkpoints import (
     AUTO,
     Checkpoint,
@@ -27,7 +27,7 @@ from gemba_tasks.ledger.checkpoints import (
     named,
 )
 from gemba_tasks.ledger.restores import RefMove, Restore, Rewind
-from gemba_tasks.ledger.sessions import Session, find_session
+from gemba_tasks.ledger.sessions import Session, all_sessions, find_session
 from gemba_tasks.ledger.shares import shares_of
 from gemba_tasks.ledger.turns import list_turns
 from gemba_tasks.rollback.branches import why_branch_stays
@@ -88,6 +88,7 @@ class RestoreRequest:
     """From the worktree's root."""
     head: bool = False
     turns: int | None = None
+    epic: str | None = None
 
     def describe(self) -> str:
         words = [self.target] if self.target else []
@@ -95,6 +96,7 @@ class RestoreRequest:
         words += ["--turns", str(self.turns)] if self.turns is not None else []
         words += [word for path in self.paths for word in ("--path", path)]
         words += ["--project"] if self.whole_project else []
+        words += ["--epic", self.epic] if self.epic else []
         words += ["--head"] if self.head else []
         return shlex.join(w[:MAX_TARGET] for w in words).encode(errors="replace").decode()
 
@@ -112,6 +114,8 @@ class Intent:
     head: bool = False
     undoing: list[RefMove] | None = None
     """For `undo`, what that restore did to the refs."""
+    epic: str | None = None
+    """Of the project, only this epic's branches, worktrees and beads go back."""
 
 
 def repo_of(project: Project, worktree: Path) -> Repo:
@@ -129,6 +133,8 @@ def repo_of(project: Project, worktree: Path) -> Repo:
 def understand(project: Project, request: RestoreRequest) -> Intent:
     """Resolve a request to its target and worktrees, or refuse it."""
     _check(request)
+    if request.epic:
+        return _epic(project, request.epic)
     session = find_session(project, request.session) if request.session else None
     here = session.worktree if session else worktree_at(project, request.worktree or project.root)
     here = project.root if request.whole_project else here
@@ -152,8 +158,10 @@ def _check(request: RestoreRequest) -> None:
     check_length(request.target or "")
     turns = request.turns is not None
     mistakes = {
-        "name a target, or --session with --turns": not turns
+        "name a target, an --epic, or --session with --turns": not (turns or request.epic)
         and not (request.target or "").strip(),
+        "--epic takes no target and no other option": bool(request.epic)
+        and request != RestoreRequest(worktree=request.worktree, epic=request.epic),
         "--turns needs --session": turns and not request.session,
         "--turns takes no target and no --path": turns and bool(request.target or request.paths),
         "--turns is 1 or more": request.turns is not None and request.turns < 1,
@@ -215,6 +223,27 @@ def _named(project: Project, here: Path, request: RestoreRequest) -> Intent:
     return intent
 
 
+def _epic(project: Project, asked: str) -> Intent:
+    """Resolve an epic to the last checkpoint of the project from before its first bead began."""
+    record = epics.find(project, asked.strip())
+    sessions = [each for each in all_sessions(project) if record and each.epic == record.id]
+    landed = landings.of_epic(project, record.id) if record else []
+    if not record or not (times := [s.created_at for s in sessions] + [e.at for e in landed]):
+        message = f'no epic called "{one_line(asked, 100)}" has done any work here.'
+        raise Refused("unknown_epic", message, "See the epics:  gemba status --all")
+    whole = (e for e in list_checkpoints(project) if e.scope == "project" and e.refs and e.beads)
+    if not (before := next((each for each in whole if each.created_at <= min(times)), None)):
+        raise Refused(
+            "no_checkpoint",
+            f"no checkpoint of the project from before {record.id} is left.",
+            "Take its beads back one by one:  gemba walk BEAD reject --take-back",
+        )
+    own = {each.worktree for each in sessions if each.worktree.is_dir()}
+    sync_branches(project, own)
+    worktrees = [project.root, *(part.worktree for part in before.parts if part.worktree in own)]
+    return Intent(Target.of(before), worktrees, "project", epic=record.id)
+
+
 def _has_main(project: Project, checkpoint: Checkpoint) -> bool:
     """Whether it holds the main checkout with its refs, which is all that some projects have."""
     return bool(checkpoint.refs and checkpoint.part(project.root))
@@ -242,7 +271,8 @@ def _undo(project: Project, here: Path, request: RestoreRequest) -> Intent:
         raise Refused(
             "nothing_to_undo",
             f"no recent restore has changed {here}.",
-            "See the restores:  gemba audit",
+            "See the restores:  gemba audit\n"
+            "Each first took a checkpoint with the trigger restore:  gemba checkpoint list",
         )
     plan, target = last.plan, Target.of(find_checkpoint(project, last.undo_checkpoint))
     intent = Intent(target, [here], paths=plan.paths, session=plan.session)
@@ -251,6 +281,7 @@ def _undo(project: Project, here: Path, request: RestoreRequest) -> Intent:
         intent.scope, intent.worktrees = plan.scope, [move.path for move in plan.moves]
     # A repository that was made again stays, since undo deletes none of git's objects.
     intent.undoing = [] if plan.new_repository else plan.ref_moves
+    intent.epic = plan.epic
     _reverse(project, last, intent)
     return intent
 

@@ -32,6 +32,7 @@ def changes_anything(plan: dict[str, Any]) -> bool:
 
 def describe_plan(plan: dict[str, Any]) -> str:
     where = "the project" if plan["scope"] == "project" else plan["worktrees"][0]
+    where = f"the epic {plan['epic']}" if plan["epic"] else where
     lines = [f"Restore {where}", f"  to           {_evidence(plan['target'])}"]
     lines += [
         f"  just {side:<7} {_evidence(plan[side])}" for side in ("before", "after") if plan[side]

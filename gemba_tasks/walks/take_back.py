@@ -11,7 +11,7 @@ from gemba_tasks.checkpoints.repos import find_repo
 from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import one_line
-from gemba_tasks.ledger import audit
+from gemba_tasks.ledger import audit, landings
 from gemba_tasks.ledger.checkpoints import named
 from gemba_tasks.ledger.evidence import evidence_of
 from gemba_tasks.ledger.placements import of_session
@@ -58,6 +58,10 @@ def offer_for(project: Project, item: Item) -> Offer | None:
     named = sorted(
         each for each in depending if each in landed or graph.beads[each].status == "closed"
     )
+    was_landed = landings.of_bead(project, item.bead)
+    if not offer and landed and was_landed and not standing_landings(project, item.bead):
+        done = "Its own work has been taken back already"
+        offer = Offer(done, ["gemba", "walk", item.bead, "--take-back"], lambda: f"{done}.")
     if not offer or not landed:
         return offer and replace(offer, dependents=named)
     newest_first = sorted(landed, key=landed.__getitem__, reverse=True)

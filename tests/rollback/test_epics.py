@@ -66,10 +66,41 @@ def test_the_branch_the_beads_and_the_ledger_go_back_and_forward_together(repo, 
     assert repo.git("show", "epic/e:fix") == "made since"
 
 
-def test_taking_a_bead_back_names_its_dependents_and_offers_to_take_those_too(repo, night):
+def test_one_epic_goes_back_and_later_work_stays(repo, night):
+    repo.add_bead("later", issue_type="epic")
+    repo.add_bead("extra", parent="later")
+    repo.gemba("dispatch", "later", "--wait")
+    repo.write({"mine": "made since"})
+    morning, later = state(repo), repo.git("rev-parse", "epic/later")
+
+    repo.git("branch", "release", "epic/e")
+    assert "release" in repo.refused("rollback", "--epic", "e")["message"]
+    repo.git("branch", "-D", "release")
+    assert repo.refused("rollback", "--epic", "lib")["code"] == "unknown_epic"
+
+    plan = restore(repo, "--epic", "E")
+    assert (sorted(each["id"] for each in plan["beads"]), plan["changes"]) == (
+        ["e", "lib", "user"],
+        [],
+    )
+    assert repo.git("rev-parse", "epic/e") == repo.git("rev-parse", "main")
+    assert (repo.git("rev-parse", "epic/later"), state(repo)[1]) == (later, [])
+
+    repo.write({"mine": "edited after the restore"})
+    restore(repo, "undo")
+    assert (state(repo), (repo.path / "mine").read_text()) == (morning, "edited after the restore")
+
+
+@pytest.mark.parametrize("alone_first", [False, True])
+def test_taking_a_bead_back_names_its_dependents_and_offers_to_take_those_too(
+    repo, night, alone_first
+):
     offer = repo.gemba("walk", "lib", "reject")["take_back"]
     assert offer["dependents"] == ["user"]
     assert "--dependents" in repo.refused("walk", "lib", "--take-back")["fix"]
+    if alone_first:
+        repo.configure('[verify]\ncommand = "true"')
+        assert "stay: user" in repo.gemba("walk", "lib", "--take-back")["outcome"]
     repo.gemba(*offer["with_dependents"]["command"][1:])
     assert repo.git("ls-tree", "--name-only", "epic/e") == "README.md"
     assert state(repo)[:2] == ({"open"}, [])
