@@ -3,7 +3,9 @@
 import json
 import os
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from pathlib import Path
 from typing import TypeVar
 
@@ -150,8 +152,9 @@ def capture_part(project: Project, objects: Objects, worktree: Path, *, full: bo
             "See its earlier checkpoints:  gemba checkpoint list",
         )
     repo = find_repo(project, worktree.resolve())
-    with lock_worktrees(objects.store, [repo.worktree]):
-        return Part(repo.worktree, scan(project, objects, repo, full=full), *repo.head())
+    with lock_worktrees(objects.store, [repo.worktree]), ThreadPoolExecutor(1) as pool:
+        head = pool.submit(copy_context().run, repo.head)
+        return Part(repo.worktree, scan(project, objects, repo, full=full), *head.result())
 
 
 def capture_beads(project: Project, objects: Objects) -> tuple[str | None, list[dict[str, str]]]:

@@ -8,6 +8,7 @@ import sqlite3
 import struct
 import subprocess
 import zlib
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -28,6 +29,8 @@ _PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3, "tag": 4}
 LARGE = 8 * CHUNK
 """A larger file is stored in pieces, so that an edit adds only the pieces that it touches."""
 _LEAST_PIECE = CHUNK // 8
+_FAR = 2**31
+"""From here on, a pack's index keeps an offset in a table of its own."""
 
 
 class Damaged(GembaError):
@@ -97,7 +100,8 @@ class Objects(Reader):
         self._cleanup = cleanup
         self._waiting: dict[str, tuple[str, bytes]] = {}
         self._waiting_bytes = 0
-        self._packed: set[str] = set()
+        self._packed: dict[str, tuple[int, int]] = {}
+        """The CRC and the offset of each entry in the draft."""
         self._sizes: dict[str, int] = {}
         self._draft: BufferedRandom | None = None
         self._recent: dict[str, bytes] = {}
@@ -189,9 +193,10 @@ class Objects(Reader):
             draft.write(checksum.digest())
             self.written += draft.tell()
             draft.close()
-            self.store.git.run("-c", "core.fsync=none", "index-pack", draft.name)
+            index = _pack_index(self._packed, checksum.digest(), self.store.algorithm)
+            Path(draft.name).with_suffix(".idx").write_bytes(index)
             self.store.install_pack(Path(draft.name), f"own-{checksum.hexdigest()}")
-            self._draft, self._packed = None, set()
+            self._draft, self._packed = None, {}
         # Also when nothing is new: this may lean on a pack that another capture just moved in.
         sync_path(self.store.packs)
         self._recent.clear()
@@ -230,11 +235,27 @@ class Objects(Reader):
             header.append(size & 127)
             size >>= 7
         pack, deflate = self._pack(), zlib.compressobj(1)
-        pack.write(bytes(header))
-        for chunk in chunks:
-            pack.write(deflate.compress(chunk))
-        pack.write(deflate.flush())
-        self._packed.add(oid)
+        offset, crc = pack.tell(), 0
+        for data in itertools.chain([bytes(header)], map(deflate.compress, chunks)):
+            pack.write(data)
+            crc = zlib.crc32(data, crc)
+        pack.write(rest := deflate.flush())
+        self._packed[oid] = (zlib.crc32(rest, crc), offset)
+
+
+def _pack_index(entries: Mapping[str, tuple[int, int]], checksum: bytes, algorithm: str) -> bytes:
+    """Write a pack's index, version 2. `git index-pack` would take a fifth of a small capture."""
+    oids = sorted(entries)
+    starts = Counter(int(oid[:2], 16) for oid in oids)
+    fanout = itertools.accumulate(starts[byte] for byte in range(256))
+    offsets, far = [], list[int]()
+    for _, offset in map(entries.__getitem__, oids):
+        offsets.append(offset if offset < _FAR else 2**31 + len(far))
+        far += [offset] * (offset >= _FAR)
+    body = struct.pack(">4s257I", b"\xfftOc", 2, *fanout) + bytes.fromhex("".join(oids))
+    crcs = (entries[oid][0] for oid in oids)
+    body += struct.pack(f">{2 * len(oids)}I{len(far)}Q", *crcs, *offsets, *far) + checksum
+    return body + hashlib.new(algorithm, body).digest()
 
 
 def sizes_of(git: IsolatedGit, oids: Collection[str]) -> dict[str, int]:

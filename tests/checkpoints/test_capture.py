@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from gemba_tasks.checkpoints import packs
+from gemba_tasks.checkpoints import objects, packs
 from gemba_tasks.checkpoints.capture import checkpoint_project, forget_worktree
 from gemba_tasks.checkpoints.compare import changed_files, diff_text
 from gemba_tasks.checkpoints.health import verify
@@ -205,3 +205,14 @@ def test_neither_a_git_folder_under_another_name_nor_a_sandboxs_placeholder_is_s
     assert list(contents(tmp_path / "out")) == ["README.md"]
     repo.commit({"later": "1"})
     assert actions(restore(repo, before)) == {"later": "delete"}
+
+
+@pytest.mark.parametrize("far", [2**31, 100])
+def test_a_packs_index_is_the_one_that_git_would_write(repo, tmp_path, monkeypatch, far):
+    monkeypatch.setattr(objects, "_FAR", far)
+    repo.write({f"file-{size}": os.urandom(size) for size in (0, 1, 300, 3_000_000)})
+    take(repo)
+
+    pack = max(packs.own_packs(open_store(repo.project)), key=os.path.getsize)
+    repo.git("index-pack", f"--index-version=2,{far - 1}", "-o", tmp_path / "git.idx", pack)
+    assert pack.with_suffix(".idx").read_bytes() == (tmp_path / "git.idx").read_bytes()
