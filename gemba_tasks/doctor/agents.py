@@ -1,6 +1,5 @@
 """Checks of the agents: their programs, logins, sandboxes and the MCP server."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -15,6 +14,7 @@ from gemba_tasks.doctor.logins import LOGINS
 from gemba_tasks.doctor.probes import SECONDS
 from gemba_tasks.ledger.profile import Profile
 from gemba_tasks.sandbox.enforcement import enforcement_for
+from gemba_tasks.sessions.agent_files import MCP_SERVER
 
 INSTALL = (
     "Claude Code:  npm install -g @anthropic-ai/claude-code\n"
@@ -94,7 +94,7 @@ def _has_image(image: str) -> bool:
 def check_mcp(command: Sequence[str] = ()) -> Iterator[Finding]:
     """Start the server as a session does, and ask it for its tools."""
     fix = "Reinstall Gemba with its dependencies. Until then, gemba-state and gemba-ask work."
-    program, *args = command or (sys.executable, "-I", "-m", "gemba_tasks.agents.mcp_server")
+    program, *args = command or MCP_SERVER
     try:
         missing = _TOOLS - _tools_of(program, args)
     except Exception as error:  # Whatever the SDK raises, the server is of no use.

@@ -1,17 +1,20 @@
 """What an agent is given: its folders, its helper commands and its variables."""
 
 import json
+import shlex
 import shutil
 import sys
 from pathlib import Path
 
 from gemba_tasks.backends.docker.layout import container_folder
 from gemba_tasks.backends.environment import mcp_command
-from gemba_tasks.backends.script import exports
 from gemba_tasks.core import caller
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.sandbox.enforcement import temporary_folder
+
+# Without `site`, Python holds a megabyte less.
+MCP_SERVER = (sys.executable, "-I", "-S", str(Path(__file__).parents[1] / "agents/mcp_server.py"))
 
 
 def lay_out(session: Session, task: str) -> None:
@@ -21,8 +24,7 @@ def lay_out(session: Session, task: str) -> None:
     for helper in Path(__file__).with_name("bin").iterdir():
         write_atomically(session.kit / "bin" / helper.name, helper.read_bytes(), mode=0o755)
     if not session.profile.container:
-        server = exports({"GEMBA_PYTHON": sys.executable})
-        script = f'#!/bin/sh\n{server}exec "$GEMBA_PYTHON" -I -m gemba_tasks.agents.mcp_server\n'
+        script = f"#!/bin/sh\nexec {shlex.join(MCP_SERVER)}\n"
         write_atomically(mcp_command(session), script.encode(), mode=0o755)
     write_atomically(session.folder / "environment.json", json.dumps(caller.environment()).encode())
     write_atomically(session.folder / "task.md", task.encode())

@@ -74,11 +74,6 @@ def write_report(spool: Path, channel: str, body: bytes) -> None:
     write_atomically(spool / f"{channel}.{time.time_ns()}.{os.getpid()}", body)
 
 
-def encode_fields(**fields: str) -> bytes:
-    words = (word.replace("\0", "") for pair in fields.items() for word in pair)
-    return "".join(f"{word}\0" for word in words).encode(errors="replace")
-
-
 def _natural(name: str) -> list[tuple[int, str]]:
     """Sort by the numbers in a report's name, a time or a pid, since file times are coarse."""
     return [(len(part), part) for part in name.split(".")[1:]]

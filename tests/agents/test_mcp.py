@@ -1,6 +1,7 @@
 """The `gemba` MCP server as a process, called by the SDK's own client."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 from mcp import Client, StdioServerParameters
 
 from gemba_tasks.sessions import spool
+from gemba_tasks.sessions.agent_files import MCP_SERVER
 
 SERVER = str(Path(sys.executable).with_name("gemba-mcp"))
 HELPERS = Path(spool.__file__).with_name("bin")
@@ -73,6 +75,27 @@ def test_bad_calls_and_asking_in_dangerous_mode_are_refused_with_the_cause(tmp_p
 
     for cause, (is_error, text) in zip(refusals, results, strict=True):
         assert is_error and cause in text
+    assert reports(tmp_path / "spool") == []
+
+
+def test_it_answers_what_it_cannot_read_and_goes_on(tmp_path):
+    calls = [
+        {"name": "report_state", "arguments": {"state": "ready", "note": 7}},
+        {"name": "ask_question"},
+        {"name": "emit_skill_output", "arguments": {"skill_id": "a", "lines": "b"}},
+        {"name": "no_such_tool"},
+    ]
+    lines = ["{", "[]", '{"method": "notifications/initialized"}', '{"id": 0, "method": "x"}']
+    lines += [json.dumps({"id": 1, "method": "tools/call", "params": each}) for each in calls]
+    lines += ['{"id": 2, "method": "ping"}']
+    env = session_env(tmp_path / "spool")
+    printed = subprocess.check_output(MCP_SERVER, env=env, input="\n".join(lines), text=True)
+
+    replies = list(map(json.loads, printed.splitlines()))
+    outcomes = [
+        each.get("error", {}).get("code") or each["result"].get("isError") for each in replies
+    ]
+    assert outcomes == [-32700, -32600, -32601, True, True, True, -32602, None]
     assert reports(tmp_path / "spool") == []
 
 

@@ -56,7 +56,7 @@ def test_a_report_that_cannot_be_applied_is_set_aside_whole(repo, event):
     session = codex_session(repo)
     bad = json.dumps({"version": 1, "events": [["turn_started", {}], event]}).encode()
     spool.write_report(session.spool, "codex", bad)
-    spool.write_report(session.spool, "state", spool.encode_fields(state="bead-done"))
+    spool.write_report(session.spool, "state", b"state\0bead-done\0")
 
     assert refresh(session).reported_done
     assert [each.kind for each in events_of(session)] == ["rejected", "done"]

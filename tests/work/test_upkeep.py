@@ -19,7 +19,7 @@ def a_session(repo, **fields):
 
 def test_a_report_is_applied_once_even_if_its_reader_died_before_deleting_it(repo, tmp_path):
     session = a_session(repo)
-    spool.write_report(session.spool, "state", spool.encode_fields(state="working", note="once"))
+    spool.write_report(session.spool, "state", b"state\0working\0note\0once\0")
     (report,) = session.spool.iterdir()
     (tmp_path / "same").hardlink_to(report)
 
