@@ -99,7 +99,7 @@ def test_taking_a_bead_back_names_its_dependents_and_offers_to_take_those_too(
     assert offer["dependents"] == ["user"]
     assert "--dependents" in repo.refused("walk", "lib", "--take-back")["fix"]
     if alone_first:
-        repo.configure('[verify]\ncommand = "true"')
+        repo.write({".gemba/config.toml": '[verify]\ncommand = "true"'})
         assert "stay: user" in repo.gemba("walk", "lib", "--take-back")["outcome"]
     repo.gemba(*offer["with_dependents"]["command"][1:])
     assert repo.git("ls-tree", "--name-only", "epic/e") == "README.md"
