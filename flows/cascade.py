@@ -61,6 +61,7 @@ def cascade(
                 refresh_epic(run)
                 for bead in run.choose_next():
                     start_child(run, bead)
+                run.prepare_ahead()
                 show_progress(run)
         checkpoint_after_epic(run)
         outcome = outcome_of(run)

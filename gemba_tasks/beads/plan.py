@@ -2,8 +2,9 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 
 from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import Bead
@@ -91,14 +92,27 @@ class Plan:
     def rounds(self, limits: Limits) -> list[list[Bead]]:
         """The order of a run in which every bead passes and takes as long as any other."""
         self.require_no_cycle()
+        return list(self._rounds(limits, (), ()))
+
+    def upcoming(
+        self, limits: Limits, running: Collection[str], failed: Collection[str]
+    ) -> list[Bead]:
+        """The beads that are likely to start next, as many as may run at once."""
+        in_order = (bead for each in self._rounds(limits, running, failed) for bead in each)
+        return list(islice(in_order, limits.total))
+
+    def _rounds(
+        self, limits: Limits, running: Collection[str], failed: Collection[str]
+    ) -> Iterator[list[Bead]]:
         waiting = {step: len(needs) for step, needs in self._needs.items()}
         reached = [step for step, count in waiting.items() if not count]
-        free = {bead.id: bead for bead in self.leaves if self.graph.is_free(bead)}
+        free = {b.id: b for b in self.leaves if self.graph.is_free(b) and b.id not in failed}
         queues: dict[str, list[tuple[Rank, Bead, str]]] = defaultdict(list)
-        rounds: list[list[Bead]] = []
         while True:
             for step in reached:
-                if bead := free.get(step):
+                if step in running:
+                    reached += self._pass(step, waiting)
+                elif bead := free.get(step):
                     agent = limits.agent_of(bead)
                     heapq.heappush(queues[agent], (self._rank(bead), bead, agent))
                 elif step.endswith(START) or (step in self._inside and self.graph.children(step)):
@@ -109,11 +123,11 @@ class Plan:
                 for _ in range(min(len(queue), limits.of_agent(agent)))
             )
             if not firsts:
-                return rounds
+                return
             for entry in firsts[limits.total :]:
                 heapq.heappush(queues[entry[2]], entry)
-            rounds.append([entry[1] for entry in firsts[: limits.total]])
-            reached = [step for bead in rounds[-1] for step in self._pass(bead.id, waiting)]
+            yield (chosen := [entry[1] for entry in firsts[: limits.total]])
+            reached = [step for bead in chosen for step in self._pass(bead.id, waiting)]
 
     def _pass(self, step: str, waiting: dict[str, int]) -> list[str]:
         """Count the step as passed, and return those that then wait for nothing."""

@@ -106,7 +106,7 @@ class Worktrees(Table):
     setup_minutes: PositiveFloat = 30
     """The time limit of the setup command."""
     spare: bool = True
-    """In a repository of over about 10,000 files, keep one worktree ready for the next bead."""
+    """Make worktrees ahead, for an epic's next beads and in a large repository."""
 
 
 class Verify(Table):

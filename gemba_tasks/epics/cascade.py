@@ -1,9 +1,11 @@
 """One run of an epic: what it knows, what it starts next, and when it is over."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from gemba_tasks.agents.registry import choose_profile
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.beads.plan import Plan
 from gemba_tasks.beads.stores import open_store
@@ -16,6 +18,7 @@ from gemba_tasks.epics.limits import limits_for
 from gemba_tasks.hosts.pool import is_shared
 from gemba_tasks.ledger import budgets, database, epics, placements
 from gemba_tasks.ledger.epic_status import EpicStatus, epic_status_of
+from gemba_tasks.ledger.session_settings import epic_settings
 from gemba_tasks.ledger.sessions import (
     accepted_outside,
     beads_with_a_turn,
@@ -25,6 +28,7 @@ from gemba_tasks.ledger.sessions import (
 )
 from gemba_tasks.ledger.trusted_beads import as_in_progress, mend_tracker, trusted_graph
 from gemba_tasks.work import epic_branch, landing, revision
+from gemba_tasks.worktrees.ahead import Preparer
 
 # Beads that wait for a person hold no slot, but each keeps its agent alive.
 MAX_WAITING = 25
@@ -61,6 +65,7 @@ class Cascade:
         self.waits_for_others = False
         self.spent: budgets.Meter | None = None
         self.shown: EpicStatus | None = None
+        self.preparer = Preparer(project)
         self._frozen: set[tuple[str, int]] = set()
         self._gathered: set[str] = set()
         self._unmerged: dict[str, str] = {}
@@ -107,6 +112,19 @@ class Cascade:
             return []
         running = [self.plan.graph.beads[each] for each in self.running - waiting]
         return self.limits.fitting(candidates, running)[: self._turns_left()]
+
+    def prepare_ahead(self) -> None:
+        """Have the setup run for the next beads, so that they need not wait for it."""
+        project, settings = self.project, epic_settings(self.project, self.epic_id)
+        is_wanted = settings.worktrees.setup and settings.worktrees.spare
+        if self.spread or not (self.running and is_wanted):
+            return
+        upcoming = {}
+        for bead in self.plan.upcoming(self.limits, self.running, self.failures):
+            with suppress(Refused):  # Its own run will say so.
+                upcoming[bead.id] = choose_profile(project, self.limits.agent_of(bead))
+        tip = epic_branch.verified_tip(project, self.epic_id, self.base)
+        self.preparer.prepare(upcoming, self.running, tip, settings)
 
     def status(self) -> EpicStatus:
         canceled = epics.canceled_beads(self.project, self.epic_id) if self.failures else ()

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +58,9 @@ def running_epic(path: Path, order: EpicOrder) -> Iterator[Cascade]:
         try:
             with failed_starts.noting(project, order.epic, current.run_id(), is_epic=True):
                 plan = Plan(trusted_graph(project), order.epic)
-                yield Cascade(project, order, order.base or default_branch(project), plan)
+                run = Cascade(project, order, order.base or default_branch(project), plan)
+                with closing(run.preparer):
+                    yield run
         except Pause:
             paused = True  # Once resumed, the run takes the epic up where it stands.
             raise

@@ -170,7 +170,7 @@ def launch_agent(session: Session) -> None:
     if not session.launches:
         return  # It was ended while its worktree was being prepared.
     if session_settings(session).worktrees.spare:
-        spares.order_spare(session)
+        spares.order_spares(session)
     session_page.emit(session, "bead.claimed")
     session_page.emit(session, "session.started", fidelity=session.traits.fidelity)
     session_page.tag_run(session)

@@ -17,6 +17,12 @@ def included_files(checkout: Path) -> list[str]:
     return [path for path in listing.split("\0") if path and not path.endswith("/")]
 
 
+def included_signature(checkout: Path) -> str:
+    """Return a text that changes when one of them does."""
+    found = ((name, (checkout / name).lstat()) for name in included_files(checkout))
+    return ascii([(name, status.st_size, status.st_mtime_ns) for name, status in found])
+
+
 def copy_included(checkout: Path, worktree: Path) -> list[str]:
     """Copy them in, replacing nothing, and return the paths of all that are now there."""
     return copy_files(checkout, worktree, included_files(checkout))

@@ -78,6 +78,14 @@ def remove_worktree(project: Project, path: Path) -> None:
         run_git(project.root, "worktree", "remove", "--force", "--force", path)
 
 
+def remove_path(path: Path) -> None:
+    """Delete whatever is at the path, if anything."""
+    if path.is_dir() and not path.is_symlink():
+        remove_folder(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
 def remove_folder(path: Path) -> None:
     """Delete a folder with all that is in it, read-only folders included. No link is followed."""
     try:

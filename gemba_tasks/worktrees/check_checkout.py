@@ -1,12 +1,10 @@
 """The project's one checkout for checks, which is kept set up between them.
 
-It holds only a commit's files, the included files and what the setup made. Commands run there
-under a stand-in session, which is not in the ledger, so a backend confines them as it would any.
+It holds only a commit's files, the included files and what the setup made.
 """
 
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -18,20 +16,19 @@ from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import Settings
-from gemba_tasks.ledger.profile import Profile, Traits
+from gemba_tasks.ledger.profile import Profile
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.ledger.worktrees import forget_setup
 from gemba_tasks.scm import worktrees
 from gemba_tasks.scm.git import GitError
-from gemba_tasks.scm.includes import included_files
+from gemba_tasks.scm.includes import included_files, included_signature
 from gemba_tasks.scm.layout import linked_worktrees
 from gemba_tasks.worktrees import setup, workspace
 from gemba_tasks.worktrees.by_products import first_built
 from gemba_tasks.worktrees.checkout import fill_checkout
+from gemba_tasks.worktrees.stand_in import lay_out, stand_in_for
 
 _ON_THE_HOST = Profile("check", "sh", provider="generic")
-# What a session remembers of its settings and its sandbox, which hold for its check too.
-_INHERITED = ("settings.json", "sandbox.json")
 
 
 @dataclass
@@ -72,7 +69,7 @@ def check_checkout(project: Project, settings: Settings, like: Session | None) -
         record.profile = asdict(profile)
         _write(project, record)
         stand_in = _stand_in(project, record, like.bead if like else "")
-        _lay_out(stand_in, like, variables)
+        lay_out(stand_in, like, variables)
         try:
             with caller.acting_for(variables):
                 yield stand_in
@@ -83,7 +80,7 @@ def check_checkout(project: Project, settings: Settings, like: Session | None) -
 def check_out(stand_in: Session, commit: str, settings: Settings) -> None:
     """Make the checkout hold this commit, set up, and nothing else. Raises `SetupFailed`."""
     project, path = stand_in.project, stand_in.worktree
-    record, included = _read(project), _included_signature(project)
+    record, included = _read(project), included_signature(project.root)
     _switch(stand_in, commit, kept=record.made or [])
     backend_of(stand_in).prepare(stand_in)
     whole = record.made is not None and all(os.path.lexists(path / each) for each in record.made)
@@ -93,13 +90,13 @@ def check_out(stand_in: Session, commit: str, settings: Settings) -> None:
     # From nothing, or a dependency that a rejected bead installed would still be there.
     record.made, record.included = None, included
     _write(project, record)
-    if _untracked(stand_in):
+    if workspace.untracked_in(project, path):
         _switch(stand_in, commit, kept=[])
     forget_setup(project, path)
     setup.touch_inputs(stand_in, settings)
     setup.set_up(stand_in, settings)
     if settings.worktrees.setup:
-        record.made = _untracked(stand_in)
+        record.made = workspace.untracked_in(project, path)
         is_built = first_built(path, record.made, set(included_files(project.root)))
         record.built_from = commit if is_built else ""
         _switch(stand_in, commit, kept=record.made)  # The setup may have edited tracked files.
@@ -124,39 +121,14 @@ def remove_check_checkout(project: Project) -> Path | None:
             return None
         stop_abandoned_check(project)
         remove_detached(project, Path(record.path))
-        _remove(project.state / "sessions" / stand_in_id(project))
+        worktrees.remove_path(project.state / "sessions" / stand_in_id(project))
         _record_path(project).unlink()
         return Path(record.path)
 
 
 def _stand_in(project: Project, record: _Record, bead_id: str) -> Session:
-    name = stand_in_id(project)
-    return Session(
-        project=project,
-        id=name,
-        claim_id=name,
-        work_id=name,
-        role="check",
-        bead=bead_id,
-        title="",
-        profile=Profile.from_json(record.profile),
-        traits=Traits("Invoked", hooks="none", mcp=False),
-        worktree=Path(record.path),
-        branch="",
-        base="",
-        base_commit="",
-    )
-
-
-def _lay_out(stand_in: Session, like: Session | None, variables: dict[str, str]) -> None:
-    for folder in (stand_in.kit, stand_in.kit / "bin", stand_in.spool):
-        _remove(folder)
-        folder.mkdir(parents=True)
-    for name in _INHERITED:
-        (stand_in.folder / name).unlink(missing_ok=True)
-        if like and not like.ended_at and (like.folder / name).exists():
-            shutil.copyfile(like.folder / name, stand_in.folder / name)
-    write_atomically(stand_in.folder / "environment.json", json.dumps(variables).encode())
+    profile = Profile.from_json(record.profile)
+    return stand_in_for(project, stand_in_id(project), profile, Path(record.path), bead_id)
 
 
 def _switch(stand_in: Session, commit: str, kept: list[str]) -> None:
@@ -173,38 +145,20 @@ def _switch(stand_in: Session, commit: str, kept: list[str]) -> None:
     fill_checkout(project, path, stand_in)
 
 
-def _untracked(stand_in: Session) -> list[str]:
-    """List all that git does not track, ignored or not. A whole folder is one entry."""
-    others = ("ls-files", "-z", "--others", "--directory")
-    return workspace.host_git(stand_in.project, stand_in.worktree, *others).split("\0")[:-1]
-
-
 def _remove_untracked(stand_in: Session, kept: list[str]) -> None:
     names, folders = set(kept), tuple(each for each in kept if each.endswith("/"))
-    for name in _untracked(stand_in):
+    for name in workspace.untracked_in(stand_in.project, stand_in.worktree):
         holds_some = name.endswith("/") and any(each.startswith(name) for each in kept)
         if not (name in names or name.startswith(folders) or holds_some):
-            _remove(stand_in.worktree / name)
-
-
-def _included_signature(project: Project) -> str:
-    found = ((name, (project.root / name).lstat()) for name in included_files(project.root))
-    return ascii([(name, status.st_size, status.st_mtime_ns) for name, status in found])
+            worktrees.remove_path(stand_in.worktree / name)
 
 
 def remove_detached(project: Project, path: Path) -> None:
     """Remove a checkout that holds nobody's work, whatever state it is in."""
-    _remove(path)
+    worktrees.remove_path(path)
     if path in linked_worktrees(project):
         worktrees.remove_worktree(project, path)
     forget_setup(project, path)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        worktrees.remove_folder(path)
-    else:
-        path.unlink(missing_ok=True)
 
 
 def _record_path(project: Project) -> Path:

@@ -26,10 +26,11 @@ from gemba_tasks.scm.git import git, is_ancestor
 from gemba_tasks.scm.merges import holds_work_of
 from gemba_tasks.scm.worktrees import Worktree, all_checkouts, list_worktrees, remove_worktree
 from gemba_tasks.worktrees import workspace
+from gemba_tasks.worktrees.ahead import discard_all
 from gemba_tasks.worktrees.by_products import first_unique
 from gemba_tasks.worktrees.check_checkout import remove_check_checkout
 from gemba_tasks.worktrees.checkout import Checkout
-from gemba_tasks.worktrees.spares import remove_spare
+from gemba_tasks.worktrees.spares import remove_spares
 
 _IGNORED = ("ls-files", "-z", "--others", "--exclude-standard", "--ignored", "--directory")
 
@@ -53,7 +54,7 @@ def clean(project: Project, *, dry_run: bool, discard_ignored: bool) -> list[Fin
         if (session := latest_in_worktree(project, worktree.path))
     ]
     if not dry_run:
-        own = (remove_spare(project), remove_check_checkout(project))
+        own = (*remove_spares(project), *discard_all(project), remove_check_checkout(project))
         findings += [Finding(path, None) for path in own if path]
     return findings
 

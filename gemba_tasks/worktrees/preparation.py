@@ -17,6 +17,7 @@ from gemba_tasks.scm.branches import bead_branch, branch_tip
 from gemba_tasks.scm.git import is_ancestor, merge_base, try_git
 from gemba_tasks.scm.layout import linked_worktrees
 from gemba_tasks.worktrees import workspace
+from gemba_tasks.worktrees.ahead import is_made_ahead, take_ahead
 from gemba_tasks.worktrees.checkout import fill_checkout
 from gemba_tasks.worktrees.spares import take_spare
 
@@ -68,6 +69,7 @@ def plan_placement(
 def make_worktree(session: Session) -> None:
     project, path = session.project, session.worktree
     earlier = branch_tip(project, session.branch)
+    take_ahead(session)
     if not (path / ".git").exists():
         forget_setup(project, path)
         if not take_spare(session):
@@ -98,7 +100,8 @@ def _path_for(project: Project, bead_id: str, branch: str, settings: Settings) -
     path = worktrees.worktree_path(project, settings.worktrees.root, bead_id)
     gone = (each.path for each in linked if each.branch == branch)
     path = next(gone, path)
-    if path.is_file() or (path.is_dir() and any(path.iterdir())):
+    is_taken = path.is_file() or (path.is_dir() and any(path.iterdir()))
+    if is_taken and not is_made_ahead(project, bead_id, path):
         known = any(worktree.path == path for worktree in linked)
         switch = f"Put it back on its branch:  git -C {shlex.quote(str(path))} switch {branch}"
         raise Refused(

@@ -84,6 +84,11 @@ def uncommitted_in(project: Project, worktree: Path) -> list[str]:
     return work_in(project, worktree, host_git(project, worktree, *STATUS).split("\0"))
 
 
+def untracked_in(project: Project, worktree: Path) -> list[str]:
+    """List all that git does not track, ignored or not. A whole folder is one entry."""
+    return host_git(project, worktree, "ls-files", "-z", "--others", "--directory").split("\0")[:-1]
+
+
 def provided_as_they_were(session: Session) -> list[str]:
     """The files that Gemba, the setup or the check put there, and that are still no one's work."""
     return _untouched(session.project, session.worktree)
