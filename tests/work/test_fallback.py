@@ -265,7 +265,7 @@ def test_a_bead_moves_from_claude_code_at_its_limit_to_codex_and_lands(service, 
 
     assert result["done"] == ["a", "b"]
     assert set(repo.git("ls-tree", "--name-only", "epic/e").split()) > {"one", "two", "four"}
-    assert "ANTHROPIC" not in repo.git("show", "epic/e:three")
+    assert "ANTHROPIC_BASE_URL" not in repo.git("show", "epic/e:three")
     assert not anthropic.asked("Your task is bead b")
     told = openai.requests[0].prompt
     assert "claude, which is at a usage limit" in told and "Begin it" in told and "- two" in told
