@@ -104,6 +104,7 @@ class Share:
     ended_at: float | None = None
     checkpoint: str | None = None
     limited_until: float | None = None
+    """Until when it is taken to be unable to work. None if it left after its last attempt."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

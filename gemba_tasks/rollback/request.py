@@ -28,7 +28,6 @@ from gemba_tasks.ledger.checkpoints import (
 )
 from gemba_tasks.ledger.restores import RefMove, Restore, Rewind
 from gemba_tasks.ledger.sessions import Session, all_sessions, find_session
-from gemba_tasks.ledger.shares import shares_of
 from gemba_tasks.ledger.turns import list_turns
 from gemba_tasks.rollback.branches import why_branch_stays
 from gemba_tasks.rollback.wording import MAX_TARGET, check_length
@@ -319,14 +318,13 @@ def _turns(project: Project, session: Session, back: int) -> Intent:
             f"See them:  gemba thread {session.bead}",
         )
     # The present agent's first turn holds its task, and it knows of none before that.
-    if any(each.turns for each in session.earlier) and back >= (
-        own := shares_of(session)[-1].turns
-    ):
+    theirs = sum(each.turns for each in session.earlier)
+    if theirs and back >= len(turns) - theirs:
         raise Refused(
             "other_agents_turns",
             f"{session.agent} took {session.bead} over from {session.earlier[-1].agent} at turn"
-            f" {len(turns) - own + 1}, so only later turns can be taken back.",
-            f"Find an earlier checkpoint:  gemba thread {session.bead}\n"
+            f" {theirs + 1}, so only later turns can be taken back.",
+            f"Find an earlier checkpoint:  gemba evidence {session.bead}\n"
             f"Restore its files:           gemba rollback CHECKPOINT --session {session.bead}",
         )
     if not (start := turns[-back].start_checkpoint):

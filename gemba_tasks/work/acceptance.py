@@ -12,7 +12,6 @@ from gemba_tasks.core.text import count, defused, one_line, printable
 from gemba_tasks.core.waiting import wait_until
 from gemba_tasks.ledger import escalations, evidence, landings, revisions
 from gemba_tasks.ledger.sessions import Session, reload
-from gemba_tasks.ledger.shares import agents_of
 from gemba_tasks.ledger.worktrees import provided_files
 from gemba_tasks.scm.branches import branch_tip
 from gemba_tasks.scm.epic_branches import listed, require_commit
@@ -203,7 +202,9 @@ def _commit(session: Session, paths: list[str], settings: Settings) -> str | Non
     """Commit the leftovers with the repository's hooks, and return their objection if any."""
     named = try_worktree_git(session, "var", "GIT_COMMITTER_IDENT").status == 0
     subject = one_line(defused(re.sub(r"\s+", " ", f"{session.bead}: {session.title}")), 200)
-    body = f"Left uncommitted by {' or '.join(agents_of(session))}, and committed by Gemba."
+    # An agent that was stopped at a limit handed nothing in, so some of the files may be its.
+    stopped = [each.agent for each in session.earlier if each.turns and each.limited_until]
+    body = f"Left uncommitted by {' or '.join([*stopped, session.agent])}, and committed by Gemba."
     # It is signed afterwards, outside the sandbox.
     options = ("--quiet", "--no-gpg-sign", "--allow-empty", "--cleanup=whitespace")
     words = ["git", *(() if named else STAND_IN_OPTIONS), "commit", *options]

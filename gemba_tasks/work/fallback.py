@@ -6,6 +6,7 @@ one transaction, made while no agent runs. Whatever comes before or after it can
 
 import math
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from gemba_tasks.agents.providers import provider_named, provider_of, refresh
@@ -59,7 +60,8 @@ def look_ahead(session: Session) -> Session:
     if session.stage is not Stage.CLAIMED or not session.profile.fallback:
         return session
     if not session.epic:  # An epic has said so once, for all its beads.
-        warn_of_unusable(session.project, session.agent, None, session_settings(session))
+        with suppress(Refused):  # After a restart, a typo in agents.toml must not end the run.
+            warn_of_unusable(session.project, session.agent, None, session_settings(session))
     if until := _limits(session).get(session.agent):
         return lifecycle.give_way(session, f"is taken to be at its limit until {iso(until)}")
     return session

@@ -71,6 +71,7 @@ def _fail_attempt(session: Session, verdict: Verdict, settings: Settings) -> Non
     tries = budgets.attempts(session.project, session.bead, settings)
     if tries.used >= tries.cap:
         given_up = f"gave up after {count(int(tries.used), 'attempt')}"
+        given_up += " in all" if session.earlier else ""
         lifecycle.give_up(session, f"{given_up}: {one_line(verdict.cause, 200)}")
         escalations.escalate(
             session, verdict.kind, f"{tries}.\n{verdict.cause}", urgency="advisory"

@@ -16,7 +16,10 @@ from gemba_tasks.ledger import budgets, evidence
 from gemba_tasks.ledger.session_settings import session_settings
 from gemba_tasks.ledger.sessions import Stage, find_session, new_id, reload
 from gemba_tasks.ledger.shares import shares_of
-from gemba_tasks.rollback.request import RestoreRequest, understand
+from gemba_tasks.ledger.turns import list_turns
+from gemba_tasks.rollback.planning import plan_restore
+from gemba_tasks.rollback.request import RestoreRequest
+from gemba_tasks.rollback.restore import confirm_restore
 from gemba_tasks.sessions import agent_files, events, lifecycle
 from gemba_tasks.sessions.agent_process import start_agent
 from gemba_tasks.sessions.checkpoints import checkpoint_start, checkpoint_turn
@@ -150,9 +153,12 @@ def test_only_a_long_limit_or_no_credit_passes_it_on(shop, team):
 
 
 def test_agents_that_cannot_run_are_named_early_and_skipped(shop, team, monkeypatch):
-    team(gone={"binary": "no-such-agent"}, unfenced={}, asks={"interaction_profile": "no.md"})
+    def no_sandbox():
+        raise Refused("no_sandbox", "bubblewrap is missing.", "Install it.")
+
+    asks = {"sandbox": False, "interaction_profile": "no.md"}
+    team({"sandbox": False}, gone={"binary": "no-such-agent"}, unfenced={}, asks=asks)
     monkeypatch.setattr("gemba_tasks.sandbox.machine.sandbox_program", no_sandbox)
-    shop.repo.write({".gemba/agents.toml": unconfined(shop.repo, "hands", "asks")})
     shop.repo.add_bead("a")
     with progress.reporting_to((told := []).append):
         fallback.look_ahead(claim(shop.repo.project, Order("a", "hands"), new_id(), "", time.time))
@@ -164,17 +170,6 @@ def test_agents_that_cannot_run_are_named_early_and_skipped(shop, team, monkeypa
     assert "no other agent can take over" in session.detail
     assert "no-such-agent" in items(session)["no-fallback"]["summary"]
     assert shop.questions() == ["usage_limit"]
-
-
-def no_sandbox():
-    raise Refused("no_sandbox", "bubblewrap is missing.", "Install it.")
-
-
-def unconfined(repo, *names):
-    text = (repo.path / ".gemba/agents.toml").read_text()
-    for name in names:
-        text = text.replace(f'name = "{name}"\n', f'name = "{name}"\nsandbox = false\n')
-    return text
 
 
 def test_an_agent_that_counts_no_tokens_does_not_escape_a_token_cap(shop, team):
@@ -225,16 +220,23 @@ def test_an_epics_other_beads_pass_over_an_agent_at_its_limit(shop, team):
 
 
 def test_no_rollback_of_turns_crosses_the_hand_over(shop, team):
-    def back(turns):
-        return understand(shop.repo.project, RestoreRequest(session="a", turns=turns))
+    def roll_back(target=None, turns=None):
+        plan = plan_restore(shop.repo.project, RestoreRequest(target, session="a", turns=turns))
+        return confirm_restore(shop.repo.project, plan["nonce"])
 
     team(second={})
-    checkpoint_start(session := shop.start("a"))
-    session = turn(turn(carry_on(limited(session))))
+    checkpoint_start(session := force(shop.start("a"), process="none"))
+    (session.worktree / "early").touch()
+    turn(session, "Taken back.")
+    way_back = roll_back(turns=1)["undo_checkpoint"]
+    session = turn(turn(carry_on(limited(reload(session))), "First."), "Second.")
 
-    assert back(1).conversation.keep_turns == 2
     with pytest.raises(Refused, match="second took a over from hands at turn 2"):
-        back(2)
+        roll_back(turns=2)
+    roll_back(turns=1)
+    roll_back(way_back)
+    assert (session.worktree / "early").exists()
+    assert [each.reply for each in list_turns(session)] == ["", "First."]
 
 
 @pytest.mark.slow
@@ -247,11 +249,12 @@ def test_a_bead_moves_from_claude_code_at_its_limit_to_codex_and_lands(service, 
         claude = claude_env(tmp_path / "claude", anthropic) | {"CLAUDE_CODE_MAX_RETRIES": "0"}
         repo.env |= {"GEMBA_NOTIFY__COMMAND": f"cat >> {news}"}
         for name, binary, env, keys in (
-            ("claude", "claude", claude, {"fallback": ["codex"], "max_parallel": 1}),
+            ("claude", "claude", claude, {"fallback": ["gone", "codex"], "max_parallel": 1}),
             ("codex", "gemba-codex-driver", codex_env(tmp_path / "codex", openai), {}),
         ):
             own = "\n".join(f"env.{key} = {json.dumps(value)}" for key, value in env.items())
             repo.add_agent(name, toml=own, binary=binary, **keys)
+        repo.add_agent("gone", binary="no-such-agent")
         repo.configure("[verify]\ncommand = 'test -e one && test -e two && test -e three'")
         repo.add_bead("e", issue_type="epic")
         repo.add_bead("a", parent="e")
@@ -261,9 +264,10 @@ def test_a_bead_moves_from_claude_code_at_its_limit_to_codex_and_lands(service, 
         openai.when("Your task is bead a", Shell("env > three"), done)
         openai.when("Your task is bead b", Shell("touch four"), done)
 
-        result = repo.gemba("dispatch", "e", "--agent", "claude", "--trust", "--wait")
+        result = repo.run("--json", "dispatch", "e", "--agent", "claude", "--trust", "--wait")
 
-    assert result["done"] == ["a", "b"]
+    assert json.loads(result.stdout)["done"] == ["a", "b"]
+    assert '"gone" could not take over from "claude"' in result.stderr
     assert set(repo.git("ls-tree", "--name-only", "epic/e").split()) > {"one", "two", "four"}
     assert "ANTHROPIC_BASE_URL" not in repo.git("show", "epic/e:three")
     assert not anthropic.asked("Your task is bead b")
