@@ -7,14 +7,15 @@ import shlex
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from gemba_tasks.beads.contract import BeadStore, changed_since, described
+from gemba_tasks.beads.contract import BeadStore, changed_since, described, random_id
 from gemba_tasks.beads.graph import Graph, claim_obstacle
-from gemba_tasks.beads.lines import read_lines
-from gemba_tasks.beads.model import Bead, Draft
+from gemba_tasks.beads.lines import read_lines, updated_at
+from gemba_tasks.beads.model import Bead, Draft, write_timestamp
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.core.locks import Lock, locked
@@ -29,6 +30,7 @@ _PASSING = re.compile(
     r"|(bad|invalid|lost) connection|broken pipe|timeout|timed out|serialization|try again",
     re.IGNORECASE,
 )
+_FLAGS = {"acceptance_criteria": "acceptance", "issue_type": "type", "defer_until": "defer"}
 
 
 class BdStore(BeadStore):
@@ -57,6 +59,49 @@ class BdStore(BeadStore):
         options += ["--body-file=-"] if draft.description else []
         with self._turn():
             return self._write("create", *options, stdin=draft.description).split()[-1].decode()
+
+    def save(self, beads: Sequence[Bead]) -> None:
+        """Import the beads. That is one transaction, or in bd 1.3 one for every 250 beads."""
+        with self._turn():
+            stored = self._load().beads
+            # An import only ever adds dependencies, and drops one that would make a cycle.
+            gone = [
+                (bead.id, edge)
+                for bead in beads
+                for edge in (stored[bead.id].edges if bead.id in stored else ())
+                if edge not in bead.edges
+            ]
+            with ExitStack() as undo:
+                for bead_id, edge in gone:
+                    self.unlink(bead_id, edge.target)
+                    undo.callback(self.link, bead_id, edge.target, edge.kind)
+                self._import(_newer_than(stored.get(bead.id), bead) for bead in beads)
+                undo.pop_all()
+
+    def new_id(self) -> str:
+        with self._turn():
+            answer = self._json("config", "get", "issue_prefix")
+            return random_id(answer["value"] or "bd", self._load().beads)
+
+    def update(self, bead_id: str, **fields: Any) -> None:
+        with self._turn():
+            had = self._load().get(bead_id).labels
+            labels, text = fields.pop("labels", had), fields.pop("description", None)
+            options = [f"--{_FLAGS.get(name, name)}={new}" for name, new in fields.items()]
+            options += [f"--add-label={_csv(each)}" for each in labels if each not in had]
+            options += [f"--remove-label={_csv(each)}" for each in had if each not in labels]
+            if text is not None:
+                options.append("--body-file=-" if text else "--description=")
+            if options:
+                self._write("update", *options, "--", bead_id, stdin=text or "")
+
+    def link(self, bead_id: str, other_id: str, kind: str = "blocks") -> None:
+        with self._turn():
+            self._write("dep", "add", f"--type={kind}", "--", bead_id, other_id)
+
+    def unlink(self, bead_id: str, other_id: str) -> None:
+        with self._turn():
+            self._write("dep", "remove", "--", bead_id, other_id)
 
     def claim(self, bead_id: str, actor: str) -> None:
         with self._turn():
@@ -110,9 +155,8 @@ class BdStore(BeadStore):
     def restore_states(self, snapshot: bytes) -> None:
         with self._turn():
             changed = changed_since(self._load_or_none(), snapshot)
-            if gone := [json.dumps(then.fields) + "\n" for now, then in changed if now is None]:
-                with self._file("".join(gone)) as path:
-                    self._write("import", path)
+            if gone := [then.fields for now, then in changed if now is None]:
+                self._import(gone)
             for now, then in changed:
                 if now:
                     self._set_state(now, then.status, then.assignee)
@@ -127,9 +171,7 @@ class BdStore(BeadStore):
         graph = read_lines(self._export(), "bd export").graph
         if not any(bead.only_bd_can_judge for bead in graph.beads.values()):
             return graph
-        answer = json.loads(self._run("ready", "--json", "--limit=0"))
-        listed = answer["data"] if isinstance(answer, dict) else answer
-        ready = {each["id"] for each in listed or ()}
+        ready = {each["id"] for each in self._json("ready", "--limit=0") or ()}
         # A group that is in progress is not listed, but nothing under a blocked one is ready.
         ready |= {above.id for bead_id in ready for above in graph.ancestors(bead_id)}
         return Graph(
@@ -148,6 +190,14 @@ class BdStore(BeadStore):
 
     def _export(self) -> bytes:
         return self._run("export", "--all")  # A plain export omits gates, which can block.
+
+    def _import(self, records: Iterable[dict[str, Any]]) -> None:
+        with self._file("".join(json.dumps(each) + "\n" for each in records)) as path:
+            self._write("import", path)
+
+    def _json(self, *args: str) -> Any:
+        answer = json.loads(self._run(*args, "--json"))
+        return answer.get("data", answer) if isinstance(answer, dict) else answer
 
     def _set_state(self, bead: Bead, status: str, assignee: str) -> None:
         # Only its holder may reassign a bead that is in progress.
@@ -207,6 +257,12 @@ class BdStore(BeadStore):
             kind = TransientError if done.returncode < 0 or _PASSING.search(cause) else GembaError
             raise kind("bd_failed", f"bd {args[0]} failed: {cause}", fix)
         return done.stdout
+
+
+def _newer_than(stored: Bead | None, bead: Bead) -> dict[str, Any]:
+    """Date a record so that bd 1.3 imports it: later than the stored one, in whole seconds."""
+    moment = max(int(time.time()), int(updated_at(stored)) + 1 if stored else 0)
+    return bead.fields | {"updated_at": write_timestamp(moment), "comments": None}
 
 
 def _csv(value: str) -> str:

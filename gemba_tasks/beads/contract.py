@@ -1,7 +1,10 @@
 """What Gemba needs from a store of beads, and what all stores share."""
 
-from collections.abc import Sequence
-from typing import Protocol
+import random
+import string
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count
+from typing import Any, Protocol
 
 from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.lines import read_lines
@@ -21,6 +24,21 @@ class BeadStore(Protocol):
 
     def create(self, draft: Draft) -> str:
         """Store a checked draft, and return its id."""
+
+    def save(self, beads: Sequence[Bead]) -> None:
+        """Add these beads, or replace those with their ids, in one step."""
+
+    def new_id(self) -> str:
+        """Make an unused id for a bead that has no parent."""
+
+    def update(self, bead_id: str, **fields: Any) -> None:
+        """Set fields, under Beads' names for them. An empty value clears one."""
+
+    def link(self, bead_id: str, other_id: str, kind: str = "blocks") -> None:
+        """Make the bead depend on the other."""
+
+    def unlink(self, bead_id: str, other_id: str) -> None:
+        """Remove the bead's dependency on the other, whatever its type."""
 
     def claim(self, bead_id: str, actor: str) -> None:
         """Mark the bead in progress under `actor`, who may claim it twice."""
@@ -60,15 +78,7 @@ class BeadStore(Protocol):
         labels: Sequence[str] = (),
         origin: str | None = None,
     ) -> Bead:
-        title = title.strip()
-        if not 0 < len(title) <= MAX_TITLE:
-            raise Refused(
-                "bad_title",
-                f"a title has 1 to {MAX_TITLE} characters, and this has {len(title)}.",
-                "Give a short title, and put the rest in --description.",
-            )
-        if not 0 <= priority <= 4:
-            raise Refused("bad_priority", f"{priority} is no priority.", "Use 0 (highest) to 4.")
+        title, priority = checked_title(title), checked_priority(priority)
         graph = self.load()
         for blocker in blockers:
             graph.get(blocker)
@@ -87,6 +97,38 @@ class BeadStore(Protocol):
     def state_changes(self, snapshot: bytes) -> list[tuple[str, str, str]]:
         """The id, the status now and the status then, of each bead whose status differs."""
         return described(changed_since(self.load(), snapshot))
+
+
+def checked_title(title: str) -> str:
+    if not 0 < len(title := title.strip()) <= MAX_TITLE:
+        raise Refused(
+            "bad_title",
+            f"a title has 1 to {MAX_TITLE} characters, and this has {len(title)}.",
+            "Give a short title, and put the rest in --description.",
+        )
+    return title
+
+
+def checked_priority(priority: int) -> int:
+    if not 0 <= priority <= 4:
+        raise Refused("bad_priority", f"{priority} is no priority.", "Use 0 (highest) to 4.")
+    return priority
+
+
+def random_id(prefix: str, taken: Collection[str]) -> str:
+    """Make an id as bd does for a bead with no parent: at random, so that branches can merge."""
+    length = max(4, len(str(len(taken))) + 1)
+    while True:
+        suffix = "".join(random.choices(string.ascii_lowercase + string.digits, k=length))
+        if f"{prefix}-{suffix}" not in taken:
+            return f"{prefix}-{suffix}"
+
+
+def child_ids(parent: str, taken: Collection[str]) -> Iterator[str]:
+    """Make the next ids under a parent, which bd numbers."""
+    suffixes = (each.removeprefix(f"{parent}.") for each in taken if "." in each)
+    last = max(map(int, filter(str.isdecimal, suffixes)), default=0)
+    return (f"{parent}.{number}" for number in count(last + 1))
 
 
 def described(changed: list[tuple[Bead | None, Bead]]) -> list[tuple[str, str, str]]:

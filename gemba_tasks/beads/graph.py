@@ -142,12 +142,12 @@ class Graph:
     def delay(self, bead: Bead) -> Refused | None:
         """The deferral or the blockers that the bead waits for."""
         if (until := self.deferred_until(bead)) > time.time():
+            deferred = max([bead, *self.parents(bead.id)], key=lambda each: each.hidden_until)
             when = "with no date" if math.isinf(until) else f"until {iso(until)}"
             return Refused(
                 "bead_deferred",
                 f"{bead.id} is deferred {when}.",
-                "End the deferral, on it or on its parent:  bd undefer ID"
-                "  (or edit .beads/issues.jsonl)",
+                f"End the deferral:  gemba beads update {deferred.id} --defer ''",
             )
         if bead.id not in self.blocked:
             return None
@@ -155,7 +155,7 @@ class Graph:
         names = first_few([f"{each.id} ({one_line(each.title, 40)})" for each in waiting], 5)
         fix = f"Finish that first:  gemba dispatch {waiting[0].id}"
         if waiting[0].id in self.external:
-            fix = "Ship it there with `bd ship`, or remove the dependency."
+            fix = f"Finish it there, or:  gemba beads dep remove ID {shlex.quote(waiting[0].id)}"
         return Refused("bead_blocked", f"{bead.id} is blocked by {', '.join(names)}.", fix)
 
     @cached_property
@@ -178,9 +178,7 @@ class Graph:
 
 def claim_obstacle(bead: Bead, actor: str = "") -> Refused | None:
     """Why `actor` may not claim the bead."""
-    holder = f" --actor {shlex.quote(one_line(bead.assignee))}" if bead.assignee else ""
-    reopen = f"bd update {bead.id} --status open --assignee ''{holder}"
-    reopen += "  (or edit .beads/issues.jsonl)"
+    reopen = f"gemba beads reopen {bead.id}"
     if bead.status == "closed":
         return Refused("bead_closed", f"{bead.id} is already closed.", f"Reopen it:  {reopen}")
     if bead.assignee and bead.assignee != actor:

@@ -1,21 +1,18 @@
 """The embedded store: `.beads/issues.jsonl`. A write changes only the lines that it must."""
 
 import json
-import random
 import re
 import stat
-import string
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from typing import Any
 
-from gemba_tasks.beads.contract import BeadStore, changed_since
+from gemba_tasks.beads.contract import BeadStore, changed_since, child_ids, random_id
 from gemba_tasks.beads.graph import Graph, claim_obstacle
 from gemba_tasks.beads.lines import Lines, read_lines, updated_at
-from gemba_tasks.beads.model import Bead, Draft
+from gemba_tasks.beads.model import Bead, Draft, dependency, write_timestamp
 from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.locks import Lock, locked
@@ -43,7 +40,8 @@ class JsonlStore(BeadStore):
 
     def create(self, draft: Draft) -> str:
         with self._editing() as edit:
-            bead_id = _new_id(edit.lines, draft.parent, self.project.name)
+            taken = edit.lines.beads
+            bead_id = next(child_ids(draft.parent, taken)) if draft.parent else self.new_id()
             edges = [(draft.parent, "parent-child"), *((each, "blocks") for each in draft.blockers)]
             edges.append((draft.origin, "discovered-from"))
             fields = {
@@ -53,18 +51,39 @@ class JsonlStore(BeadStore):
                 "status": "open",
                 "priority": draft.priority,
                 "issue_type": draft.issue_type,
-                "created_at": _timestamp(),
-                "updated_at": _timestamp(),
+                "created_at": write_timestamp(),
+                "updated_at": write_timestamp(),
                 "labels": draft.labels or None,
-                "dependencies": [
-                    {"issue_id": bead_id, "depends_on_id": target, "type": kind}
-                    for target, kind in edges
-                    if target
-                ]
-                or None,
+                "dependencies": [dependency(bead_id, to, kind) for to, kind in edges if to] or None,
             }
             edit.append({name: value for name, value in fields.items() if value is not None})
         return bead_id
+
+    def save(self, beads: Sequence[Bead]) -> None:
+        with self._editing() as edit:
+            for bead in beads:
+                edit.put(bead)
+
+    def new_id(self) -> str:
+        taken = self._lines().beads
+        prefixes = Counter(each.rpartition("-")[0] for each in taken if "-" in each)
+        own = "-".join(re.findall("[a-z0-9]+", self.project.name.lower())) or "bead"
+        return random_id(prefixes.most_common(1)[0][0] if prefixes else own, taken)
+
+    def update(self, bead_id: str, **fields: Any) -> None:
+        with self._editing() as edit:
+            changes = {name: None if new in ("", []) else new for name, new in fields.items()}
+            edit.update(edit.get(bead_id), **changes)
+
+    def link(self, bead_id: str, other_id: str, kind: str = "blocks") -> None:
+        with self._editing() as edit:
+            bead, new = edit.get(bead_id), dependency(bead_id, other_id, kind)
+            edit.update(bead, dependencies=[*bead.dependencies_but([other_id]), new])
+
+    def unlink(self, bead_id: str, other_id: str) -> None:
+        with self._editing() as edit:
+            bead = edit.get(bead_id)
+            edit.update(bead, dependencies=bead.dependencies_but([other_id]) or None)
 
     def claim(self, bead_id: str, actor: str) -> None:
         with self._editing() as edit:
@@ -85,7 +104,7 @@ class JsonlStore(BeadStore):
     def close(self, bead_id: str, reason: str) -> None:
         with self._editing() as edit:
             if (bead := edit.get(bead_id)).status != "closed":
-                edit.update(bead, status="closed", closed_at=_timestamp(), close_reason=reason)
+                edit.update(bead, status="closed", closed_at=write_timestamp(), close_reason=reason)
 
     def reopen(self, bead_id: str, actor: str | None = None) -> None:
         with self._editing() as edit:
@@ -96,7 +115,7 @@ class JsonlStore(BeadStore):
             bead = edit.get(bead_id)
             earlier = bead.fields.get("comments") or []
             earlier = earlier if isinstance(earlier, list) else [earlier]
-            new = {"issue_id": bead_id, "author": "gemba", "text": text, "created_at": _timestamp()}
+            new = {"issue_id": bead_id, "author": "gemba", "text": text, "created_at": write_timestamp()}
             edit.update(bead, comments=[*earlier, new])
 
     def snapshot(self) -> bytes:
@@ -113,10 +132,8 @@ class JsonlStore(BeadStore):
             for now, then in changed_since(edit.lines.graph, snapshot):
                 if now:
                     edit.update(now, **{name: then.fields.get(name) for name in _STATE})
-                elif tombstone := edit.lines.beads.get(then.id):
-                    edit.update(tombstone, **(dict.fromkeys(tombstone.fields) | then.fields))
                 else:
-                    edit.append(then.fields)
+                    edit.put(then)
 
     def health(self) -> tuple[bool, str, str]:
         if not self.path.exists():
@@ -154,12 +171,19 @@ class _Edit:
         status = "in_progress" if actor else "open"
         self.update(bead, status=status, assignee=actor, closed_at=None, close_reason=None)
 
+    def put(self, bead: Bead) -> None:
+        """Add the bead, or replace the line of its id, even if that is a tombstone."""
+        if earlier := self.lines.beads.get(bead.id):
+            self.update(earlier, **(dict.fromkeys(earlier.fields) | bead.fields))
+        else:
+            self.append(bead.fields)
+
     def update(self, bead: Bead, **changes: Any) -> None:
         """Set fields of one bead. None removes a field."""
         if all(bead.fields.get(name) == value for name, value in changes.items()):
             return
         # Later than any other line for this bead, whatever the clock says.
-        changes["updated_at"] = _timestamp(max(time.time(), _last_update(bead) + 0.001))
+        changes["updated_at"] = write_timestamp(max(time.time(), _last_update(bead) + 0.001))
         fields = {
             name: value
             for name, value in (bead.fields | changes).items()
@@ -190,22 +214,3 @@ def _encode(fields: dict[str, Any]) -> bytes:
     # Half a surrogate pair, which JSON allows and UTF-8 does not, goes back as its JSON escape.
     text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace")
-
-
-def _timestamp(moment: float | None = None) -> str:
-    return datetime.fromtimestamp(moment or time.time(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-
-def _new_id(lines: Lines, parent: str | None, project_name: str) -> str:
-    """Make an id as bd does: numbered under a parent, else random, so branches can merge."""
-    if parent:
-        suffixes = (each.removeprefix(f"{parent}.") for each in lines.beads if "." in each)
-        return f"{parent}.{max(map(int, filter(str.isdecimal, suffixes)), default=0) + 1}"
-    prefixes = Counter(each.rpartition("-")[0] for each in lines.beads if "-" in each)
-    own = "-".join(re.findall("[a-z0-9]+", project_name.lower())) or "bead"
-    prefix = prefixes.most_common(1)[0][0] if prefixes else own
-    length = max(4, len(str(len(lines.beads))) + 1)
-    while True:
-        suffix = "".join(random.choices(string.ascii_lowercase + string.digits, k=length))
-        if f"{prefix}-{suffix}" not in lines.beads:
-            return f"{prefix}-{suffix}"

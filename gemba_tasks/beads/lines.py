@@ -49,8 +49,8 @@ class Lines:
         elif isinstance(error, RecursionError):
             cause = "the JSON is nested too deeply"
         elif not self.beads and self.raw[index].lstrip().startswith(b"["):
-            cause = "this is one JSON array, as `bd list --json` writes, and not one bead a line"
-            fix = "Write the file with `bd export`, or convert it with:  jq -c '.[]'"
+            cause = "this is one JSON array, and not one bead a line"
+            fix = "Convert it with:  jq -c '.[]'"
         elif isinstance(error, json.JSONDecodeError):
             cause = f"not valid JSON ({error.msg}, column {error.colno})"
             if error.doc.startswith(_CONFLICT_MARKERS):

@@ -3,8 +3,9 @@
 import math
 import time
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -130,6 +131,12 @@ class Bead:
         """Whether it still holds back what depends on it."""
         return self.status not in ("closed", "pinned")
 
+    def dependencies_but(self, dropped: Collection[str] = ()) -> list[dict[str, Any]]:
+        """Its `dependencies` as they are stored, less those on these beads."""
+        stored = zip(self.fields.get("dependencies") or [], self.edges, strict=True)
+        unwanted = {each.lower() for each in dropped}
+        return [record for record, edge in stored if edge.target.lower() not in unwanted]
+
     def as_json(self) -> dict[str, Any]:
         read = ("id", "title", "status", "priority", "issue_type")
         return self.fields | {name: getattr(self, name) for name in read}
@@ -189,6 +196,14 @@ def read_timestamp(value: object, field: str) -> float:
     return readings.pop().timestamp()
 
 
+def write_timestamp(moment: float | None = None) -> str:
+    return datetime.fromtimestamp(moment or time.time(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def dependency(bead_id: str, other_id: str, kind: str = "blocks") -> dict[str, str]:
+    return {"issue_id": bead_id, "depends_on_id": other_id, "type": kind}
+
+
 def plain_fields(record: dict[str, Any]) -> dict[str, Any]:
     """Field names in lower case, as bd reads them."""
     names = "".join(record)
@@ -217,13 +232,13 @@ def _edges(dependencies: object) -> list[Edge]:
     if not isinstance(dependencies, list):
         raise ValueError('"dependencies" is not a list')
     edges = []
-    for dependency in dependencies:
-        if not isinstance(dependency, dict):
+    for record in dependencies:
+        if not isinstance(record, dict):
             raise ValueError(
-                f'dependency {dependency!r} should be like {{"depends_on_id": "app-1", '
+                f'dependency {record!r} should be like {{"depends_on_id": "app-1", '
                 '"type": "blocks"}'
             )
-        edge = plain_fields(dependency)
+        edge = plain_fields(record)
         target = _id(edge.get("depends_on_id"), "depends_on_id")
         kind = _word(str(edge.get("type") or "blocks"), "-")
         edges.append(Edge(target, kind, edge.get("metadata")))

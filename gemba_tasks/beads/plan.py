@@ -61,8 +61,7 @@ class Plan:
             raise Refused(
                 "bead_cycle",
                 f"these beads wait for each other, in a cycle: {' → '.join(shown)}.",
-                "Remove one of the dependencies:  bd dep remove ID BLOCKER"
-                "  (or edit .beads/issues.jsonl)\n"
+                "Remove one of the dependencies:  gemba beads dep remove ID BLOCKER\n"
                 "A parent waits for its children, and they wait for the parent's blockers.",
             )
 

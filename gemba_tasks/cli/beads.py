@@ -1,15 +1,19 @@
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
 from gemba_tasks.beads.graph import Graph
-from gemba_tasks.beads.model import Bead, read_priority
+from gemba_tasks.beads.model import Bead, read_priority, read_timestamp, write_timestamp
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.cli import context, output
 from gemba_tasks.core.errors import UsageError
 
-app = App(name="beads", help="List, show and add beads.")
+app = App(name="beads", help="List, show, add and change beads.")
+dep = App(name="dep", help="Add or remove a dependency.")
+
+BeadId = Annotated[str, Parameter(name="ID")]
+NewText = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 
 _NO_BEADS = 'No beads yet. Add one:  gemba beads add "TITLE"'
 
@@ -38,7 +42,7 @@ def ready() -> None:
 
 
 @app.command
-def show(bead_id: Annotated[str, Parameter(name="ID")], /) -> None:
+def show(bead_id: BeadId, /) -> None:
     """Show one bead, with its blockers, children and comments."""
     graph = _load()
     bead = graph.get(bead_id)
@@ -79,20 +83,187 @@ def add(
     silent
         Print only its id, for a script.
     """
-    try:
-        rank = read_priority(priority)
-    except ValueError as error:
-        raise UsageError("usage", f"{error}.", "For example:  --priority 1") from error
-    bead = open_store(context.project()).add(
+    from gemba_tasks.epics.edits import add_bead
+
+    bead = add_bead(
+        context.project(),
         title,
         description=description,
         issue_type=issue_type,
-        priority=rank,
+        priority=_priority(priority),
         parent=parent,
         blockers=_split(blockers),
         labels=_split(labels),
     )
     output.show(bead.as_json(), bead.id if silent else f"Added {bead.id}: {bead.title}")
+
+
+@app.command
+def update(
+    bead_id: BeadId,
+    /,
+    *,
+    title: NewText = None,
+    description: Annotated[NewText, Parameter(alias="-d")] = None,
+    acceptance: NewText = None,
+    design: NewText = None,
+    notes: NewText = None,
+    priority: Annotated[str | None, Parameter(alias="-p")] = None,
+    issue_type: Annotated[str | None, Parameter(name=["--type", "-t"])] = None,
+    status: Annotated[str | None, Parameter(alias="-s")] = None,
+    assignee: Annotated[str | None, Parameter(alias="-a")] = None,
+    parent: str | None = None,
+    defer: str | None = None,
+    add_label: tuple[str, ...] = (),
+    remove_label: tuple[str, ...] = (),
+    set_labels: tuple[str, ...] = (),
+) -> None:
+    """Change a bead. An empty value clears its field.
+
+    Parameters
+    ----------
+    title
+        What is to be done, in one line.
+    description
+        The details that an agent needs, or - for stdin.
+    acceptance
+        How to tell that it is done.
+    design
+        How it is to be done.
+    notes
+        Anything else for its agent.
+    priority
+        0 (highest) to 4.
+    issue_type
+        task, bug, feature, chore, epic, milestone or decision.
+    status
+        open, in_progress, blocked, deferred or closed.
+    assignee
+        Who has it. A bead that has one is given to no agent.
+    parent
+        The epic to move it into.
+    defer
+        A date before which it is not ready, as in 2030-01-31.
+    add_label
+        A label to add. Repeat it, or use commas.
+    remove_label
+        A label to take off.
+    set_labels
+        The labels that replace all of its own.
+    """
+    from gemba_tasks.epics.edits import update_bead
+
+    project = context.project()
+    given: dict[str, Any] = {
+        "title": title,
+        "description": description and context.text_or_stdin(description),
+        "acceptance_criteria": acceptance,
+        "design": design,
+        "notes": notes,
+        "priority": None if priority is None else _priority(priority),
+        "issue_type": issue_type,
+        "status": status,
+        "assignee": assignee,
+        "parent": parent,
+        "defer_until": defer and _date(defer),
+    }
+    if add_label or remove_label or set_labels:
+        kept = _split(set_labels) if set_labels else open_store(project).load().get(bead_id).labels
+        labels = dict.fromkeys([*kept, *_split(add_label)])
+        given["labels"] = [each for each in labels if each not in _split(remove_label)]
+    if not (fields := {name: value for name, value in given.items() if value is not None}):
+        raise UsageError("usage", "there is nothing to change.", "See:  gemba beads update --help")
+    _show_changed("Updated", [update_bead(project, bead_id, fields)])
+
+
+@app.command
+def close(
+    bead_ids: Annotated[list[str], Parameter(name="ID")],
+    /,
+    *,
+    reason: Annotated[str, Parameter(alias="-r")] = "",
+    force: Annotated[bool, Parameter(alias="-f")] = False,
+) -> None:
+    """Close beads, so that what waits for them can start.
+
+    Parameters
+    ----------
+    reason
+        Why. The agents of the beads that waited are told.
+    force
+        Close an epic although it has open beads.
+    """
+    from gemba_tasks.epics.edits import close_beads
+
+    _show_changed("Closed", close_beads(context.project(), bead_ids, reason, force=force))
+
+
+@app.command
+def reopen(bead_id: BeadId, /, *, reason: Annotated[str, Parameter(alias="-r")] = "") -> None:
+    """Make a bead open and unassigned, and reopen the epics that hold it.
+
+    Parameters
+    ----------
+    reason
+        Why, as a comment on the bead.
+    """
+    from gemba_tasks.epics.edits import reopen_bead
+
+    _show_changed("Reopened", [reopen_bead(context.project(), bead_id, reason)])
+
+
+app.command(dep)
+
+
+@dep.command(name="add")
+def add_dependency(
+    bead_id: BeadId,
+    blocker: Annotated[str, Parameter(name=["--blocked-by", "--depends-on"])],
+    *,
+    kind: Annotated[str, Parameter(name=["--type", "-t"])] = "blocks",
+) -> None:
+    """Make a bead wait for another.
+
+    Parameters
+    ----------
+    blocker
+        The bead that must close first.
+    kind
+        blocks, parent-child, related, discovered-from, or another type of Beads'.
+    """
+    from gemba_tasks.epics.edits import link_beads
+
+    bead = link_beads(context.project(), bead_id, blocker, kind)
+    output.show(bead.as_json(), f"{bead.id} depends on {blocker} ({kind}).")
+
+
+@dep.command(name="remove")
+def remove_dependency(bead_id: BeadId, blocker: str, /) -> None:
+    """Remove a bead's dependency on another."""
+    from gemba_tasks.epics.edits import unlink_beads
+
+    bead = unlink_beads(context.project(), bead_id, blocker)
+    output.show(bead.as_json(), f"{bead.id} no longer depends on {blocker}.")
+
+
+def _priority(typed: str) -> int:
+    try:
+        return read_priority(typed)
+    except ValueError as error:
+        raise UsageError("usage", f"{error}.", "For example:  --priority 1") from error
+
+
+def _date(typed: str) -> str:
+    try:
+        return write_timestamp(read_timestamp(typed, "--defer"))
+    except ValueError as error:
+        raise UsageError("usage", f"{error}.", "For example:  --defer 2030-01-31") from error
+
+
+def _show_changed(verb: str, beads: list[Bead]) -> None:
+    shown = [bead.as_json() for bead in beads]
+    text = "\n".join(f"{verb} {bead.id}: {bead.title}" for bead in beads)
+    output.show(shown[0] if len(shown) == 1 else shown, text)
 
 
 def _load() -> Graph:

@@ -13,7 +13,8 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "completion": ("completion:completion", "Print a shell completion script."),
     },
     "Work": {
-        "beads": ("beads:app", "List, show and add beads."),
+        "run": ("dispatch:run", "Give an agent a task, with no bead first."),
+        "beads": ("beads:app", "List, show, add and change beads."),
         "dispatch": ("dispatch:dispatch", "Give a bead, or a whole epic, to agents."),
         "auto": ("auto:app", "Dispatch beads as they become ready."),
     },

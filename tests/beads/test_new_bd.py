@@ -37,7 +37,7 @@ def test_another_actors_claim_is_taken_back_only_under_their_name(store, bd):
     store.claim(bead.id, "ann")
     assert b"cannot reassign" in bd(f"update {bead.id} --status=open --assignee=").stderr
     store.reopen(bead.id, "bob")
-    with pytest.raises(Refused, match=r"--status open --assignee '' --actor bob"):
+    with pytest.raises(Refused, match=f"gemba beads reopen {bead.id}"):
         store.claim(bead.id, "ann")
     store.restore_states(before)
     assert store.load().is_dispatchable(store.load().get(bead.id))

@@ -12,6 +12,8 @@ from datetime import datetime
 from pathlib import Path
 
 LEASE_SECONDS = 300  # DefaultLeaseTTL, internal/storage/issueops/lease.go
+FIELDS = {name: name for name in ("title", "description", "design", "notes", "priority")}
+FIELDS |= {"acceptance": "acceptance_criteria", "type": "issue_type", "defer": "defer_until"}
 
 
 class Bd:
@@ -27,6 +29,9 @@ class Bd:
     def option(self, name):
         return self.options.get(name, [None])[-1]
 
+    def listed(self, name):
+        return [cell for row in csv.reader(self.options.get(name, [])) for cell in row]
+
     @property
     def issue(self):
         return self.issues.get(self.words[-1]) or sys.exit(f"issue {self.words[-1]} not found")
@@ -40,17 +45,19 @@ class Bd:
 
     def do_import(self):
         for issue in map(json.loads, Path(self.words[0]).read_text().splitlines()):
-            self.issues[issue["id"]] = {"status": "open"} | issue
+            # `bd import --help`: only a strictly newer row counts, and its lists are merged in.
+            had = self.issues.get(issue["id"], {})
+            if had and issue.get("updated_at", "")[:19] <= had.get("updated_at", "")[:19]:
+                continue
+            edges = [*had.get("dependencies", []), *issue.get("dependencies", [])]
+            merged = {"dependencies": list({e["depends_on_id"]: e for e in edges}.values())}
+            self.issues[issue["id"]] = {"status": "open"} | issue | merged
 
     def do_create(self):
         parent = self.option("parent")
         siblings = [name for name in self.issues if name.startswith(f"{parent}.")]
         name = f"{parent}.{len(siblings) + 1}" if parent else f"app-{len(self.issues) + 1}"
-        listed = {
-            key: [cell for row in csv.reader(self.options.get(key, [])) for cell in row]
-            for key in ("labels", "deps")
-        }
-        edges = [(each, "blocks") for each in listed["deps"]]
+        edges = [(each, "blocks") for each in self.listed("deps")]
         edges += [(parent, "parent-child")] if parent else []
         self.issues[name] = {
             "id": name,
@@ -59,7 +66,7 @@ class Bd:
             "status": "open",
             "issue_type": self.option("type"),
             "priority": int(self.option("priority")),
-            "labels": listed["labels"],
+            "labels": self.listed("labels"),
             "dependencies": [{"depends_on_id": other, "type": kind} for other, kind in edges],
         }
         print(name)
@@ -74,7 +81,15 @@ class Bd:
             issue.update(status="in_progress", assignee=self.actor)
             self.leases[issue["id"]] = self.now + LEASE_SECONDS
             return
-        status, assignee = self.option("status"), self.option("assignee")
+        for name, field in FIELDS.items():
+            if name in self.options:
+                issue[field] = self.option(name)
+        if self.option("body-file"):
+            issue["description"] = sys.stdin.read()
+        labels = [*issue.get("labels", []), *self.listed("add-label")]
+        issue["labels"] = [each for each in labels if each not in self.listed("remove-label")]
+        status = self.option("status") or issue["status"]
+        assignee = self.options.get("assignee", [holder or ""])[-1]
         # AssigneeNotStolen, internal/validation/issue.go
         if issue["status"] == "in_progress" and holder not in (None, "", self.actor, assignee):
             sys.exit(f'cannot reassign {issue["id"]}: held by "{holder}" (in_progress)')
@@ -88,6 +103,13 @@ class Bd:
             sys.exit("cannot close: it has another assignee")  # AssigneeMatches, as above
         self.issue.update(status="closed", closed_at="now", close_reason=self.option("reason"))
         self.leases.pop(self.issue["id"], None)
+
+    def do_dep(self):
+        verb, name, other = self.words
+        issue = self.issues[name]
+        edges = [each for each in issue.get("dependencies", []) if each["depends_on_id"] != other]
+        added = [{"depends_on_id": other, "type": self.option("type")}] if verb == "add" else []
+        issue["dependencies"] = edges + added
 
     def do_comments(self):
         text = Path(self.option("file")).read_text()
@@ -112,8 +134,11 @@ class Bd:
         print(json.dumps([issue for issue in self.issues.values() if self.is_ready(issue)]))
 
     def do_config(self):
-        _, key, value = self.words
-        self.data["config"][key] = value
+        verb, key, *value = self.words
+        if verb == "get":
+            print(json.dumps({"key": key, "value": self.data["config"].get(key, "app")}))
+        else:
+            self.data["config"][key] = value[0]
 
     def do_wait(self):
         """Not bd's own: move the stand-in's clock on."""
