@@ -14,6 +14,7 @@ from gemba_flows.merge import merge
 from gemba_flows.nightly import nightly
 from gemba_flows.notify import notify
 from gemba_flows.on_bead_ready import on_bead_ready
+from gemba_flows.plan import plan
 from gemba_flows.publish import publish
 from gemba_flows.readiness import readiness
 from gemba_flows.report import report
@@ -24,7 +25,7 @@ from .schedules import nightly_schedules, report_schedules
 from .triggers import BEAD_READY, NOTICE_POSTED
 
 _ALL: list[Flow[..., Any]] = [
-    *(dispatch, cascade, on_bead_ready, follow),
+    *(plan, dispatch, cascade, on_bead_ready, follow),
     *(checkpoint, rollback, merge, nightly),
     *(readiness, publish, report, notify, respond),
 ]

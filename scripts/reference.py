@@ -46,6 +46,8 @@ LIMITS = {
     "A settings or agents file": ("core.files.MAX_CONFIG_BYTES", "MiB", "Refused"),
     "`issues.jsonl`": ("beads.jsonl.MAX_BYTES", "MiB", "Refused"),
     "A new bead's title": ("beads.contract.MAX_TITLE", "characters", "Refused"),
+    "A plan": ("beads.outline.MAX_PLAN_BYTES", "MiB", "Refused"),
+    "Lists within lists in a plan": ("beads.outline.MAX_NESTING", "", "Refused"),
     "One call of `bd`": ("beads.bd.TIMEOUT_SECONDS", "s", "An error"),
     "A task's prompt": ("work.prompt.MAX_PROMPT_BYTES", "MiB", "Refused"),
     "`{{prompt}}` as an argument": ("agents.invoked.MAX_ARGUMENT_BYTES", "bytes", "Refused"),

@@ -262,7 +262,7 @@ class BdStore(BeadStore):
 def _newer_than(stored: Bead | None, bead: Bead) -> dict[str, Any]:
     """Date a record so that bd 1.3 imports it: later than the stored one, in whole seconds."""
     moment = max(int(time.time()), int(updated_at(stored)) + 1 if stored else 0)
-    return bead.fields | {"updated_at": write_timestamp(moment), "comments": None}
+    return bead.fields | {"updated_at": write_timestamp(moment)}
 
 
 def _csv(value: str) -> str:

@@ -115,7 +115,12 @@ class JsonlStore(BeadStore):
             bead = edit.get(bead_id)
             earlier = bead.fields.get("comments") or []
             earlier = earlier if isinstance(earlier, list) else [earlier]
-            new = {"issue_id": bead_id, "author": "gemba", "text": text, "created_at": write_timestamp()}
+            new = {
+                "issue_id": bead_id,
+                "author": "gemba",
+                "text": text,
+                "created_at": write_timestamp(),
+            }
             edit.update(bead, comments=[*earlier, new])
 
     def snapshot(self) -> bytes:

@@ -13,6 +13,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "completion": ("completion:completion", "Print a shell completion script."),
     },
     "Work": {
+        "plan": ("plan:plan", "Turn a plan in Markdown, or a GitHub issue, into an epic."),
         "run": ("dispatch:run", "Give an agent a task, with no bead first."),
         "beads": ("beads:app", "List, show, add and change beads."),
         "dispatch": ("dispatch:dispatch", "Give a bead, or a whole epic, to agents."),

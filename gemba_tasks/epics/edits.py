@@ -229,9 +229,10 @@ def _require_closable(project: Project, graph: Graph, beads: list[Bead], *, forc
         _require_idle(project, bead, "close it")
         left = [it.id for it in graph.descendants(bead.id) if it.is_active and it not in beads]
         if left and not force:
+            named = ", ".join(first_few(left, 5))
             raise Refused(
                 "open_children",
-                f"{bead.id} holds {count(len(left), 'open bead')}: {', '.join(first_few(left, 5))}.",
+                f"{bead.id} holds {count(len(left), 'open bead')}: {named}.",
                 f"Close those with it, or leave them open:  gemba beads close {bead.id} --force",
             )
 
@@ -246,8 +247,8 @@ def _require_movable(project: Project, graph: Graph, bead: Bead) -> None:
             if landing.epic in (above.id for above in graph.ancestors(bead.id)):
                 raise Refused(
                     "bead_landed",
-                    f"{each.id} has landed on {epic_branch(landing.epic)}, so it stays in that epic.",
-                    f'For more work elsewhere, add a bead:  gemba beads add "TITLE" --after {each.id}',
+                    f"{each.id} has landed on {epic_branch(landing.epic)}, so it cannot be moved.",
+                    f'Add a bead elsewhere instead:  gemba beads add "TITLE" --after {each.id}',
                 )
 
 

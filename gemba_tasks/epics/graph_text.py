@@ -1,5 +1,7 @@
 """An epic's graph and order, as text."""
 
+from collections.abc import Mapping
+
 from gemba_tasks.beads.model import Bead
 from gemba_tasks.beads.plan import Plan
 from gemba_tasks.core.text import one_line
@@ -7,13 +9,13 @@ from gemba_tasks.core.text import one_line
 MAX_INDENT = 60
 
 
-def draw_graph(plan: Plan) -> str:
-    """The tree of beads. An arrow points from each bead's blockers to it."""
+def draw_graph(plan: Plan, marks: Mapping[str, str] | None = None) -> str:
+    """The tree of beads. An arrow points from each bead's blockers to it. `marks` are by id."""
     lines, seen = [], set()
     pending = [(plan.epic, "", "")]
     while pending:
         bead, twig, indent = pending.pop()
-        lines.append(twig + _label(plan, bead))
+        lines.append(twig + _label(plan, bead, (marks or {}).get(bead.id)))
         if bead.id in seen:
             continue
         seen.add(bead.id)
@@ -30,10 +32,10 @@ def draw_order(rounds: list[list[Bead]]) -> str:
     )
 
 
-def _label(plan: Plan, bead: Bead) -> str:
+def _label(plan: Plan, bead: Bead, mark: str | None) -> str:
     words = [bead.id, f"P{bead.priority}", one_line(bead.title, 50)]
-    if bead.status != "open":
-        words.append(f"({bead.status})")
+    if mark or bead.status != "open":
+        words.append(f"({mark or bead.status})")
     if agent := bead.agent:
         words.append(f"[{agent}]")
     if blockers := plan.graph.own_blockers(bead.id):

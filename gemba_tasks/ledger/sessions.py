@@ -26,7 +26,7 @@ from gemba_tasks.ledger.profile import Profile, Traits
 from gemba_tasks.scm.branches import safe_name
 
 Outcome = Literal["completed", "failed", "canceled"]
-Role = Literal["author", "reviewer", "check"]
+Role = Literal["author", "reviewer", "planner", "check"]
 
 
 class Stage(StrEnum):

@@ -114,6 +114,9 @@ def _select(graph: Graph, verb: str, words: list[str], asked: argparse.Namespace
 
 def _file(session: Session, title: str, asked: argparse.Namespace) -> Bead:
     """Add a bead, linked to the one that the agent works on."""
+    if session.role == "planner":
+        fix = "Put it in the plan, and hand that in with gemba-plan."
+        raise Refused("unavailable", "a planner files no beads.", fix)
     if session.ticket:
         raise Refused(
             "beads_elsewhere",

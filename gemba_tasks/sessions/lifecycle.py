@@ -472,7 +472,7 @@ def mark_stopped(session: Session) -> Session:
 
 @transition
 def mark_ended(session: Session, at: float) -> Session:
-    released = session.released or session.role == "author"
+    released = session.released or session.role != "reviewer"
     return replace(session, stage=Stage.ENDED, ended_at=at, released=released)
 
 

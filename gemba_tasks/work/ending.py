@@ -82,7 +82,7 @@ def stop_and_checkpoint(session: Session) -> Session:
             evidence.add(session, "custom", "no-checkpoint", summary)
     backend_of(session).release(session)
     release_checkpoints(session)
-    if session.role == "reviewer":
+    if session.role != "author":
         remove_detached(session.project, session.worktree)
     return lifecycle.mark_stopped(session)
 

@@ -54,8 +54,7 @@ def gather(session: Session, epic_id: str, base: str) -> None:
                 "blockers_conflict",
                 f"{session.branch} cannot be merged into {target}:"
                 f" conflict in {listed(merge.conflicts)}.",
-                "Merge it there yourself, or reopen the bead:"
-                f"  gemba beads reopen {session.bead}",
+                f"Merge it there yourself, or reopen the bead:  gemba beads reopen {session.bead}",
             )
         message = f"Merge {session.branch}: {one_line(defused(session.title), 200)}"
         return commit_merge(root, merge, message)

@@ -28,6 +28,7 @@ NUDGES = {
         " answer, ask with `gemba-ask --kind blocker --text TEXT`."
     ),
     "reviewer": "Your turn ended with no verdict. Give one with `gemba-review`, as your task says.",
+    "planner": "Your turn ended with no plan. Hand one in with `gemba-plan`, as your task says.",
 }
 
 

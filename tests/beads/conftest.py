@@ -7,6 +7,7 @@ import pytest
 
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core import caller
+from tests.agents.conftest import claude, model  # noqa: F401
 from tests.support import bd_stand_in
 from tests.support.bd import bd_repo, bd_server  # noqa: F401
 

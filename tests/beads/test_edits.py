@@ -29,9 +29,10 @@ def test_fields_are_set_and_cleared_in_every_store(any_repo, store):
     assert (shown["priority"], shown["issue_type"], shown["labels"]) == (1, "bug", ["b", "c"])
     any_repo.gemba("beads", "update", bead.id, "--defer", "2999-01-31", "-d", "")
     assert ready(store) == [] and store.load().get(bead.id).description == ""
-    assert f"gemba beads update {bead.id} --defer ''" in store.load().delay(
-        store.load().get(bead.id)
-    ).fix
+    assert (
+        f"gemba beads update {bead.id} --defer ''"
+        in store.load().delay(store.load().get(bead.id)).fix
+    )
     edits.update_bead(any_repo.project, bead.id, {"defer_until": "", "labels": []})
     assert ready(store) == ["-New, 'quoted'"] and not store.load().get(bead.id).labels
 
@@ -150,4 +151,6 @@ def test_a_task_that_is_refused_leaves_no_bead(chain):
 def test_only_the_store_for_bd_advises_a_command_of_bd():
     advice = re.compile(r"[:\"] +bd [a-z]+|with `bd [a-z]+`")
     sources = (CHECKOUT / "gemba_tasks").rglob("*.py")
-    assert [path.name for path in sources if path.name != "bd.py" and advice.search(path.read_text())] == []
+    assert [
+        path.name for path in sources if path.name != "bd.py" and advice.search(path.read_text())
+    ] == []

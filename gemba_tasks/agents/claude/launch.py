@@ -38,7 +38,8 @@ _USAGE_PAUSES = {
 _REQUEST_SECONDS = 24 * 86400
 # With no sandbox, these alone run unasked.
 _ALLOWED_COMMANDS = (
-    *("gemba-state", "gemba-ask", "gemba-review", "git add", "git commit", "git mv", "git rm"),
+    *("gemba-state", "gemba-ask", "gemba-review", "gemba-plan"),
+    *("git add", "git commit", "git mv", "git rm"),
     *(f"bd {verb}" for verb in ("blocked", "dep tree", "list", "prime", "ready", "search", "show")),
 )
 _NO_TERMINAL_OR_HOOKS = {"-p", "--print", "--bare", "--safe-mode", "--bg", "--background"}
