@@ -32,7 +32,8 @@ def evidence(bead: str, /, *, all: bool = False) -> None:
         return output.show(_items(project, bead), "")
     summary, change = summarize(project, bead), ""
     with suppress(GembaError):  # Its branch, or the repository, is gone.
-        change = f"{change_of(project, summary.id).total}:  gemba diff {summary.id}"
+        found = change_of(project, summary.id)
+        change = found.total + (f":  gemba diff {summary.id}" if found.files else "")
     items = _items(project, bead) if all or not summary.beads else []
     if not all:  # The last of its checks and commits, and what its agent chose to keep.
         items = [each for each in items if each["kind"] in _PROOF][-_MOST_ITEMS:]

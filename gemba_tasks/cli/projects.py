@@ -8,6 +8,8 @@ from gemba_tasks.cli import context, output
 from gemba_tasks.core.errors import Refused, explain
 from gemba_tasks.core.project import Project, present_projects
 
+SERVICE_DOWN = "The service is down, so no bead will close. Start it:  gemba serve --detach"
+
 View = Callable[[Project, bool], dict[str, Any] | str]
 """Gives a project's JSON or, if the flag is false, its text."""
 

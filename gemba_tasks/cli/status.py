@@ -5,7 +5,7 @@ from gemba_tasks.agents.providers import refreshed_sessions
 from gemba_tasks.cli import context, output
 from gemba_tasks.cli.epics import show_epic
 from gemba_tasks.cli.escalations import describe_all
-from gemba_tasks.cli.projects import show_each_project
+from gemba_tasks.cli.projects import SERVICE_DOWN, show_each_project
 from gemba_tasks.core.clock import duration
 from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.project import Project
@@ -110,5 +110,5 @@ def _overview(sessions: list[Session], waiting: list[Escalation]) -> str:
     headers = ("session", "bead", "agent", "fidelity", "state", "time", "doing")
     parts = [waiting_text(waiting), output.table(headers, rows, 60) if rows else "No live session."]
     if any(not each.ended_at for each in sessions) and not is_serving():
-        parts.append("The service is down, so no bead will close. Start it:  gemba serve --detach")
+        parts.append(SERVICE_DOWN)
     return "\n\n".join(filter(None, parts))

@@ -7,7 +7,7 @@ from typing import Any
 from gemba_tasks.core.clock import duration, iso
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, one_line, printable
-from gemba_tasks.ledger import database, landings, merge_queue, turns
+from gemba_tasks.ledger import database, landings, merge_queue, revisions, turns
 from gemba_tasks.ledger.placements import evidence_elsewhere
 from gemba_tasks.ledger.sessions import Session, seconds_spent, sessions_of
 from gemba_tasks.scm.branches import branch_tip, epic_branch
@@ -84,7 +84,8 @@ def record_commits(session: Session) -> None:
     if not (span := own_span(session)):
         return
     fork, head = span
-    commits = commits_between(session.project, [fork, session.base_commit], head)
+    merged = revisions.commits_to_merge(session.project, session.bead, done=True)
+    commits = commits_between(session.project, [fork, session.base_commit, *merged], head)
     for commit, subject in commits:
         add(session, "commit", commit, f"Commit {commit[:10]} {subject}")
     if commits:

@@ -103,6 +103,7 @@ def _of_each_share(
                 retries = max(share.attempts - (is_last and gave_up), 0) + (is_last and is_again)
                 tokens = (share.tokens_in or 0) + (share.tokens_out or 0)
                 uncounted = int(share.tokens_in is None and session.launches > 0)
-                cost = cost_of(it for it in requests.get(session.id, ()) if start < it.at <= end)
+                own = requests.get(session.id, ()) if tokens else ()
+                cost = cost_of(each for each in own if start < each.at <= end)
                 yield session, share.agent, Totals(share.seconds, retries, tokens, uncounted, *cost)
             start = end

@@ -36,7 +36,7 @@ class Work:
     agents: list[str] = field(default_factory=list)
     cause: str = ""
     output: list[str] = field(default_factory=list)
-    """The telling lines of the check that it failed."""
+    """The telling lines of a failure."""
     flags: list[str] = field(default_factory=list)
     used: Totals = field(default_factory=Totals)
     checkpoints: int = 0
@@ -60,11 +60,9 @@ class Report:
     unstarted_epics: list[Work]
     beads: list[Work]
     """In the order of `RESULTS`."""
+    used: Totals
+    """With what agents used for no bead, as to draft a plan."""
     checkpoints: int
-
-    @property
-    def used(self) -> Totals:
-        return sum((each.used for each in self.beads), Totals())
 
     @property
     def results(self) -> dict[str, int]:
@@ -103,7 +101,9 @@ def read_report(project: Project, until: float, hours: float) -> Report:
     """Report on the hours before `until`. What waits, and how far each epic is, are as of now."""
     since = until - hours * 3600
     checkpoints = Counter(session for session, _ in taken_between(project, since, until))
-    beads = _worked_on(project, sessions_between(project, since, until), checkpoints)
+    sessions = sessions_between(project, since, until)
+    used = totals_by_bead(project, sessions)
+    beads = _worked_on(project, sessions, used, checkpoints)
     unstarted_epics = []
     for failure, title in _with_titles(project, failed_starts.between(project, since, until)):
         earlier = beads.get(failure.bead) or Work(failure.bead, title, "", None)
@@ -120,30 +120,38 @@ def read_report(project: Project, until: float, hours: float) -> Report:
             known = beads.get(bead_id) or Work(bead_id, "", "failed", None, cause=cause)
             beads[bead_id] = replace(known, epic=epic["id"])
         epic["flags"] = evidence.landed_flags(project, epic["id"])
-    ordered = sorted(beads.values(), key=lambda each: (RESULTS.index(each.result), not each.flags))
-    waiting = open_escalations(project)
-    stuck = [each for each in pull_requests.to_show(project) if each.stuck]
     return Report(
-        project, since, until, waiting, stuck, epics, unstarted_epics, ordered, checkpoints.total()
+        *(project, since, until),
+        waiting=open_escalations(project),
+        stuck=[each for each in pull_requests.to_show(project) if each.stuck],
+        epics=epics,
+        unstarted_epics=unstarted_epics,
+        beads=sorted(beads.values(), key=lambda each: (RESULTS.index(each.result), not each.flags)),
+        used=sum(used.values(), Totals()),
+        checkpoints=checkpoints.total(),
     )
 
 
 def _worked_on(
-    project: Project, sessions: list[Session], checkpoints: Counter[str | None]
+    project: Project,
+    sessions: list[Session],
+    used: dict[str, Totals],
+    checkpoints: Counter[str | None],
 ) -> dict[str, Work]:
-    used, waiting = totals_by_bead(project, sessions), waiting_beads(project)
+    waiting = waiting_beads(project)
     by_bead: dict[str, list[Session]] = {}
     for session in sessions:
         by_bead.setdefault(session.bead, []).append(session)
     found = {}
     for bead_id, own in by_bead.items():
-        authors = [each for each in own if each.role == "author"] or own
+        if not (authors := [each for each in own if each.role == "author"]):
+            continue
         last = authors[-1]
         live = "waiting" if bead_id in waiting else "running"
-        result = "done" if last.accepted else last.outcome or live
+        result = "done" if last.accepted or last.outcome == "completed" else last.outcome or live
         cause, output = cause_of(last) if result in ("failed", "canceled") else ("", [])
         found[bead_id] = Work(
-            *(bead_id, last.title, result if result in RESULTS else live, last.flow_run_id),
+            *(bead_id, last.title, result, last.flow_run_id),
             epic=last.epic,
             agents=list(dict.fromkeys(name for each in authors for name in agents_of(each))),
             cause=cause,

@@ -1,8 +1,10 @@
 """Short lists with a heading, of which the report and `status` are made."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gemba_tasks.core.masking import masked
 from gemba_tasks.core.text import left_out, one_line
 from gemba_tasks.ledger.escalations import Escalation
 
@@ -29,12 +31,18 @@ class Section:
     entries: list[Entry]
 
 
-def section_lines(section: Section, most: int, width: int) -> list[str]:
-    shown = section.entries[:most]
+def section_lines(section: Section, most: int, width: int, *, wrapped: bool = False) -> list[str]:
+    """Lay out the first entries. Each text is cut to a line or, if `wrapped`, to two."""
     lines = [f"{section.heading}  ({section.command})"]
-    for entry in shown:
-        lines.append(f"  {one_line(f'{entry.name}: {entry.text}', width - 2)}")
-        lines += [f"    {one_line(line, width - 4)}" for line in entry.more]
+    for entry in section.entries[:most]:
+        texts = [("  ", f"{entry.name}: {entry.text}"), *(("    ", it) for it in entry.more)]
+        for indent, text in texts:
+            whole = one_line(masked(text), 2 * width)  # Half of a secret could not be masked.
+            first = textwrap.wrap(whole, width - len(indent), break_on_hyphens=False)[:1]
+            if wrapped and not entry.escalation and first not in ([], [whole]):
+                lines.append(indent + first[0])
+                indent, whole = f"{indent}  ", whole.removeprefix(first[0])
+            lines.append(indent + one_line(whole, width - len(indent)))
     return lines + [f"  {line}" for line in left_out(len(section.entries), most)]
 
 

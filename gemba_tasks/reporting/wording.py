@@ -1,6 +1,9 @@
 """The report in words. The terminal, the notice and Prefect's artifact all show these sections."""
 
+import textwrap
 from datetime import datetime
+from itertools import product
+from typing import Any
 
 from gemba_tasks.core.text import count, one_line
 from gemba_tasks.epics.progress import standing
@@ -32,15 +35,8 @@ def headline(report: Report) -> str:
 
 def sections(report: Report) -> list[Section]:
     """Return the sections that have something in them, the most pressing first."""
-    epics = [_failure(each) for each in report.unstarted_epics] + [
-        Entry(
-            each["id"],
-            _titled(each["title"], standing(each)),
-            each["flow_run_id"],
-            [each["cause"]] if each["cause"] else [],
-        )
-        for each in sorted(report.epics, key=lambda each: each["state"] != "stopped")
-    ]
+    ran = sorted(report.epics, key=lambda each: each["state"] != "stopped")
+    epics = [*map(_failure, report.unstarted_epics), *map(_epic, ran)]
     failed = [_failure(each) for each in report.beads if each.result == "failed"]
     # An epic's line stands for its other beads.
     others = [
@@ -49,12 +45,13 @@ def sections(report: Report) -> list[Section]:
         if each.result not in ("failed", "waiting") and not each.epic
     ]
     stuck = [Entry(it.bead, it.url, it.flow_run_id, [it.note]) for it in report.stuck]
+    rest = "Other beads" if epics or failed else "Beads"
     found = [
         waiting_section(report.waiting),
         Section("Pull requests that wait for you", "gemba status", stuck),
-        Section("Epics", "gemba evidence EPIC", epics),
+        Section("Epics", "gemba evidence, diff or merge EPIC", epics),
         Section("Failed", "gemba evidence BEAD", failed),
-        Section("Other beads" if epics or failed else "Beads", "gemba diff BEAD", others),
+        Section(rest, "gemba diff or merge BEAD", others),
     ]
     return [each for each in found if each.entries]
 
@@ -72,15 +69,21 @@ def report_text(report: Report, height: int = SCREEN_LINES, width: int = SCREEN_
     name, parts = one_line(report.project.name), sections(report)
     if not parts:
         return f"{name}: no agent worked, and nothing waits for you. {span(report)}."
-    for most in range(height, 0, -1):
-        lines = [f"{name}: {headline(report)}"]
-        for section in parts:
-            lines += section_lines(section, most, width)
-        lines += [f"{span(report)}:", f"  {totals(report)}"]
-        if len(lines) + len(parts) + 1 < height:
-            break
-    # A blank line goes before each heading.
-    return "\n".join(line if line[0] == " " else f"\n{line}" for line in lines).lstrip()
+    for most, wrapped in product(range(height, 0, -1), (True, False)):
+        blocks = [
+            [f"{name}: {headline(report)}"],
+            *(section_lines(each, most, width, wrapped=wrapped) for each in parts),
+            [f"{span(report)}:", *(f"  {it}" for it in textwrap.wrap(totals(report), width - 2))],
+        ]
+        if sum(len(lines) + 1 for lines in blocks) <= height:
+            return "\n\n".join(map("\n".join, blocks))
+    return "\n".join(map("\n".join, blocks))
+
+
+def _epic(progress: dict[str, Any]) -> Entry:
+    text = _titled(progress["title"], standing(progress))
+    cause = [progress["cause"]] if progress["cause"] else []
+    return Entry(progress["id"], text, progress["flow_run_id"], cause)
 
 
 def _failure(work: Work) -> Entry:

@@ -5,16 +5,13 @@ from dataclasses import replace
 
 from prefect import get_run_logger
 
-from gemba_tasks.core.files import read_plain
-from gemba_tasks.core.masking import masked, secret_values, without_echoes
 from gemba_tasks.core.text import fenced, one_line
 from gemba_tasks.ledger import escalations, evidence, turns
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.runs import artifacts, current, events, questions
 from gemba_tasks.sessions import views
-from gemba_tasks.sessions.transcript import recent_output
+from gemba_tasks.sessions.transcript import last_lines
 
-_PROMPT_BYTES = 4 * 1024 * 1024
 _OUTPUT_LINES = 60
 
 
@@ -57,15 +54,6 @@ def show_session(session: Session) -> None:
         commands = fenced(f"{gemba}\n{shlex.join(session.attach_command)}")
         parts.insert(0, f"Attach with either:\n\n{commands}")
     artifacts.publish("session", "\n\n".join(parts), of=session.bead)
-
-
-def last_lines(session: Session, most: int) -> str:
-    """The end of the agent's output, with no secret and no prompt in it."""
-    task = read_plain(session.prompt_file, _PROMPT_BYTES).decode(errors="replace")
-    prompts = [task, *(turn.prompt for turn in turns.list_turns(session))]
-    output = without_echoes(recent_output(session, _OUTPUT_LINES), prompts)
-    shown = masked(output, *secret_values(session.profile.env))
-    return "\n".join(shown.strip("\n").splitlines()[-most:])
 
 
 def show_output(session: Session) -> None:

@@ -29,6 +29,7 @@ from gemba_tasks.scm.local_health import main_checkout_health
 from gemba_tasks.sessions import agent_process, checkpoints, lifecycle, views
 from gemba_tasks.sessions.freeze import working_in
 from gemba_tasks.sessions.lifecycle import Action
+from gemba_tasks.sessions.transcript import last_lines
 from gemba_tasks.work import (
     acceptance,
     claim,
@@ -367,7 +368,7 @@ def outcome_of(session: Session) -> dict[str, Any]:
         how = "canceled" if session.launches else "cancelled before it started"
         raise Canceled("canceled", f"{session.bead} was {how}: {session.detail}.", kept)
     cause = [f"{session.bead} failed: {session.detail.rstrip('.')}."]
-    if session.exit_status and (output := session_page.last_lines(session, _LAST_LINES)):
+    if session.exit_status and (output := last_lines(session, _LAST_LINES)):
         cause += ["Its last lines:", *(f"  {line[:_LINE_WIDTH]}" for line in output.splitlines())]
     fix = [
         kept,

@@ -5,12 +5,16 @@ import shutil
 from contextlib import suppress
 
 from gemba_tasks.backends.registry import backend_of
-from gemba_tasks.core.files import write_atomically
+from gemba_tasks.core.files import read_plain, write_atomically
+from gemba_tasks.core.masking import masked, secret_values, without_echoes
 from gemba_tasks.core.text import printable
+from gemba_tasks.ledger import turns
 from gemba_tasks.ledger.sessions import Session
 
 MAX_TRANSCRIPT_BYTES = 128 * 1024 * 1024
 _SAVED_LINES = 2000
+_SEARCHED_LINES = 60
+_PROMPT_BYTES = 4 * 1024 * 1024
 
 
 def recent_output(session: Session, lines: int) -> str:
@@ -18,6 +22,15 @@ def recent_output(session: Session, lines: int) -> str:
     with suppress(FileNotFoundError):
         text = text or (session.folder / "screen.txt").read_text()
     return "\n".join(printable(text or _transcript_tail(session)).splitlines()[-lines:])
+
+
+def last_lines(session: Session, most: int) -> str:
+    """The end of the agent's output, with no secret and no prompt in it."""
+    task = read_plain(session.prompt_file, _PROMPT_BYTES).decode(errors="replace")
+    prompts = [task, *(turn.prompt for turn in turns.list_turns(session))]
+    output = without_echoes(recent_output(session, max(most, _SEARCHED_LINES)), prompts)
+    shown = masked(output, *secret_values(session.profile.env))
+    return "\n".join(shown.strip("\n").splitlines()[-most:])
 
 
 def save_screen(session: Session) -> None:

@@ -13,14 +13,15 @@ from pathlib import Path
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import columns, count, first_few, left_out, one_line, spelled_out
-from gemba_tasks.ledger import epics, landings, placements
+from gemba_tasks.ledger import epics, landings, placements, revisions
 from gemba_tasks.ledger.evidence import own_span
 from gemba_tasks.ledger.sessions import Session, Stage, find_session, sessions_of
 from gemba_tasks.scm.branches import branch_tip, default_branch, epic_branch
 from gemba_tasks.scm.diffs import LARGEST_FILE_MB, ChangedFile, Diff
-from gemba_tasks.scm.git import commit_of, git
+from gemba_tasks.scm.git import commit_of, git, is_ancestor
 from gemba_tasks.scm.history import borrowing, fork_of
 from gemba_tasks.scm.layout import common_folder, linked_worktrees, own_folder, untrusted_git
+from gemba_tasks.scm.merges import try_merge
 from gemba_tasks.scm.sandboxed import is_placeholder
 from gemba_tasks.scm.submodules import is_populated
 from gemba_tasks.work.landing import standing_landings
@@ -34,12 +35,17 @@ class Change:
     """One diff or, for a bead that has landed more than once, several in their order."""
 
     def __init__(
-        self, name: str, diffs: Sequence[Diff], unread: Sequence[ChangedFile] = ()
+        self,
+        name: str,
+        diffs: Sequence[Diff],
+        scratch: "_Scratch | None" = None,
+        unread: Sequence[ChangedFile] = (),
+        *,
+        uncommitted: bool = False,
     ) -> None:
-        self.name = name
-        self.uncommitted = any(each.env for each in diffs)
+        self.name, self.uncommitted = name, uncommitted
+        self._scratch, self._unread = scratch, unread
         self._parts = [(each, each.files()) for each in diffs]
-        self._unread = unread
         by_path: dict[str, ChangedFile] = {}
         for each in (*(each for _, files in self._parts for each in files), *unread):
             by_path[each.path] = _both(by_path[each.path], each) if each.path in by_path else each
@@ -85,6 +91,16 @@ class Change:
         return "".join([*parts, *(f"Too large to show: {each}\n" for each in names)])
 
 
+class _Scratch:
+    """A folder for trees that no commit has. It goes when the last change that uses it does."""
+
+    def __init__(self, project: Project) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="gemba-diff-"))
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        objects = common_folder(project) / "objects"
+        self.env = {"GIT_OBJECT_DIRECTORY": str(self.folder)} | borrowing(objects)
+
+
 def change_of(project: Project, reference: str) -> Change:
     """Return the change of an epic, of a bead, or of a session's bead."""
     epic = epics.find(project, reference)
@@ -120,25 +136,35 @@ def _of_epic(project: Project, epic_id: str, base: str) -> Change:
 
 
 def _of_bead(session: Session) -> Change:
-    project, landed = session.project, _landed(session.project, session.bead)
-    if landed and session.accepted:
-        return Change(session.bead, landed)
-    if not (span := own_span(session)):
-        if landed or not session.launches:
-            return Change(session.bead, landed)
-        raise _gone(session.bead, session.branch)
-    committed = Diff(project.root, *span)
-    if session.stage is Stage.CLAIMED or session.worktree not in linked_worktrees(project):
-        return Change(session.bead, [*landed, committed])
-    scratch = Path(tempfile.mkdtemp(prefix="gemba-diff-"))
-    try:
-        whole, unread = _with_uncommitted(session, committed, scratch)
-        change = Change(session.bead, [*landed, whole], unread)
-    except BaseException:
-        shutil.rmtree(scratch, ignore_errors=True)
-        raise
-    weakref.finalize(change, shutil.rmtree, scratch, ignore_errors=True)
-    return change
+    project, bead = session.project, session.bead
+    diffs = _landed(project, bead)
+    is_open = not (diffs and session.accepted)
+    if span := is_open and own_span(session):
+        diffs.append(Diff(project.root, *span))
+    elif session.launches and not diffs:
+        raise _gone(bead, session.branch)
+    scratch, whole, unread = _Scratch(project), None, list[ChangedFile]()
+    merged = revisions.commits_to_merge(project, bead, done=True)
+    diffs = [_without(each, merged, scratch) for each in diffs]
+    if (
+        span
+        and session.stage is not Stage.CLAIMED
+        and session.worktree in linked_worktrees(project)
+    ):
+        whole, unread = _with_uncommitted(session, diffs[-1], scratch)
+    shown = [*diffs[:-1], whole] if whole else diffs
+    return Change(bead, shown, scratch, unread, uncommitted=bool(whole))
+
+
+def _without(diff: Diff, merged: Sequence[str], scratch: _Scratch) -> Diff:
+    """Leave out what came with a commit that the bead was told to merge, but for its conflicts."""
+    for commit in reversed(merged):
+        if is_ancestor(diff.root, commit, diff.new) and not is_ancestor(
+            diff.root, commit, diff.old
+        ):
+            both = try_merge(diff.root, diff.old, commit, scratch.env)
+            return replace(diff, old=both.tree, env=scratch.env)
+    return diff
 
 
 def _landed(project: Project, bead_id: str) -> list[Diff]:
@@ -147,9 +173,9 @@ def _landed(project: Project, bead_id: str) -> list[Diff]:
 
 
 def _with_uncommitted(
-    session: Session, committed: Diff, scratch: Path
-) -> tuple[Diff, list[ChangedFile]]:
-    """Extend the diff to the worktree's files, through an index and objects in `scratch`.
+    session: Session, committed: Diff, scratch: _Scratch
+) -> tuple[Diff | None, list[ChangedFile]]:
+    """Extend the diff to the worktree's files, if they differ from its last commit.
 
     Files that are too large to show are not read, and are returned beside it.
     """
@@ -163,19 +189,18 @@ def _with_uncommitted(
         if not status:
             gone.append(path)
         elif status.st_size > LARGEST_FILE_MB * _MB:
-            there = git(project.root, "--literal-pathspecs", "ls-tree", committed.old, "--", path)
+            there = git(project.root, "--literal-pathspecs", "ls-tree", committed.new, "--", path)
             unread.append(
                 ChangedFile(path, "modify" if there else "create", None, None, status.st_size)
             )
         elif not is_placeholder(path, status):
             kept.append(path)
     if not (kept or gone or unread) and head == committed.new:
-        return committed, []
-    env = {"GIT_OBJECT_DIRECTORY": str(scratch)} | borrowing(common_folder(project) / "objects")
-    folder = own_folder(project, worktree)
+        return None, []
+    folder, env = own_folder(project, worktree), scratch.env
 
     def run(*args: str, paths: Sequence[str] = ()) -> str:
-        index, listed = {"GIT_INDEX_FILE": str(scratch / "index")}, "\0".join([*paths, ""])
+        index, listed = {"GIT_INDEX_FILE": str(scratch.folder / "index")}, "\0".join([*paths, ""])
         whole = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")
         return untrusted_git(
             folder, worktree, *whole, *args, stdin=os.fsencode(listed), env=env | index

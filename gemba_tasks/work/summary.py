@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.masking import masked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import columns, count, first_few, one_line
 from gemba_tasks.ledger import epics, evidence, landings, placements
@@ -23,6 +24,7 @@ from gemba_tasks.ledger.sessions import (
 )
 from gemba_tasks.ledger.totals import Totals, added_up, totals_by_agent
 from gemba_tasks.scm.branches import epic_branch
+from gemba_tasks.sessions.transcript import last_lines
 
 Item = Mapping[str, Any]
 
@@ -44,7 +46,7 @@ class Summary:
     check: str = ""
     """The result of the check on that commit, in a sentence."""
     output: list[str] = field(default_factory=list)
-    """The telling lines of the check that it failed."""
+    """The telling lines of a failure."""
     said: str = ""
     """The agent's own account, which nobody has checked."""
     review: str = ""
@@ -91,19 +93,23 @@ def summary_text(summary: Summary, change: str = "") -> str:
 
 
 def cause_of(session: Session) -> tuple[str, list[str]]:
-    """Say why a session failed, with the telling lines of the check if it gave up on that."""
+    """Say why a session ended, with the telling lines of its check, or of an agent that crashed."""
+    cause, output = session.detail, ""
+    before, _, quoted = cause.partition(": ")
     checks = [item for item in evidence.stored(session) if item["kind"] == "test_result"]
-    for last in checks[-1:]:
-        before, _, quoted = session.detail.partition(": ")
-        if quoted.startswith(last["summary"][:150]):
-            lines = [one_line(line, 200) for line in last["detail"].splitlines() if line.strip()]
-            telling = [line for line in lines if _TELLING.search(line)]
-            return f"{before}: {last['summary']}", (telling or lines)[-2:]
-    return session.detail, []
+    if checks and quoted.startswith(checks[-1]["summary"][:150]):
+        cause, output = f"{before}: {checks[-1]['summary']}", masked(checks[-1]["detail"])
+    elif session.exit_status and session.outcome == "failed" and session.ended_at:
+        output = last_lines(session, _MOST_LINES)
+    lines = [line for line in output.splitlines() if line.strip()]
+    telling = [line for line in lines if _TELLING.search(line)]
+    return cause, [one_line(line, 200) for line in (telling or lines)[-2:]]
 
 
 def _gist(bead: Summary) -> str:
-    return bead.said if bead.commit and bead.state != "taken back" else bead.verdict
+    if bead.state in ("verified", "accepted"):
+        return bead.said
+    return "".join(bead.output[:1]) or bead.verdict.partition(": ")[2]
 
 
 def _of_bead(project: Project, bead_id: str, *, alone: bool) -> Summary:

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+from gemba_tasks.ledger import revisions
 from gemba_tasks.work import change
 from tests.support.repo import Repo
 
@@ -70,6 +71,20 @@ def test_a_bead_that_took_main_in_and_was_merged_and_cleaned_keeps_its_own_diff(
     repo.gemba("clean", "--branches")
     assert not repo.git("branch", "--list", "bead/a")
     assert paths(repo, "a") == {"a.txt": "create"}
+
+
+def test_a_bead_that_was_told_to_merge_main_shows_only_the_conflict_it_resolved(shop, repo):
+    shop.close(*shop.land(shop.start("a", {"README.md": "Theirs\n"})))
+    main = repo.commit({"README.md": "Mine\n", "mine.txt": "mine"})
+    revisions.record(repo.project, revisions.Revision("key", "fix", "e", "", to_merge=main))
+    session = shop.start("fix")
+    Repo(session.worktree).git("merge", "main", check=False)
+    Repo(session.worktree).write({"README.md": "Both\n"})
+    Repo(session.worktree).git("commit", "-am", "Resolve")
+    shop.close(*shop.land(session))
+
+    assert paths(repo, "fix") == paths(repo, "e") == {"README.md": "modify"}
+    assert "-Mine\n+Both\n" in repo.gemba("diff", "e")["patch"]
 
 
 def test_a_patch_stops_at_its_limit_and_the_rest_is_read_by_file(shop, repo, monkeypatch):

@@ -1,6 +1,7 @@
 """What the user reads in the morning, with the service down: report, evidence and status."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -14,7 +15,7 @@ from gemba_tasks.sessions import events, reducer
 from gemba_tasks.work import landing
 from gemba_tasks.work.ending import end_session, finalize
 from tests.support.repo import Repo
-from tests.support.sessions import stage_session
+from tests.support.sessions import force, stage_session
 
 CHECK = "seq 300; if [ -e broken ]; then echo FAILED test_tax; echo bye; exit 1; fi"
 
@@ -38,6 +39,7 @@ def test_a_night_is_told_alike_by_the_report_the_evidence_and_the_status(shop, r
         repo.add_bead(name, parent="e")
     run_epic(repo)
     good = shop.start("good", {"tests/test_old.py": "pass\n"}, new=False)
+    good = force(good, traits=replace(good.traits, reports_tokens=True))
     used = events.Usage("driver", 100_000, 10_000, model="gpt-5")
     reducer.record(good, used, events.Done("reported", "Added the \x1b[31mtax."))
     shop.close(*shop.land(good))
@@ -50,6 +52,7 @@ def test_a_night_is_told_alike_by_the_report_the_evidence_and_the_status(shop, r
     report = repo.run("report").stdout
     counts = "stopped: 1 of 4 done, 1 failed, 1 canceled, 1 blocked"
     assert report.startswith("app: 1 bead done, 1 failed, 1 canceled; 1 epic failed; 2 waiting")
+    assert report.endswith("Start it:  gemba serve --detach\n")
     order = ["Waiting for you", "idle: no_change", f"{counts}, 1 flagged", "FAILED test_tax"]
     assert sorted(order, key=report.index) == order
     assert "110,000 tokens (unknown for 3 sessions), $0.23 at list prices" in report
@@ -70,6 +73,14 @@ def test_a_night_is_told_alike_by_the_report_the_evidence_and_the_status(shop, r
 
     landing.take_back(repo.project, "good")
     assert "Taken back from epic/e." in repo.run("evidence", "good").stdout
+
+
+def test_a_crash_is_explained_by_its_last_lines_with_secrets_masked(repo):
+    output = "starting\nError: the key hunter2hunter2 has expired\nbye\n"
+    crashed = {"outcome": "failed", "exit_status": 7, "detail": "the agent exited with status 7"}
+    stage_session(repo, "a", output=output, ended_at=time.time(), **crashed)
+    report = repo.run("report", env={"MY_TOKEN": "hunter2hunter2"}).stdout
+    assert "status 7\n    | Error: the key *** has expired\n" in report
 
 
 def test_work_that_no_check_has_seen_is_not_called_verified(shop, repo):
