@@ -22,11 +22,13 @@ from gemba_tasks.epics.preflight import require_runnable
 from gemba_tasks.hosts.remote_epic import gather_epic
 from gemba_tasks.ledger import epics, failed_starts
 from gemba_tasks.ledger.evidence import landed_flags
+from gemba_tasks.ledger.sessions import sessions_of_epic
 from gemba_tasks.ledger.trusted_beads import trusted_graph
 from gemba_tasks.runs import current, events
 from gemba_tasks.runs.checkpoint_steps import take_project_checkpoint
 from gemba_tasks.runs.epic_children import cancel_children, observe_children
 from gemba_tasks.runs.epic_page import show_progress
+from gemba_tasks.runs.patch_page import show_patch
 from gemba_tasks.runs.prefect_internals import stop_if_suspended
 from gemba_tasks.runs.replies import Canceled
 from gemba_tasks.runs.steps import step
@@ -163,6 +165,7 @@ def outcome_of(run: Cascade) -> dict[str, Any]:
         allowance.ask_for_more(run.project, run.order, run.spent)
     status = status.stopped()
     show_progress(run, status)
+    show_patch(run.project, run.epic_id, sessions_of_epic(run.project, run.epic_id))
     canceled = epics.is_canceled(run.project, run.epic_id)
     finished = len(status.done) == status.total and status.closed
     ending = "completed" if finished else "canceled" if canceled else "failed"

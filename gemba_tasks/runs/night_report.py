@@ -10,6 +10,7 @@ from gemba_tasks.reporting import wording
 from gemba_tasks.reporting.report import Report, Work, read_report
 from gemba_tasks.reporting.sections import Entry
 from gemba_tasks.runs import artifacts, current, events
+from gemba_tasks.runs.questions import run_that_answers
 from gemba_tasks.runs.steps import step
 
 MAX_ROWS = 500
@@ -35,7 +36,7 @@ def _markdown(report: Report) -> str:
         f"{wording.totals(report)}.",
     ]
     for section in wording.sections(report):
-        entries = [_entry(each) for each in section.entries[:MAX_ROWS]]
+        entries = [_entry(report.project, each) for each in section.entries[:MAX_ROWS]]
         parts += [f"### {section.heading}", "\n".join(entries)]
         parts += left_out(len(section.entries), MAX_ROWS)
     if report.beads:
@@ -44,8 +45,11 @@ def _markdown(report: Report) -> str:
     return "\n\n".join([*parts, *left_out(len(report.beads), MAX_ROWS)])
 
 
-def _entry(entry: Entry) -> str:
-    first = f"- {artifacts.run_link(entry.name, entry.flow_run_id)}: {artifacts.code(entry.text)}"
+def _entry(project: Project, entry: Entry) -> str:
+    run_id = entry.flow_run_id
+    if entry.escalation:
+        run_id = run_that_answers(current.client(), project, entry.escalation)
+    first = f"- {artifacts.run_link(entry.name, run_id)}: {artifacts.code(entry.text)}"
     return "\n".join([first, *(f"  - {artifacts.code(line)}" for line in entry.more)])
 
 

@@ -11,6 +11,7 @@ from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.runs import artifacts, current, events, questions
 from gemba_tasks.sessions import views
 from gemba_tasks.sessions.transcript import last_lines
+from gemba_tasks.work.summary import summarize, summary_text
 
 _OUTPUT_LINES = 60
 
@@ -69,7 +70,8 @@ def show_evidence(session: Session) -> None:
         f"{artifacts.code(item['summary'])}\n\n{fenced(item['detail'][-3000:].rstrip())}"
         for item in [item for item in items if item["detail"].strip()][-20:]
     ]
-    parts = [artifacts.table(["Source", "Evidence"], rows), *details]
+    summary = fenced(summary_text(summarize(session.project, session.bead)))
+    parts = [summary, artifacts.table(["Source", "Evidence"], rows), *details]
     artifacts.publish("evidence", "\n\n".join(parts), of=session.bead)
 
 

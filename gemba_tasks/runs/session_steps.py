@@ -20,6 +20,7 @@ from gemba_tasks.ledger.session_settings import session_settings
 from gemba_tasks.ledger.sessions import Session, Stage, control_lock, reload
 from gemba_tasks.rollback.recovery import recover_interrupted_restore
 from gemba_tasks.runs import children, current, session_page, slots
+from gemba_tasks.runs.patch_page import show_patch
 from gemba_tasks.runs.paused_run import Pause
 from gemba_tasks.runs.replies import Canceled
 from gemba_tasks.runs.steps import step, verdict_step
@@ -354,6 +355,7 @@ def settle_bead(session: Session) -> Session:
     if session.launches:
         session_page.show_output(session)
         session_page.show_evidence(session)
+        show_patch(session.project, session.bead, [session])
     return session
 
 

@@ -11,8 +11,15 @@ import psutil
 import pytest
 
 from gemba_tasks.service.calls import start_flow
-from tests.runs.forms import await_form
+from gemba_tasks.service.login import login_file
+from tests.runs.browser import page_for
+from tests.runs.forms import await_form, ending, submit
+from tests.support.claude import TASK, ClaudeOnBead, guarded, times_heard
+from tests.support.github import HOST, GitHub
+from tests.support.model_script import Hang, Shell
+from tests.support.model_server import ModelServer
 from tests.support.processes import agent_processes
+from tests.support.service import Service
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -24,6 +31,14 @@ def choose(page, action):
     page.get_by_role("button", name="Open menu").first.click()
     page.get_by_role("menuitem", name=action, exact=True).click()
     return page.locator("[role=dialog], [role=alertdialog]")
+
+
+def answer(page, form, decision, text=""):
+    form.get_by_role("button", name="Select Decision").click()
+    page.get_by_role("option", name=decision).click()
+    if text:
+        form.get_by_role("textbox").fill(text)
+    form.get_by_role("button", name="Resume").click()
 
 
 def open_artifact(page, key):
@@ -146,7 +161,8 @@ def test_the_resume_form_answers_and_everyones_text_stays_text(service, repo, pa
     repo.commit({"text": text})
     script = (
         'cat text; gemba-ask --kind blocker --text "$(cat text)";'
-        ' grep -m 1 "operator answers" > got; git add got; git commit -qm "$(sed -n 2p text)"'
+        ' grep -m 1 "operator answers" > got; cat text >> got;'
+        ' git add got; git commit -qm "$(sed -n 2p text)"'
     )
     repo.add_agent("asker", script, preamble="first_message")
     run_id = repo.gemba("dispatch", "app-1")["flow_run_id"]
@@ -163,15 +179,14 @@ def test_the_resume_form_answers_and_everyones_text_stays_text(service, repo, pa
     form = choose(page, "Resume")
     sees(form, "[l](/planted)", "answer with TEXT")
     stays_text()
-    form.get_by_role("button", name="Select Decision").click()
-    page.get_by_role("option", name="modify").click()
-    form.get_by_role("textbox").fill("Blue {{ 7 * 7 }}")
-    form.get_by_role("button", name="Resume").click()
+    answer(page, form, "modify", "Blue {{ 7 * 7 }}")
 
     service.await_state(run_id, "COMPLETED")
-    assert repo.git("show", "bead/app-1:got") == "The operator answers: Blue {{ 7 * 7 }}"
+    assert (
+        repo.git("show", "bead/app-1:got") == f"The operator answers: Blue {{{{ 7 * 7 }}}}\n{text}"
+    )
     assert any("(Prefect UI)" in (each["asked"] or "") for each in repo.gemba("audit"))
-    for name in ("session", "transcript", "evidence"):
+    for name in ("session", "transcript", "evidence", "patch"):
         open_artifact(page, f"{name}-app-1")
         stays_text()
         page.go_back()
@@ -183,3 +198,92 @@ def test_the_resume_form_answers_and_everyones_text_stays_text(service, repo, pa
     stays_text()
     page.get_by_role("link", name="app-1 <b").click()
     page.wait_for_url(f"**/{run_id}*")
+
+
+def test_claude_codes_request_and_the_reports_question_are_answered(
+    service, repo, page, visit, tmp_path
+):
+    with ModelServer() as model:
+        claude = ClaudeOnBead(repo, model, tmp_path / "home")
+        later = Hang()
+        model.when(TASK, guarded("allowed"), Shell("gemba-ask --kind question --text Tabs"), later)
+        session = claude.dispatch()
+        claude.escalation("permission_prompt")
+        await_form(service, session["flow_run_id"])
+
+        visit(session["flow_run_id"])
+        form = choose(page, "Resume")
+        sees(form, "echo ran > allowed", "allow it")
+        answer(page, form, "approve")
+
+        asked = claude.escalation("question")
+        assert (Path(session["worktree"]) / "allowed").exists() and not asked.blocking
+        report = start_flow("report", {"project": str(repo.path)})
+        report.wait()
+        page.goto(report.url)
+        open_artifact(page, "report-app")
+        page.get_by_role("link", name="app-1").first.click()
+        sees(page, f"respond {asked.id}", "Paused")
+        answer(page, choose(page, "Resume"), "modify", "Spaces.")
+
+        claude.until(lambda: not claude.waiting("question"), "the answer")
+        later.release()
+        claude.until(lambda: times_heard(model, "operator answers: Spaces."), "its next turn")
+
+
+def test_switches_and_limits_outlast_a_restart_and_a_form_publishes(browser, repo, tmp_path):
+    """One test, since it needs a service of its own: a form's run has the service's environment."""
+    repo.add_bead("app-1", "Add tax")
+    repo.add_bead("app-2")
+    repo.add_agent("writer", "echo 20 > tax")
+    with (
+        GitHub(tmp_path / "github") as github,
+        Service(tmp_path / "state", **github.environment) as service,
+    ):
+        github.host(repo)
+        repo.env |= service.env
+        repo.gemba("dispatch", "app-1", "--wait")
+        at = {flow: f"/deployments/{id_}" for flow, id_ in service.endpoint.deployments.items()}
+
+        def schedule_of(flow):
+            [schedule] = service.api("GET", f"{at[flow]}/schedules")
+            return schedule
+
+        def limit():
+            return service.api("POST", "/v2/concurrency_limits/filter", {})[0]
+
+        for automation in service.api("POST", "/automations/filter", {}):
+            service.api("PATCH", f"/automations/{automation['id']}", {"enabled": False})
+        service.api("PATCH", f"/v2/concurrency_limits/{limit()['id']}", {"limit": 0})
+        for flow in ("report", "nightly"):
+            changed = {"active": False, "schedule": {"cron": "0 9 * * *"}}
+            service.api("PATCH", f"{at[flow]}/schedules/{schedule_of(flow)['id']}", changed)
+        service.api("PATCH", at["notify"], {"version": "as before an upgrade"})
+        service.stop()
+        service.env["GEMBA_CHECKPOINTS__NIGHTLY"] = "03:15"
+        service.start()
+
+        waiting = submit(service, "dispatch", project=repo.path, bead_id="app-2")
+        await_log(service, waiting, "Waiting for a slot")
+        automations = service.api("POST", "/automations/filter", {})
+        assert [each["enabled"] for each in automations] == [False, False]
+        assert limit()["limit"] == 0
+        schedules = [schedule_of("report"), schedule_of("nightly")]
+        assert [(each["active"], each["schedule"]["cron"]) for each in schedules] == [
+            (False, "0 9 * * *"),
+            (False, "15 3 * * *"),
+        ]
+        assert "automation is switched off" in repo.run("auto", "on").stdout
+
+        endpoint = service.endpoint
+        form = f"{endpoint.url}/v2/deployments/deployment/{endpoint.deployments['publish']}/run"
+        with page_for(browser, endpoint.url) as page:
+            page.goto(login_file(endpoint, form).as_uri())
+            page.get_by_label("project", exact=True).fill(f"{repo.path} ")
+            page.get_by_label("bead_id").fill("app-1")
+            with page.expect_response("**/create_flow_run") as created:
+                page.get_by_role("button", name="Submit").click()
+            run_id = created.value.json()["id"]
+        assert ending(service, run_id)[0] == "publish app-1: Add tax"
+        assert f"https://{HOST}/acme/app/pull/1" in service.artifacts(run_id)["published-app-1"]
+        assert github.commit_at("acme/app", "bead/app-1") == repo.git("rev-parse", "bead/app-1")

@@ -81,6 +81,7 @@ def test_a_pause_holds_a_bead_or_an_epic_and_its_timeout_resumes_it(service, rep
     for run_id in (epic, ended):
         forms.resume(service, run_id)
     service.await_state(epic, "COMPLETED")
+    assert "+++ b/second" in service.artifacts(epic)["patch-e"]
     service.await_state(ended, "CANCELLED")
     assert sorted(crew.started()) == ["alone", "ended", "first", "second"]
 
@@ -135,6 +136,9 @@ def test_a_crash_shows_its_last_lines_and_its_patch_without_secrets(service, rep
     said = ending(service, run_id)[1]
     assert "exited with status 7.\n  Its last lines:\n" in said
     assert "    100\n    no login for *** --base\n" in said and " 50\n" not in said
+    patch = service.artifacts(run_id)["patch-app-1"]
+    assert "-tea 3\n+tea 300" in patch and "+***" in patch and TOKEN not in patch
+    assert len(patch) < 50_000 and "gemba diff app-1" in patch
 
 
 def test_an_advisory_escalation_has_a_run_that_answers_it(service, repo):
