@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
@@ -260,22 +261,28 @@ class Night:
         return [each for each in self.actions[before:] if each is not Action.WAIT]
 
 
+ANYTHING = [*AGENT * 3, *OPERATOR, *WORLD, *RUN * 4]
+# Few nights of the first kind get as far as a second agent.
+HAND_OVERS = [*["step", "step", "step", "hit_long_limit", "lose_credit"] * 12, *ANYTHING]
+
+
+@pytest.mark.parametrize(
+    ("pool", "fewest"), [(ANYTHING, 0), (HAND_OVERS, 2)], ids=["any", "limits"]
+)
 @seed(13)
 @settings(max_examples=400, deadline=None, database=None)
 @given(
     traits=st.sampled_from([TALKS, RUNS_ONCE]),
     keep=st.booleans(),
     nudges=st.integers(0, 2),
-    fallbacks=st.lists(st.sampled_from([TALKS, RUNS_ONCE]), max_size=2),
-    moves=st.lists(
-        st.sampled_from([*AGENT * 3, *OPERATOR, *WORLD, *RUN * 4]), min_size=10, max_size=60
-    ),
+    data=st.data(),
 )
 def test_whatever_happens_a_session_can_finish_and_settles_its_bead_once(
-    traits, keep, nudges, fallbacks, moves
+    pool, fewest, traits, keep, nudges, data
 ):
-    night = Night(traits, keep, nudges, fallbacks)
-    night.play(*moves)
+    fallbacks = st.lists(st.sampled_from([TALKS, RUNS_ONCE]), min_size=fewest, max_size=2)
+    night = Night(traits, keep, nudges, data.draw(fallbacks))
+    night.play(*data.draw(st.lists(st.sampled_from(pool), min_size=10 + 10 * fewest, max_size=60)))
 
     # From here on everyone does their part.
     for _ in range(6):
