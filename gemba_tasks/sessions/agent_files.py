@@ -37,10 +37,8 @@ def lay_out_again(session: Session, task: str) -> None:
     (session.folder / "sandbox.json").unlink(missing_ok=True)
     # A container's git folder is kept, for its reflog.
     container = container_folder(session)
-    if (
-        container.exists()
-        and not (old := container.with_suffix(f".{len(session.earlier)}")).exists()
-    ):
+    old = container.with_suffix(f".{len(session.earlier)}")
+    if container.exists() and not old.exists():
         container.rename(old)
     lay_out(session, task)
 

@@ -10,6 +10,7 @@ from gemba_tasks.agents import controls
 from gemba_tasks.agents.providers import provider_of
 from gemba_tasks.backends.tmux_server import tmux
 from gemba_tasks.checkpoints.compare import changed_files
+from gemba_tasks.cli.dispatch import needs_trust
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.ledger import budgets, evidence
@@ -170,6 +171,13 @@ def test_agents_that_cannot_run_are_named_early_and_skipped(shop, team, monkeypa
     assert "no other agent can take over" in session.detail
     assert "no-such-agent" in items(session)["no-fallback"]["summary"]
     assert shop.questions() == ["usage_limit"]
+
+
+def test_trust_is_asked_for_a_claude_code_that_is_only_a_fallback(shop, team):
+    team(second={})
+    assert not needs_trust(shop.repo.project, "hands")
+    team({"fallback": ["second"]}, second={"fallback": ["claude"]}, claude={"binary": "claude"})
+    assert needs_trust(shop.repo.project, "hands")
 
 
 def test_an_agent_that_counts_no_tokens_does_not_escape_a_token_cap(shop, team):
