@@ -5,7 +5,10 @@ import platform
 import subprocess
 import sys
 
-NAMES = ("dispatch", "sessions", "checkpoints", "epics", "landing", "readiness", "cockpit", "hooks")
+NAMES = (
+    *("night", "dispatch", "landing", "sessions", "checkpoints"),
+    *("epics", "readiness", "cockpit", "hooks"),
+)
 
 
 def main() -> None:

@@ -229,7 +229,7 @@ def a_month(bench: Bench, minutes_a_day: int = WORKING_MINUTES) -> None:
 
 def main() -> None:
     trees = {"small": small_tree, "large": large_tree, "month": small_tree}
-    for name in sys.argv[1:] or trees:
+    for name in sys.argv[1:] or ("small", "large"):
         tree = trees[name]()
         with sandbox() as place:
             bench = Bench(tree, place)

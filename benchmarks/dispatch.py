@@ -34,6 +34,7 @@ class Timer:
         self.repo, self.service = repo, service
         self.marks = repo.path.with_suffix(".marks")
         self.marks.mkdir()
+        repo.configure(f'[sandbox]\nwrite = ["{self.marks}"]')
         self.numbers = itertools.count(1)
         repo.add_agent("marker", f': > "{self.marks}/$GEMBA_BEAD_ID"; exec sleep 9999')
 

@@ -26,6 +26,7 @@ def handover(folder: Path) -> None:
     repo, marks = Repo.create(folder / "chain"), folder / "marks"
     marks.mkdir()
     repo.add_agent("marker", f': > "{marks}/$GEMBA_BEAD_ID"; echo done > "$GEMBA_BEAD_ID"')
+    repo.configure(f'[sandbox]\nwrite = ["{marks}"]')
     repo.add_bead("e", issue_type="epic")
     chain = [f"b{number}" for number in range(CHAIN)]
     for number, bead in enumerate(chain):
