@@ -12,7 +12,7 @@ from tests.support.waiting import wait_for
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 # A reader repeats these until the agent has got that far.
-LOOKING = ("gemba status", "gemba peek", "gemba escalations", "gemba evidence")
+LOOKING = ("gemba status", "gemba peek", "gemba escalations", "gemba report")
 
 
 def steps(page):
@@ -58,7 +58,7 @@ def test_the_guide_can_be_followed(service, tmp_path):
             wait_for(partial(reader.follow, command, expected), lambda: reader.output)
         else:
             assert reader.follow(command, expected), f"{command}\n{reader.output}"
-    assert reader.words.keys() == {"BEAD", "ID", "NONCE"}
+    assert reader.words.keys() == {"EPIC", "ID", "NONCE"}
 
 
 def test_the_reference_is_current():

@@ -5,6 +5,13 @@ for a command with subcommands.
 """
 
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
+    "An ordinary day": {
+        "plan": ("plan:plan", "Turn a plan in Markdown, or a GitHub issue, into an epic."),
+        "dispatch": ("dispatch:dispatch", "Give a bead, or a whole epic, to agents."),
+        "report": ("report:report", "Sum up the night on one screen."),
+        "diff": ("evidence:diff", "Show what a bead or an epic has changed."),
+        "merge": ("merge:merge", "Check finished work with your branch, and merge it."),
+    },
     "Start": {
         "demo": ("demo:demo", "See Gemba work on a sample project. Needs no key or network."),
         "init": ("setup:init", "Find the installed agents and write a short configuration."),
@@ -13,10 +20,8 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "completion": ("completion:completion", "Print a shell completion script."),
     },
     "Work": {
-        "plan": ("plan:plan", "Turn a plan in Markdown, or a GitHub issue, into an epic."),
         "run": ("dispatch:run", "Give an agent a task, with no bead first."),
         "beads": ("beads:app", "List, show, add and change beads."),
-        "dispatch": ("dispatch:dispatch", "Give a bead, or a whole epic, to agents."),
         "auto": ("auto:app", "Dispatch beads as they become ready."),
     },
     "Watch": {
@@ -48,12 +53,9 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "audit": ("audit:audit", "Show who restored, answered or published what."),
     },
     "Review": {
-        "report": ("report:report", "Sum up the night on one screen."),
-        "diff": ("evidence:diff", "Show what a bead or an epic has changed."),
         "evidence": ("evidence:evidence", "Show the verdict on a bead or an epic, and its proof."),
         "readiness": ("readiness:readiness", "Check source control, Beads and analysis."),
         "revise": ("revise:revise", "Give feedback on a bead or an epic to an agent."),
-        "merge": ("merge:merge", "Check finished work with your branch, and merge it."),
         "publish": ("readiness:publish", "Push a bead's branch and open its pull request."),
         "walk": ("walk:walk", "Review the last day's work, item by item."),
     },
