@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -189,9 +188,8 @@ def _faults(profile: Profile) -> Iterator[str]:
 
 def _fallback_faults(profiles: list[Profile]) -> Iterator[str]:
     names = {_plain(profile.name): profile.name for profile in profiles}
-    followers: dict[str, list[str]] = {}
     for profile in profiles:
-        label, listed = f'agent "{profile.name}": fallback:', followers.setdefault(profile.name, [])
+        label, listed = f'agent "{profile.name}": fallback:', list[str]()
         for given in profile.fallback:
             if not (name := names.get(_plain(given))):
                 known = ", ".join(names.values())
@@ -202,11 +200,6 @@ def _fallback_faults(profiles: list[Profile]) -> Iterator[str]:
                 yield f'{label} "{name}" is listed twice'
             else:
                 listed.append(name)
-    try:
-        TopologicalSorter(followers).prepare()
-    except CycleError as error:
-        cycle = " → ".join(reversed(error.args[1]))
-        yield f"fallback: {cycle} is a cycle; take one of them out of the list before it"
 
 
 def _container_faults(box: Container) -> Iterator[str]:

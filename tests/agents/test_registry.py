@@ -134,7 +134,6 @@ def test_a_fallback_is_found_in_any_letter_case_and_needs_no_brackets(repo):
         ({"a": ["codex"], "b": []}, 'fallback: this file has no agent "codex"; it has a, b'),
         ({"a": ["A"]}, 'agent "a": fallback: names the agent itself'),
         ({"a": ["b", "B"], "b": []}, '"b" is listed twice'),
-        ({"a": ["b"], "b": ["c"], "c": ["a"]}, "a → b → c → a is a cycle"),
         ({"a": [1]}, 'agent "a": fallback'),
     ],
 )

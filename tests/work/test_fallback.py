@@ -290,3 +290,10 @@ def test_a_bead_moves_from_claude_code_at_its_limit_to_codex_and_lands(service, 
     assert found["tokens"]["summary"] == "400 tokens in, 40 out"
     assert repo.gemba("escalations") == []
     wait_for(lambda: news.exists() and "a: codex takes over from claude" in news.read_text())
+
+
+def test_two_agents_may_name_each_other(repo):
+    repo.add_agent("a", "true", fallback=["b"])
+    repo.add_agent("b", "true", fallback=["a"])
+
+    assert [each.name for each in fallback.successors(repo.project, "b")] == ["a"]
