@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any
 
-from gemba_tasks.beads.contract import BeadStore, changed_since, described, random_id
+from gemba_tasks.beads.contract import BeadStore, changed_since, described
 from gemba_tasks.beads.graph import Graph, claim_obstacle
 from gemba_tasks.beads.lines import read_lines, updated_at
 from gemba_tasks.beads.model import Bead, Draft, write_timestamp
@@ -78,10 +78,9 @@ class BdStore(BeadStore):
                 self._import(_newer_than(stored.get(bead.id), bead) for bead in beads)
                 undo.pop_all()
 
-    def new_id(self) -> str:
+    def id_prefix(self) -> str:
         with self._turn():
-            answer = self._json("config", "get", "issue_prefix")
-            return random_id(answer["value"] or "bd", self._load().beads)
+            return str(self._json("config", "get", "issue_prefix")["value"] or "bd")
 
     def update(self, bead_id: str, **fields: Any) -> None:
         with self._turn():

@@ -28,8 +28,8 @@ class BeadStore(Protocol):
     def save(self, beads: Sequence[Bead]) -> None:
         """Add these beads, or replace those with their ids, in one step."""
 
-    def new_id(self) -> str:
-        """Make an unused id for a bead that has no parent."""
+    def id_prefix(self) -> str:
+        """What a new bead's id begins with."""
 
     def update(self, bead_id: str, **fields: Any) -> None:
         """Set fields, under Beads' names for them. An empty value clears one."""

@@ -41,7 +41,10 @@ class JsonlStore(BeadStore):
     def create(self, draft: Draft) -> str:
         with self._editing() as edit:
             taken = edit.lines.beads
-            bead_id = next(child_ids(draft.parent, taken)) if draft.parent else self.new_id()
+            if draft.parent:
+                bead_id = next(child_ids(draft.parent, taken))
+            else:
+                bead_id = random_id(self.id_prefix(), taken)
             edges = [(draft.parent, "parent-child"), *((each, "blocks") for each in draft.blockers)]
             edges.append((draft.origin, "discovered-from"))
             fields = {
@@ -64,11 +67,11 @@ class JsonlStore(BeadStore):
             for bead in beads:
                 edit.put(bead)
 
-    def new_id(self) -> str:
+    def id_prefix(self) -> str:
         taken = self._lines().beads
         prefixes = Counter(each.rpartition("-")[0] for each in taken if "-" in each)
         own = "-".join(re.findall("[a-z0-9]+", self.project.name.lower())) or "bead"
-        return random_id(prefixes.most_common(1)[0][0] if prefixes else own, taken)
+        return prefixes.most_common(1)[0][0] if prefixes else own
 
     def update(self, bead_id: str, **fields: Any) -> None:
         with self._editing() as edit:

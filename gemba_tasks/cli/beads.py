@@ -218,6 +218,7 @@ app.command(dep)
 @dep.command(name="add")
 def add_dependency(
     bead_id: BeadId,
+    /,
     blocker: Annotated[str, Parameter(name=["--blocked-by", "--depends-on"])],
     *,
     kind: Annotated[str, Parameter(name=["--type", "-t"])] = "blocks",

@@ -83,7 +83,7 @@ def dispatch(
 
 
 def run(
-    text: context.Text,
+    text: str,
     /,
     *,
     agent: Annotated[str | None, Parameter(alias="-a")] = None,

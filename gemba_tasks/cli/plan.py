@@ -9,8 +9,6 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from gemba_tasks.beads.outline import MAX_PLAN_BYTES, decode_plan, read_outline
-from gemba_tasks.beads.plan import Plan
-from gemba_tasks.beads.stores import open_store
 from gemba_tasks.cli import context, output
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import write_atomically
@@ -18,6 +16,7 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, one_line, printable
 from gemba_tasks.epics.graph_text import draw_graph
 from gemba_tasks.epics.plan_beads import Changes, file_plan
+from gemba_tasks.ledger.trusted_beads import trusted_graph
 
 _STDIN = "stdin"
 
@@ -33,7 +32,7 @@ class _Document:
 
 
 def plan(
-    source: Annotated[str, Parameter(name="FILE", allow_leading_hyphen=True)],
+    source: Annotated[str, Parameter(name="FILE")],
     /,
     *,
     agent: Annotated[str | None, Parameter(alias="-a")] = None,
@@ -55,12 +54,13 @@ def plan(
     if agent:
         document = _drafted(project, document, agent, trust=trust)
         how = f"The draft is kept, and you may edit it:  {document.name}\n{how}"
-    beads = open_store(project).load().beads
-    outline = read_outline(document.text, document.name, beads, document.title)
+    graph = trusted_graph(project)
+    outline = read_outline(document.text, document.name, graph.beads, document.title)
 
-    def agree(changes: Changes, result: Plan) -> None:
+    def agree(changes: Changes) -> None:
         if not context.options.json:
-            output.show(None, draw_graph(result, {} if changes.is_new else changes.marks) + "\n")
+            marks = {} if changes.is_new else changes.marks
+            output.show(None, draw_graph(changes.result, marks) + "\n")
         if yes or not changes.beads:
             return
         if not output.interactive():
@@ -69,12 +69,12 @@ def plan(
         if not output.agrees(f"File {_summary(changes)}?"):
             raise Refused("not_confirmed", "nothing was filed.", how if agent else "")
 
-    filed = file_plan(project, outline, document.source, agree, new=new)
+    filed = file_plan(project, graph, outline, document.source, agree, new=new)
     said = f"Filed {_summary(filed)}." if filed.beads else f"Nothing is new for {filed.epic}."
-    if open_store(project).load().get(filed.epic).is_active:
+    if filed.unfinished:
         said += f"\nStart it:  gemba dispatch {filed.epic}"
     else:
-        said += " It is closed. To do it all again, add --new."
+        said += " All its beads are closed. To do it all again, add --new."
     output.show({"epic": filed.epic, "beads": filed.ids}, said)
 
 

@@ -34,7 +34,7 @@ def add_bead(project: Project, title: str, **options: Any) -> Bead:
     """Add a bead. A closed epic that takes one is open again."""
     bead = open_store(project).add(title, **options)
     if options.get("parent"):
-        reopen_above(project, bead.id)
+        reopen_above(project, bead.id, trusted_graph(project))
     return bead
 
 
@@ -85,7 +85,7 @@ def update_bead(project: Project, bead_id: str, fields: dict[str, Any]) -> Bead:
                 store.unlink(bead_id, old.id)
         if parent:
             store.link(bead_id, parent, PARENT)
-            reopen_above(project, bead_id)
+            reopen_above(project, bead_id, trusted_graph(project))
     if _TEXTS & fields.keys() and bead_id in live_beads(project):
         progress.report(f"Its agent has the earlier text. Tell it:  gemba send {bead_id} TEXT")
     return store.load().get(bead_id)
@@ -114,22 +114,22 @@ def reopen_bead(project: Project, bead_id: str, reason: str = "") -> Bead:
         store.reopen(bead_id)
         if reason:
             store.comment(bead_id, f"Reopened: {reason}")
-        reopen_above(project, bead_id)
+        reopen_above(project, bead_id, graph := trusted_graph(project))
     for landing in landings.standing(project, bead_id)[:1]:
         progress.report(
             f"Its work stays on {epic_branch(landing.epic)}, and the next agent starts from that."
         )
-    return store.load().get(bead_id)
+    return graph.get(bead_id)
 
 
-def reopen_above(project: Project, bead_id: str) -> None:
+def reopen_above(project: Project, bead_id: str, graph: Graph) -> None:
     """Reopen the closed epics that hold an unfinished bead, which could otherwise never run."""
-    graph = trusted_graph(project)
-    for above in graph.ancestors(bead_id) if graph.get(bead_id).is_active else ():
-        if above.status == "closed":
-            landings.forget_closings(project, [above.id])
-            open_store(project).reopen(above.id)
-            progress.report(f"{above.id} is open again, since it holds {bead_id}.")
+    closed = [each.id for each in graph.ancestors(bead_id) if each.status == "closed"]
+    if closed and graph.get(bead_id).is_active:
+        from gemba_tasks.work.revision import reopen
+
+        reopen(project, bead_id)
+        progress.report(f"Reopened {', '.join(closed)}, which {bead_id} is part of.")
 
 
 def link_beads(project: Project, bead_id: str, other_id: str, kind: str = "blocks") -> Bead:

@@ -8,9 +8,10 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
-from gemba_tasks.beads.contract import child_ids
+from gemba_tasks.beads.contract import child_ids, random_id
 from gemba_tasks.beads.graph import Graph
 from gemba_tasks.beads.model import DEFAULT_PRIORITY, Bead, dependency, write_timestamp
 from gemba_tasks.beads.outline import Item, Outline, name_of
@@ -35,48 +36,60 @@ class Changes:
     epic: str
     ids: list[str]
     """Of the plan's beads, in its order."""
-    is_new: bool
+    before: Graph
     beads: dict[str, Bead] = field(default_factory=dict)
     """Those to be written."""
     marks: dict[str, str] = field(default_factory=dict)
     """A word on each bead that differs from the plan."""
 
-    def applied_to(self, graph: Graph) -> Plan:
-        beads = graph.beads | self.beads
+    @cached_property
+    def result(self) -> Plan:
+        """The epic as it would be, with its beads in the plan's order."""
+        beads = self.before.beads | self.beads
         return Plan(Graph(beads[each] for each in dict.fromkeys([*self.ids, *beads])), self.epic)
+
+    @property
+    def is_new(self) -> bool:
+        return self.epic not in self.before.beads
+
+    @property
+    def unfinished(self) -> list[str]:
+        return [bead.id for bead in self.result.members if bead.is_active]
 
 
 def file_plan(
     project: Project,
+    graph: Graph,
     outline: Outline,
     source: str,
-    agree: Callable[[Changes, Plan], None],
+    agree: Callable[[Changes], None],
     *,
     new: bool = False,
 ) -> Changes:
-    """File the plan, all or nothing. `agree` is shown the changes first, and raises for a no."""
-    store, unused_id = open_store(project), open_store(project).new_id()
+    """File the plan, all or nothing.
 
-    def compare() -> tuple[Changes, Plan]:
-        graph = trusted_graph(project)
-        epic = None if new else epic_of(outline, source, graph)
-        found = changes_for(outline, source, graph, epic or unused_id, beads_in_work(project))
-        return found, found.applied_to(graph)
+    `agree` is shown what it would change in `graph`, and raises for a no.
+    """
+    store = open_store(project)
+    unused_id = cache(lambda: random_id(store.id_prefix(), graph.beads))
 
-    shown, plan = compare()
-    plan.require_no_cycle()
-    agree(shown, plan)
-    with locked(project.state / Lock.BEADS):
-        changes, _ = compare()
-        if changes.beads and (changes.ids, changes.marks) != (shown.ids, shown.marks):
-            message = "the beads changed while the plan was shown, so nothing was filed."
-            raise Refused("beads_changed", message, "Give the plan again.")
-        if changes.beads:
-            store.save(list(changes.beads.values()))
-        graph = trusted_graph(project)
-        # Also when nothing is new, in case the last filing was cut short just here.
-        for bead_id in [each for each in changes.ids if graph.get(each).is_active][:1]:
-            reopen_above(project, bead_id)
+    def compare(beads: Graph) -> Changes:
+        epic = (not new and epic_of(outline, source, beads)) or unused_id()
+        return changes_for(outline, source, beads, epic, beads_in_work(project))
+
+    changes = shown = compare(graph)
+    shown.result.require_no_cycle()
+    agree(shown)
+    if shown.beads:
+        with locked(project.state / Lock.BEADS):
+            changes = compare(trusted_graph(project))
+            if changes.beads and (changes.ids, changes.marks) != (shown.ids, shown.marks):
+                message = "the beads changed while the plan was shown, so nothing was filed."
+                raise Refused("beads_changed", message, "Give the plan again.")
+            if changes.beads:
+                store.save(list(changes.beads.values()))
+            for bead_id in changes.unfinished[:1]:
+                reopen_above(project, bead_id, changes.result.graph)
     return changes
 
 
@@ -121,7 +134,7 @@ def changes_for(
     earlier = planned_beads(graph, epic_id)
     pairs, unused = _pairs(outline.items, earlier), child_ids(epic_id, graph.beads)
     ids = {item: pairs[item].id if item in pairs else next(unused) for item in outline.items}
-    changes = Changes(epic_id, list(ids.values()), is_new=epic_id not in graph.beads)
+    changes = Changes(epic_id, list(ids.values()), graph)
 
     def note(before: Bead | None, after: Bead) -> None:
         if before and before.fields == after.fields:

@@ -94,7 +94,7 @@ def test_a_refusal_changes_nothing(chain, command, status, said):
 
 def test_a_closed_epic_that_takes_a_bead_is_open_again(chain):
     chain.gemba("beads", "close", "e", "--force")
-    assert "e is open again" in chain.run("beads", "add", "More", "--parent", "e").stderr
+    assert "Reopened e" in chain.run("beads", "add", "More", "--parent", "e").stderr
     assert chain.bead("e")["status"] == "open"
 
 
@@ -144,6 +144,7 @@ def test_a_task_that_is_refused_leaves_no_bead(chain):
     assert chain.refused("run", "Fix it", "--agent", "nobody")["code"] == "unknown_agent"
     assert chain.refused("run", "Fix it", "--base", "nowhere")["code"] == "unknown_base"
     assert "gemba dispatch b" in chain.refused("run", "b")["fix"]
+    assert "--dry-run" in chain.refused("run", "--dry-run", status=2)["message"]
     assert "empty" in chain.refused("run", " ", status=2)["message"]
     assert open_store(chain.project).snapshot() == before
 

@@ -33,9 +33,9 @@ After: View
 """
 
 
-def give(repo, text, source="plan.md", **options):
-    outline = read_outline(text, source)
-    return file_plan(repo.project, outline, source, lambda *shown: None, **options)
+def give(repo, text, agree=lambda shown: None, **options):
+    outline, graph = read_outline(text, "plan.md"), open_store(repo.project).load()
+    return file_plan(repo.project, graph, outline, "plan.md", agree, **options)
 
 
 def open_beads(repo):
@@ -169,11 +169,11 @@ def test_plans_given_at_once_make_one_epic(repo):
 def test_only_what_was_shown_is_filed(repo):
     first = give(repo, PLAN)
 
-    def meanwhile(*shown):
+    def meanwhile(shown):
         edits.add_bead(repo.project, "Extra", parent=first.epic)
 
     with pytest.raises(Refused, match="changed while the plan was shown"):
-        file_plan(repo.project, read_outline(f"{PLAN}## More", "plan.md"), "plan.md", meanwhile)
+        give(repo, f"{PLAN}## More", meanwhile)
     assert "More" not in open_beads(repo)
 
 
