@@ -1,11 +1,13 @@
+import shlex
 from pathlib import Path
 from typing import Any
 
 from prefect import Flow, flow
 from prefect.client.schemas.objects import FlowRun, State
 
+from gemba_tasks.runs.current import why_stopped
 from gemba_tasks.runs.plan_steps import begin_planner, check_out, read_draft, seeing_out
-from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.runs.replies import Conclusion, with_request_context
 from gemba_tasks.runs.session_steps import actions, restart_agent, send_feedback, take_slot
 from gemba_tasks.scm.layout import find_project
 from gemba_tasks.sessions.lifecycle import Action
@@ -13,12 +15,12 @@ from gemba_tasks.work.planner import draft_path, end_planner_of_run, read_reques
 
 
 def end_the_planner(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
-    end_planner_of_run(str(flow_run.id))
+    end_planner_of_run(str(flow_run.id), why_stopped(state))
 
 
 @flow(flow_run_name="plan for {project.name}", on_cancellation=[end_the_planner])
 @with_request_context
-def plan(project: Path, request: Path, agent: str, source: str = "") -> dict[str, str]:
+def plan(project: Path, request: Path, agent: str, source: str = "") -> Conclusion:
     """Have an agent that cannot write draft a plan. Nothing is filed: `gemba plan` does that.
 
     Args:
@@ -35,9 +37,9 @@ def plan(project: Path, request: Path, agent: str, source: str = "") -> dict[str
             for now, action in actions(planner):
                 match action:
                     case Action.START:
-                        take_slot(now)
-                        check_out(now)
-                        restart_agent(now)
+                        if take_slot(now):
+                            check_out(now)
+                            restart_agent(now)
                     case Action.RESTART:
                         restart_agent(now)
                     case Action.SEND:
@@ -45,4 +47,5 @@ def plan(project: Path, request: Path, agent: str, source: str = "") -> dict[str
                     case Action.CHECK:
                         read_draft(now, draft)
         require_draft(planner, draft)
-    return {"draft": str(draft)}
+    filing = shlex.join(["gemba", "-C", str(repository.root), "plan", str(draft)])
+    return Conclusion({"draft": str(draft)}, f"See the draft, and file it:  {filing}", "Drafted")

@@ -132,8 +132,11 @@ def _drafted(project: Project, request: _Document, agent: str, *, trust: bool) -
         write_atomically(asked, text.encode())
         parameters = {"project": project.root, "request": asked, "agent": agent}
         call = start_flow("plan", parameters | {"source": request.source})
-        output.note(f"{agent} is drafting the plan. If you leave, run this again to get it.")
         if not isinstance(started := call.wait(lambda: planner_of(project, draft)), dict):
+            output.note(
+                f"{agent} is drafting the plan, in session {started.id}."
+                " If you leave, run this again to get it."
+            )
             call.wait(narrator(started))
         output.note(f"The draft is in {draft}")
     return _Document(decode_plan(draft.read_bytes(), str(draft)), str(draft), request.source)

@@ -28,7 +28,7 @@ _MOST_STARTS = 50
 
 def adopt_orphans(client: SyncPrefectClient, endpoint: Endpoint) -> None:
     for session in live_sessions_everywhere():
-        if session.role != "author":
+        if session.role == "reviewer":
             continue  # Its author's run sees to it.
         with locked(session.folder / Lock.SESSION_RUN, wait=False) as unattended:
             if unattended and not (session := reload(session)).ended_at:
@@ -52,6 +52,8 @@ def _adopt(client: SyncPrefectClient, endpoint: Endpoint, session: Session) -> N
         return  # It is about to start, or the runner takes it up.
     if session.outcome:
         finalize(session)
+    elif session.role == "planner":
+        end_session(session, "it lost its run")
     elif session.stage is Stage.KEPT:
         if not _is_followed(client, session):
             _new_run(client, endpoint, session, "follow", session_id=session.id)

@@ -20,7 +20,7 @@ def begin_planner(project: Project, request: str, agent: str, source: str) -> Se
     """Make the planner's session. It is no task, since a task's parameters go to Prefect."""
     earlier = [bead.title for bead in unfinished_from(source, open_store(project).load())]
     session = planner.begin(project, request, agent, earlier, current.run_id(), current.url())
-    current.tag(project=project.name, agent=session.agent)
+    current.tag(agent=session.agent)
     return session
 
 

@@ -167,10 +167,10 @@ def require_draft(planner: Session, draft: Path) -> None:
         raise GembaError("no_draft", message, f"Read its output:  gemba peek {planner.id}")
 
 
-def end_planner_of_run(flow_run_id: str) -> None:
+def end_planner_of_run(flow_run_id: str, reason: str) -> None:
     for session in live_sessions_everywhere():
         if session.flow_run_id == flow_run_id:
-            end_session(session, "its run was cancelled")
+            end_session(session, reason)
 
 
 def _require_complete(project: Project, data: bytes) -> None:
