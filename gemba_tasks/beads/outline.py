@@ -10,6 +10,7 @@ import math
 import re
 import textwrap
 import unicodedata
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -168,7 +169,7 @@ class _Page:
         sections = _outermost(headings, len(self.lines))
         listed = []
         for section in (each for each in sections if name_of(each.title) in _WORK):
-            inner = [each for each in headings if section.start < each.start < section.stop]
+            inner = _between(headings, section.body, section.stop)
             parts = _outermost(inner, section.stop) or self._bullets(section.body, section.stop)
             self.left_out.update(range(section.start, section.body) if parts else ())
             listed += parts
@@ -240,7 +241,7 @@ class _Page:
     def _bullets(self, start: int, stop: int) -> list[_Part]:
         """Return the top-level list items, each with the `After:` lines right under it."""
         parts = []
-        for part in (each for each in self.bullets if start <= each.start < stop):
+        for part in _between(self.bullets, start, stop):
             first = next((at for at in range(part.start, part.stop) if at in self.prose), None)
             if first is not None and not _AFTER.match(self.prose[first]):
                 part.title, part.body = self.prose[first], first + 1
@@ -333,6 +334,11 @@ class _Titles:
         fix += "After: takes titles from this plan, or the ids of beads, with commas between."
         cause = f'no bead is called "{one_line(typed)}"'
         return self.page.refusal(line, cause, fix, "unknown_blocker")
+
+
+def _between(parts: list[_Part], start: int, stop: int) -> list[_Part]:
+    first, last = (bisect_left(parts, at, key=lambda part: part.start) for at in (start, stop))
+    return parts[first:last]
 
 
 def _outermost(headings: list[_Part], stop: int) -> list[_Part]:
