@@ -1,10 +1,8 @@
 from pathlib import Path
-from typing import Any
 
 from prefect import flow
 
 from gemba_tasks.core.errors import GembaError
-from gemba_tasks.runs import current
 from gemba_tasks.runs.merge_steps import (
     check_merge,
     move_branch,
@@ -13,7 +11,7 @@ from gemba_tasks.runs.merge_steps import (
     send_to_agent,
     show_merge,
 )
-from gemba_tasks.runs.replies import with_request_context
+from gemba_tasks.runs.replies import Conclusion, with_request_context
 from gemba_tasks.scm.layout import find_project
 
 MOST_CHECKS = 10
@@ -21,7 +19,7 @@ MOST_CHECKS = 10
 
 @flow(flow_run_name="merge {bead_id}")
 @with_request_context
-def merge(project: Path, bead_id: str, into: str | None = None) -> dict[str, Any]:
+def merge(project: Path, bead_id: str, into: str | None = None) -> Conclusion:
     """Merge finished work into a branch of yours, once the result has passed the check.
 
     Args:
@@ -30,7 +28,6 @@ def merge(project: Path, bead_id: str, into: str | None = None) -> dict[str, Any
         into: A local branch. Default: the one that the work started from.
     """
     repository = find_project(project)
-    current.tag(project=repository.name, bead=bead_id)
     resume_waiting(repository)
     for _ in range(MOST_CHECKS):
         plan = plan_merge(repository, bead_id, into)

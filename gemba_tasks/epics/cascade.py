@@ -26,8 +26,8 @@ from gemba_tasks.ledger.sessions import (
     live_beads,
     waiting_beads,
 )
-from gemba_tasks.ledger.trusted_beads import as_in_progress, mend_tracker, trusted_graph
-from gemba_tasks.work import epic_branch, landing, revision
+from gemba_tasks.ledger.trusted_beads import as_in_progress, mend_tracker, reopen, trusted_graph
+from gemba_tasks.work import epic_branch, landing
 from gemba_tasks.worktrees.ahead import Preparer
 
 # Beads that wait for a person hold no slot, but each keeps its agent alive.
@@ -96,7 +96,7 @@ class Cascade:
         for group in (self.plan.epic, *self.plan.members):
             has_work = any(each.is_active for each in self.plan.graph.children(group.id))
             if group.is_container and group.status == "closed" and has_work:
-                revision.reopen(self.project, group.id)
+                reopen(self.project, group.id)
 
     def finished_groups(self) -> list[Bead]:
         # A bead that an agent split up, and then failed at, is not done by its parts.

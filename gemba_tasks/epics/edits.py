@@ -19,7 +19,7 @@ from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import count, first_few, one_line, printable
 from gemba_tasks.ledger import epics, escalations, landings, placements
 from gemba_tasks.ledger.sessions import claim_lock, live_beads, sessions_of
-from gemba_tasks.ledger.trusted_beads import trusted_graph
+from gemba_tasks.ledger.trusted_beads import reopen, trusted_graph
 from gemba_tasks.scm.branches import epic_branch
 
 PARENT = "parent-child"
@@ -126,8 +126,6 @@ def reopen_above(project: Project, bead_id: str, graph: Graph) -> None:
     """Reopen the closed epics that hold an unfinished bead, which could otherwise never run."""
     closed = [each.id for each in graph.ancestors(bead_id) if each.status == "closed"]
     if closed and graph.get(bead_id).is_active:
-        from gemba_tasks.work.revision import reopen
-
         reopen(project, bead_id)
         progress.report(f"Reopened {', '.join(closed)}, which {bead_id} is part of.")
 

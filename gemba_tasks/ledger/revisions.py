@@ -51,6 +51,10 @@ def find(project: Project, key: str) -> Revision | None:
     return next(iter(_select(project, "key = ?", key)), None)
 
 
+def still_open(project: Project, bead_id: str) -> list[Revision]:
+    return [each for each in _select(project, "bead = ?", bead_id) if not each.done]
+
+
 def notes_for(project: Project, *bead_ids: str) -> list[str]:
     """Return what was asked of these beads, oldest first, for a prompt."""
     return [

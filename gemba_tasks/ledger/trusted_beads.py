@@ -13,7 +13,7 @@ from gemba_tasks.beads.model import Bead
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core import progress
 from gemba_tasks.core.project import Project
-from gemba_tasks.ledger.landings import Closing, closings
+from gemba_tasks.ledger.landings import Closing, closings, forget_closings
 from gemba_tasks.ledger.sessions import live_beads
 
 
@@ -35,6 +35,17 @@ def mend_tracker(project: Project) -> None:
         if closing.bead not in live:
             progress.report(f"Closing {closing.bead} again: the tracker went back to before that.")
             beads.close(closing.bead, closing.reason)
+
+
+def reopen(project: Project, bead_id: str) -> list[str]:
+    """Reopen the bead and the groups that hold it, where they are closed, and return those ids."""
+    graph = trusted_graph(project)
+    line = [graph.get(bead_id), *graph.ancestors(bead_id)]
+    closed = [each.id for each in line if each.status == "closed"]
+    forget_closings(project, closed)
+    for each in reversed(closed):
+        open_store(project).reopen(each)
+    return closed
 
 
 def as_in_progress(graph: Graph, bead_ids: Iterable[str]) -> Graph:

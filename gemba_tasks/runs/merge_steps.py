@@ -1,7 +1,6 @@
 """The steps of a merge into a branch of the user's."""
 
 import itertools
-from typing import Any
 
 import httpx
 from prefect.exceptions import ObjectNotFound
@@ -14,7 +13,7 @@ from gemba_tasks.core.text import fenced, one_line
 from gemba_tasks.ledger import revisions
 from gemba_tasks.ledger.revisions import Revision
 from gemba_tasks.runs import artifacts, current, events
-from gemba_tasks.runs.replies import Canceled
+from gemba_tasks.runs.replies import Canceled, Conclusion
 from gemba_tasks.runs.revision_steps import await_revision
 from gemba_tasks.runs.steps import step, verdict_step
 from gemba_tasks.work import merge, revision
@@ -55,7 +54,7 @@ def send_to_agent(plan: MergePlan, verdict: Verdict) -> None:
     asked = revision.ask(
         project, plan.bead.id, verdict.feedback, key=_key(rounds), to_merge=plan.tip
     )
-    progress.report(f"{one_line(verdict.cause, 300)}\nAn agent takes that on, as {asked.bead}.")
+    progress.report(f"{one_line(verdict.cause, 300)}\nThat goes to an agent, as bead {asked.bead}.")
     _await(project, asked)
 
 
@@ -65,13 +64,13 @@ def resume_waiting(project: Project) -> None:
         _await(project, asked)
 
 
-def show_merge(plan: MergePlan) -> dict[str, Any]:
+def show_merge(plan: MergePlan) -> Conclusion:
     outcome = merge.outcome_of(plan)
     artifacts.publish("merged", fenced(merge.describe(outcome)), of=plan.bead.id)
     if not plan.already:
         facts = {name: outcome[name] for name in ("bead", "into", "commit", "undo_checkpoint")}
         events.emit("bead.merged", plan.project, plan.bead.id, **facts)
-    return outcome
+    return Conclusion(outcome, merge.describe(outcome))
 
 
 def _await(project: Project, asked: Revision) -> None:
@@ -81,7 +80,7 @@ def _await(project: Project, asked: Revision) -> None:
         again = asked.epic or f"{asked.bead} --reuse"
         raise GembaError(
             "merge_failed",
-            f"nothing is merged, since {asked.bead} did not mend it: {revised.failure}",
+            f"nothing is merged, since bead {asked.bead} did not mend it: {revised.failure}",
             f"Say what to do:  gemba revise {asked.bead} TEXT\n"
             f"Or try again:    gemba dispatch {again}\nThen merge again.",
         )

@@ -14,6 +14,7 @@ from gemba_tasks.ledger import audit, revisions
 from gemba_tasks.ledger.escalations import find_escalation
 from gemba_tasks.ledger.revisions import Revision
 from gemba_tasks.ledger.sessions import sessions_of
+from gemba_tasks.ledger.trusted_beads import reopen
 from gemba_tasks.ledger.walks import DISCARDED, Decision, Item, update_item
 from gemba_tasks.sessions.provider import Decision as Answer
 from gemba_tasks.walks.walk import current_walk, end_walk
@@ -110,7 +111,7 @@ def _act(project: Project, item: Item, decision: Decision, note: str) -> str:
             return "Closed, with no work done."
         revisions.record(project, Revision(key, item.bead, None, note))
         return outcome
-    outcome = f"Reopened {', '.join(revision.reopen(project, item.bead) or [item.bead])}."
+    outcome = f"Reopened {', '.join(reopen(project, item.bead) or [item.bead])}."
     if note and not (asked := revision.ask(project, item.bead, note, key=key)).text:
         start = f"Start it:  gemba dispatch {asked.epic or item.bead}"
         return f"{outcome} Your note is a new bead, {asked.bead}. {start}"

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gemba_tasks.agents.providers import refresh
 from gemba_tasks.backends.registry import backend_of
+from gemba_tasks.core import progress
 from gemba_tasks.core.settings import Settings
 from gemba_tasks.core.text import count, defused, one_line, printable
 from gemba_tasks.core.waiting import wait_until
@@ -60,6 +61,7 @@ def commit_work(session: Session, settings: Settings) -> Verdict:
         return _to_mend("merge_conflict", fault)
     submodule_work.save_commits(session)
     record_flags(session, commit, settings)
+    _flag_if_unrevised(session, commit)
     evidence.unflag(session, "unreported")
     if unreported:
         evidence.flag(session, "unreported", "its agent never said it was done", unfinished.cause)
@@ -146,6 +148,13 @@ def _fault_in_merge(session: Session, commit: str, wanted: list[str]) -> str | N
         if markers := conflict_markers(session.project.root, other, commit):
             return f"Conflict markers from the merge are still in: {listed(markers)}."
     return None
+
+
+def _flag_if_unrevised(session: Session, commit: str) -> None:
+    evidence.unflag(session, "unrevised")
+    if any(each.start == commit for each in revisions.still_open(session.project, session.bead)):
+        progress.report("The agent changed nothing after the feedback.")
+        evidence.flag(session, "unrevised", "its agent changed nothing after the feedback")
 
 
 def _leftovers(session: Session) -> list[str]:

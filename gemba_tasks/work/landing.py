@@ -9,7 +9,7 @@ from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.text import defused, one_line
-from gemba_tasks.ledger import audit, landings
+from gemba_tasks.ledger import audit, landings, revisions
 from gemba_tasks.ledger.landings import ROLLED_BACK, Landing
 from gemba_tasks.ledger.placements import of_session
 from gemba_tasks.ledger.session_settings import epic_settings
@@ -72,6 +72,12 @@ def take_back(project: Project, bead_id: str) -> str:
     if not (standing := standing_landings(project, bead_id)):
         raise Refused("not_landed", f"{bead_id} has no work on an epic's branch.")
     epic_id, root = standing[0].epic, project.root
+    if revisions.commits_to_merge(project, bead_id, done=True):
+        raise Refused(
+            "revert_of_merge",
+            f"{bead_id} merged another branch in, and a revert would undo that branch's commits.",
+            f"Say what should change instead:  gemba revise {bead_id} TEXT",
+        )
     target, bead = epic_branch(epic_id), open_store(project).load().beads.get(bead_id)
     subject = one_line(defused(f"{bead_id}: {bead.title}" if bead else bead_id), 200)
 

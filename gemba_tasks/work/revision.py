@@ -19,6 +19,7 @@ from gemba_tasks.core.text import one_line, printable
 from gemba_tasks.ledger import audit, budgets, database, epics, landings, placements, revisions
 from gemba_tasks.ledger.revisions import Revision
 from gemba_tasks.ledger.sessions import claim_lock, sessions_of
+from gemba_tasks.ledger.trusted_beads import reopen
 from gemba_tasks.scm.branches import bead_branch, branch_tip, epic_branch
 from gemba_tasks.service.calls import Call, join_run, start_flow
 from gemba_tasks.sessions import lifecycle
@@ -116,18 +117,6 @@ def ask(
     found = revisions.find(project, key)
     assert found
     return found
-
-
-def reopen(project: Project, bead_id: str) -> list[str]:
-    """Reopen a closed bead and the closed groups that hold it, and return their ids."""
-    beads = open_store(project)
-    graph = beads.load()
-    line = [graph.get(bead_id), *graph.ancestors(bead_id)]
-    landings.forget_closings(project, [each.id for each in line])
-    closed = [each.id for each in line if each.status == "closed"]
-    for each in reversed(closed):
-        beads.reopen(each)
-    return closed
 
 
 def start(

@@ -7,7 +7,7 @@ from gemba_tasks.core.errors import GembaError
 from gemba_tasks.ledger import epics
 from gemba_tasks.ledger.sessions import reload
 from gemba_tasks.sessions import lifecycle
-from gemba_tasks.work import merge_queue, revision
+from gemba_tasks.work import landing, merge_queue, revision
 from gemba_tasks.work.ending import close_or_release_bead, end_session
 from tests.support.repo import Repo
 from tests.support.sessions import force
@@ -48,6 +48,8 @@ def test_a_kept_agent_makes_way_and_the_next_one_is_told(shop, repo):
     revision.ask(repo.project, "a", "Second", key="2")
     third = shop.start("a", epic=None, new=False)
     assert "Dealt with already: First\n\nSecond\n" in task_of(third)
+    shop.hand_in(third)
+    assert "changed nothing after the feedback" in shop.flags(third)
 
 
 def test_a_bead_that_failed_in_its_epic_may_start_again(shop, repo):
@@ -85,6 +87,8 @@ def test_the_gate_holds_an_agent_to_a_merge_and_blames_it_for_nothing_merged(sho
     assert shop.land(session)[0].accepted
     assert repo.git("merge-base", "main", "epic/e") == main
     assert shop.flags(session) == ""
+    with pytest.raises(GembaError, match="would undo that branch's commits"):
+        landing.take_back(repo.project, "e.1")
 
 
 def test_a_merge_that_keeps_all_of_the_epics_files_still_lands(shop, repo):
