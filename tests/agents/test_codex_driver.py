@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from gemba_tasks.agents.codex import inbox, pane
 from gemba_tasks.agents.codex.asks import asks_in
 from gemba_tasks.agents.codex.failures import ending_of
 from gemba_tasks.agents.codex.options import parse_options
+from gemba_tasks.agents.driver import inbox, pane
 from gemba_tasks.core.errors import Refused
 
 LATER = int(time.time()) + 86400

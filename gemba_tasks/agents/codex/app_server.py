@@ -10,10 +10,10 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from gemba_tasks.core.errors import GembaError
+from gemba_tasks.agents.driver.pending_requests import Json
+from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.text import printable
 
-Json = dict[str, Any]
 Listener = Callable[["AppServer", Json | None], None]
 
 # The driver prints whole items, so it need not be woken for each of their fragments.
@@ -35,7 +35,7 @@ class ServerGone(GembaError):
     """The app server has exited, or was closed because it hung."""
 
 
-class CallFailed(GembaError):
+class CallFailed(Refused):
     """The app server answered a call with an error."""
 
 

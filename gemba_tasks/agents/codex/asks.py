@@ -2,52 +2,31 @@
 
 import json
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
-from gemba_tasks.agents.codex.app_server import Json
 from gemba_tasks.agents.codex.items import plain_command
-from gemba_tasks.core.text import spelled_out
+from gemba_tasks.agents.driver.pending_requests import Ask, Json, permission, wants_to_run
 
-WANTS_TO_RUN = "Codex wants to run: "
-_SHOWN_WHOLE = 19_000
+NAME = "Codex"
 _REFUSALS = {"deny": "refuse it", "modify": "refuse, with TEXT"}
-
-
-@dataclass(frozen=True)
-class Ask:
-    kind: str
-    prompt: str
-    result: Callable[[str, str], Json | None]
-    """Codex's answer for a decision and its text; None while a request has more questions."""
-    choices: list[str] = field(default_factory=list)
-    answers: dict[str, str] | None = None
-    command: str | None = None
-    """What it wants to run outside the sandbox, if that is all that it asks."""
-    key: str = field(default_factory=lambda: os.urandom(8).hex())
-    """Codex numbers requests from 0 at each start, so a late answer could match its ids."""
-
-    def as_event(self) -> Json:
-        shown = {"kind": self.kind, "prompt": self.prompt, "choices": self.choices}
-        data = {"command": self.command} if self.command else None
-        return shown | {"answers": self.answers, "request": self.key, "data": data}
 
 
 def asks_in(method: str, params: Json, item: Json) -> list[Ask]:
     """List what a request about `item` asks the operator. Empty if Gemba cannot serve it."""
+    reason = params.get("reason")
     match method:
         case "item/commandExecution/requestApproval":
-            ask = _permission(_command(params), params, _decision)
+            ask = permission(_command(params), reason, _decision)
             command = plain_command(params.get("command") or "")
-            leaves = params.get("reason") and _command(params) == WANTS_TO_RUN + command
+            leaves = reason and _command(params) == wants_to_run(NAME, command)
             return [replace(ask, command=command) if leaves else ask]
         case "item/fileChange/requestApproval":
-            return [_permission(_changes(item, params), params, _decision)]
+            return [permission(_changes(item, params), reason, _decision)]
         case "item/permissions/requestApproval":
             wanted = params["permissions"]
             prompt = f"Codex wants, for this turn: {json.dumps(wanted)}"
-            return [_permission(prompt, params, lambda yes: {"permissions": wanted if yes else {}})]
+            return [permission(prompt, reason, lambda yes: {"permissions": wanted if yes else {}})]
         case "mcpServer/elicitation/request":
             return [_elicitation(params)]
         case "item/tool/requestUserInput":
@@ -55,15 +34,6 @@ def asks_in(method: str, params: Json, item: Json) -> list[Ask]:
             count = len(params["questions"])
             return [_question(each, answers, count) for each in params["questions"]]
     return []
-
-
-def _permission(prompt: str, params: Json, result: Callable[[bool], Json]) -> Ask:
-    # What is approved must be what was shown, and escalations drop escapes and cut long text.
-    prompt = spelled_out(prompt)
-    if len(prompt) > _SHOWN_WHOLE:
-        prompt = f"This is too long to show whole. Read all of it in the pane first.\n{prompt}"
-    reason = f"\nIts reason: {params['reason']}" if params.get("reason") else ""
-    return Ask("permission_prompt", prompt + reason, lambda word, _: result(word == "approve"))
 
 
 def _decision(approved: bool) -> Json:
@@ -74,7 +44,7 @@ def _decision(approved: bool) -> Json:
 def _command(params: Json) -> str:
     lines = []
     if command := params.get("command"):
-        lines.append(WANTS_TO_RUN + plain_command(command))
+        lines.append(wants_to_run(NAME, plain_command(command)))
     if params.get("cwd") not in (None, os.getcwd()):
         lines.append(f"In the folder: {params['cwd']}")
     if network := params.get("networkApprovalContext"):
@@ -105,7 +75,7 @@ def _elicitation(params: Json) -> Ask:
             answers=_REFUSALS,
         )
     accepted: Json = {"action": "accept", "content": {}}
-    return _permission(prompt, {}, lambda yes: accepted if yes else {"action": "decline"})
+    return permission(prompt, None, lambda yes: accepted if yes else {"action": "decline"})
 
 
 def _question(question: Json, answers: Json, count: int) -> Ask:

@@ -1,90 +1,52 @@
 """One conversation with Codex: its turns, its requests and the threads that hold it."""
 
-from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from gemba_tasks.agents.codex import failures, pane, threads
-from gemba_tasks.agents.codex.app_server import AppServer, CallFailed, Json
-from gemba_tasks.agents.codex.asks import Ask, asks_in
+from gemba_tasks.agents.codex import failures, threads
+from gemba_tasks.agents.codex.app_server import AppServer, CallFailed
+from gemba_tasks.agents.codex.asks import NAME, asks_in
 from gemba_tasks.agents.codex.options import Options
-from gemba_tasks.agents.codex.pending_requests import Desk
 from gemba_tasks.agents.codex.progress import Progress
-from gemba_tasks.agents.codex.reporter import Reporter
+from gemba_tasks.agents.driver import pane
+from gemba_tasks.agents.driver.conversation import Conversation, Later, interaction_mode
+from gemba_tasks.agents.driver.pending_requests import Ask, Json
+from gemba_tasks.agents.driver.reporter import Reporter
 from gemba_tasks.core.errors import GembaError, Refused
-from gemba_tasks.core.text import count
 from gemba_tasks.sandbox.explanation import stopped_in
 
-MAX_QUEUED_TURNS = 100
-MAX_QUEUED_BYTES = 1024 * 1024
 
-
-class Conversation:
-    """One Codex thread, with its turns and requests. Only the driver's main thread may call it."""
-
-    def __init__(
-        self, options: Options, reporter: Reporter, connect: Callable[[], AppServer]
-    ) -> None:
-        self.desk = Desk(reporter)
-        self.server = connect()
-        self._options, self._reporter, self._connect = options, reporter, connect
+class CodexConversation(Conversation):
+    def __init__(self, options: Options, reporter: Reporter, later: Later) -> None:
+        super().__init__(NAME, reporter)
+        self._options = options
+        self._connect = partial(AppServer, options.codex, later(self._hear))
+        self._server = self._connect()
         self._progress = Progress(reporter)
         self._settings: Json = {}
-        self._queue: deque[str] = deque()
-        self._task_is_queued = True
-        self._queue_as_reported: list[str] = []
         self._thread = ""
-        self._turn = ""
-        """The turn that has been reported as started, and not as ended."""
         self._running: dict[str, str] = {}
         """The turn that Codex is running in each thread, those of sub-agents too."""
-        self._interrupting = False
         self._logged_out = False
 
-    def begin(self, task: str) -> None:
-        self._queue.append(task)
-        self._open()
-        self._advance()
-
-    def send(self, text: str) -> str:
-        turns = [*self._queued_turns(), text]
-        if len(turns) > MAX_QUEUED_TURNS or len("".join(turns).encode()) > MAX_QUEUED_BYTES:
-            full = f"the queue holds at most {MAX_QUEUED_TURNS} turns, and 1 MiB in all."
-            raise Refused("queue_full", full, "Wait, or interrupt.")
-        self._queue.append(text)
-        self._advance()
-        if self._queue:
-            pane.show("- Queued", text)
-        return "queued" if self._queue else "confirmed"
-
-    def report(self) -> None:
-        """Send the events so far. The queue goes with them, so that it outlives the driver."""
-        if (queued := self._queued_turns()) != self._queue_as_reported:
-            self._queue_as_reported = queued
-            self._reporter.emit("notes", queued=queued or None)
-        self._reporter.flush()
-
     def interrupt(self) -> str:
-        """End the running turn, if there is one, and return its id."""
         self._interrupting = bool(self._turn)
         for thread, turn in self._running.items():
             self._stop_turn(thread, turn)
         return self._turn
 
     def answer(self, request: str, decision: str, text: str, *, typed: bool) -> None:
-        waiting = self.desk.find(request, decision)
+        waiting = self.requests.find(request, decision)
         if text and waiting.ask.kind != "question":
             # A decision carries no words, so they go first, to be read with its outcome.
             try:
                 self._call("turn/steer", expectedTurnId=self._turn, input=_input(text))
             except CallFailed:
                 self._queue.append(text)
-        self.desk.answer(waiting, decision, text, typed=typed)
+        self.requests.answer(waiting, decision, text, typed=typed)
         self._advance()
 
     def go_back(self, thread: str | None, turn: str | None) -> None:
-        """Carry on in a copy of `thread` that ends with `turn`, or with neither in a new one."""
         if self._turn or not self._settings:
             raise Refused("agent_busy", "Codex is not between turns.", "Interrupt it, and retry.")
         left = self._thread
@@ -95,16 +57,23 @@ class Conversation:
             self._enter("thread/start")
         self._reporter.emit("notes", turn=turn)
         self._stop_commands(left)
-        self.server.call("thread/unsubscribe", threadId=left)
+        self._server.call("thread/unsubscribe", threadId=left)
         pane.show("- The conversation was rolled back")
 
-    def hear(self, message: Json) -> None:
+    def close(self) -> None:
+        self._server.close()
+
+    def _hear(self, server: AppServer, message: Json | None) -> None:
+        if server is not self._server:
+            return  # It was replaced after a login.
+        if message is None:
+            raise server.gone()
         method, params = message["method"], message.get("params") or {}
         own = params.get("threadId") == self._thread
         if "id" in message:
             self._ask(message["id"], method, params)
         elif method == "serverRequest/resolved":
-            self.desk.withdraw(params["requestId"])
+            self.requests.withdraw(params["requestId"])
         elif method == "turn/started":
             self._started(params["threadId"], params["turn"]["id"])
         elif method == "turn/completed":
@@ -116,18 +85,14 @@ class Conversation:
         else:
             self._progress.hear(method, params, own=own)
 
-    def _queued_turns(self) -> list[str]:
-        """The turns that wait, less the task, which every new driver is given anyway."""
-        return list(self._queue)[self._task_is_queued :]
-
     def _open(self) -> None:
-        self.server.initialize()
-        users = threads.users_config(self.server)
-        if threads.needs_login(self.server):
+        self._server.initialize()
+        users = threads.users_config(self._server)
+        if threads.needs_login(self._server):
             prompt = f"Codex is not logged in.\n{failures.LOGIN_FIX}\nThen approve this."
             answers = {"approve": "try again, once you have logged in"}
             login = Ask("login_required", prompt, lambda *_: {}, answers=answers)
-            self.desk.open(login, None, lambda _: self._reopen())
+            self.requests.open(login, None, lambda _: self._reopen())
             self._settings = {}
             return
         self._settings = threads.thread_settings(users, self._options)
@@ -138,8 +103,8 @@ class Conversation:
 
     def _reopen(self) -> None:
         """Start a new server, since one reads the login only as it starts."""
-        self.server.close()
-        self.server = self._connect()
+        self._server.close()
+        self._server = self._connect()
         self._logged_out = False
         self._running.clear()
         try:
@@ -148,7 +113,7 @@ class Conversation:
             raise GembaError(error.code, error.message, error.fix) from error
 
     def _enter(self, method: str, **params: object) -> None:
-        opened = self.server.call(method, **params, **self._settings)
+        opened = self._server.call(method, **params, **self._settings)
         self._thread = opened["thread"]["id"]
         self._reporter.emit("notes", thread=self._thread, model=opened["model"])
         self._progress.served_by = {"model": opened["model"], "tier": opened.get("serviceTier")}
@@ -157,15 +122,14 @@ class Conversation:
         if self._queue and self._logged_out:
             self._reopen()
         if self._queue and self._settings and not self._turn:
-            text, self._task_is_queued = self._queue.popleft(), False
+            text = self._next_turn()
             self._announce(self._call("turn/start", input=_input(text))["turn"]["id"], text)
 
     def _announce(self, turn: str, prompt: str) -> None:
-        self._turn, self._progress.reply = turn, ""
+        self._progress.reply = ""
         place = {"thread": self._thread, "turn": turn}
-        self._reporter.emit("turn_started", prompt=prompt, notes=place)
+        self._start_turn(turn, prompt, place)
         self._reporter.emit("notes", **place)
-        pane.show("> Turn", prompt)
 
     def _started(self, thread: str, turn: str) -> None:
         self._running[thread] = turn
@@ -175,7 +139,7 @@ class Conversation:
             self._stop_turn(thread, turn)
 
     def _ended(self, turn: Json) -> None:
-        self.desk.deny_all()
+        self.requests.deny_all()
         ending: Json = {"ending": "finished"}
         if turn["status"] == "interrupted" or self._interrupting:
             self._stop_commands(self._thread)
@@ -184,32 +148,19 @@ class Conversation:
         elif error := turn.get("error"):
             ending = failures.ending_of(error, self._progress.rate_limits)
             self._logged_out = failures.is_unauthorized(error)
-        self._reporter.emit("turn_ended", reply=self._progress.reply, **ending)
-        pane.show(f"= Turn ended: {ending['ending']}", ending.get("error", ""))
-        if self._interrupting and self._queue:
-            dropped = f"The interrupt dropped {count(len(self._queue), 'queued turn')}."
-            pane.show(f"! {dropped}", "\n".join(self._queue))
-            self._reporter.emit("state", state="ready", note=dropped)
-            self._queue.clear()
-        self._turn, self._interrupting = "", False
-        try:
-            self._advance()
-        except CallFailed as error:
-            prompt = f"A queued turn could not start. {error.message}"
-            pane.show(f"! {prompt}")
-            self._reporter.emit("asked", kind="provider_error", prompt=prompt)
+        self._end_turn(self._progress.reply, ending)
 
     def _ask(self, request_id: int | str, method: str, params: Json) -> None:
         if decision := self._decision_of_the_sandbox(method, params):
-            self.server.answer(request_id, {"decision": decision})
+            self._server.answer(request_id, {"decision": decision})
             return
         item = self._progress.open_items.get(params.get("itemId", ""), {})
         if not (asks := asks_in(method, params, item)):
-            self.server.reject(request_id, f"Gemba does not serve {method}.")
+            self._server.reject(request_id, f"Gemba does not serve {method}.")
         for ask in asks:
-            self.desk.open(ask, request_id, partial(self.server.answer, request_id))
+            self.requests.open(ask, request_id, partial(self._server.answer, request_id))
             unasked = ask.kind == "question" or not self._options.ask_for_approval
-            if unasked and threads.interaction_mode() == "dangerous":
+            if unasked and interaction_mode() == "dangerous":
                 self.answer(ask.key, "deny", "Decide for yourself.", typed=False)
 
     def _decision_of_the_sandbox(self, method: str, params: Json) -> str | None:
@@ -225,15 +176,15 @@ class Conversation:
 
     def _stop_turn(self, thread: str, turn: str) -> None:
         with suppress(CallFailed):  # It has just ended by itself.
-            self.server.call("turn/interrupt", threadId=thread, turnId=turn)
+            self._server.call("turn/interrupt", threadId=thread, turnId=turn)
 
     def _stop_commands(self, thread: str) -> None:
         """Stop the commands that Codex leaves running when it ends a turn."""
         with suppress(CallFailed):  # The thread is no longer loaded.
-            self.server.call("thread/backgroundTerminals/clean", threadId=thread)
+            self._server.call("thread/backgroundTerminals/clean", threadId=thread)
 
     def _call(self, method: str, **params: object) -> Json:
-        return self.server.call(method, threadId=self._thread, **params)
+        return self._server.call(method, threadId=self._thread, **params)
 
 
 def _input(text: str) -> list[Json]:

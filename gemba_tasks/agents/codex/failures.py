@@ -4,7 +4,7 @@ import json
 import time
 from contextlib import suppress
 
-from gemba_tasks.agents.codex.app_server import Json
+from gemba_tasks.agents.driver.pending_requests import Json
 
 LOGIN_FIX = (
     "Log in:                codex login\n"

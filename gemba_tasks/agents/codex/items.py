@@ -5,10 +5,9 @@ import os
 import shlex
 from contextlib import suppress
 
-from gemba_tasks.agents.codex.app_server import Json
+from gemba_tasks.agents.driver import pane
+from gemba_tasks.agents.driver.pending_requests import Json
 
-_OUTPUT_LINES = 40
-_LINE_WIDTH = 1000
 _STATUS = {"inProgress": "started", "completed": "finished"}
 
 
@@ -39,9 +38,7 @@ def tool_use(item: Json, *, ended: bool) -> Json | None:
 def outcome(item: Json) -> str:
     """The end of what a finished tool call printed, and how it failed if it did."""
     printed = item.get("aggregatedOutput") or (item.get("error") or {}).get("message") or ""
-    lines = [line[:_LINE_WIDTH] for line in printed.splitlines()]
-    if (hidden := len(lines) - _OUTPUT_LINES) > 0:
-        lines[:hidden] = [f"({hidden:,} earlier lines)"]
+    lines = pane.last_lines(printed)
     if item.get("exitCode"):
         lines.append(f"(exit status {item['exitCode']})")
     elif item.get("status", "completed") != "completed":

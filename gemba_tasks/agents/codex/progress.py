@@ -1,8 +1,9 @@
 """What Codex says as it works, turned into events and the transcript."""
 
-from gemba_tasks.agents.codex import items, pane
-from gemba_tasks.agents.codex.app_server import Json
-from gemba_tasks.agents.codex.reporter import Reporter
+from gemba_tasks.agents.codex import items
+from gemba_tasks.agents.driver import pane
+from gemba_tasks.agents.driver.pending_requests import Json
+from gemba_tasks.agents.driver.reporter import Reporter
 from gemba_tasks.core.text import one_line
 from gemba_tasks.sandbox.explanation import stopped_in
 

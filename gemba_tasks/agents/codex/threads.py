@@ -4,9 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from gemba_tasks.agents.codex.app_server import AppServer, Json
+from gemba_tasks.agents.codex.app_server import AppServer
 from gemba_tasks.agents.codex.options import Options
 from gemba_tasks.agents.codex.sandbox import permissions
+from gemba_tasks.agents.driver.conversation import interaction_mode
+from gemba_tasks.agents.driver.pending_requests import Json
 
 _PASSED = (
     "GEMBA_AGENT_TYPE",
@@ -20,10 +22,6 @@ _PASSED = (
     "GEMBA_STATE_COMMAND",
     "PATH",
 )
-
-
-def interaction_mode() -> str:
-    return os.environ.get("GEMBA_INTERACTION_MODE", "balanced")
 
 
 def needs_login(server: AppServer) -> bool:

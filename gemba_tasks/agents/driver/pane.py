@@ -17,6 +17,8 @@ HELP = "Type a turn and press Enter. Ctrl-C interrupts."
 HOW_TO_ANSWER = "Type /approve {0}, /deny {0} or /modify {0} TEXT, or use `gemba respond`."
 _ANSWER = re.compile(r"/(approve|deny|modify)\b\s*(\d{0,9})\s*(.*)", re.DOTALL | re.IGNORECASE)
 _PASTE_GAP_SECONDS = 0.05
+_OUTPUT_LINES = 40
+_LINE_WIDTH = 1000
 # The terminal drops the rest of a longer line.
 _LONGEST_LINE = 4095 if sys.platform == "linux" else 1023
 
@@ -26,6 +28,14 @@ def show(heading: str, body: str = "") -> None:
     first, _, rest = printable(heading).partition("\n")
     details = "\n".join(filter(None, (rest, printable(body)))).strip("\n")
     print(*filter(None, (first, textwrap.indent(details, "    "))), sep="\n", flush=True)
+
+
+def last_lines(printed: str) -> list[str]:
+    """Return as much of a tool's output as is worth showing."""
+    lines = [line[:_LINE_WIDTH] for line in printed.splitlines()]
+    if (hidden := len(lines) - _OUTPUT_LINES) > 0:
+        lines[:hidden] = [f"({hidden:,} earlier lines)"]
+    return lines
 
 
 def read_typing(deliver: Callable[[bytes], None]) -> None:

@@ -6,25 +6,24 @@ from typing import Any
 
 from gemba_tasks.sessions.spool import write_report
 
-CHANNEL = "codex"
 VERSION = 1
-_LONGEST_TEXT = 500_000
+LONGEST_TEXT = 500_000
 
 
 class Reporter:
     """Sends the events of one step as one report, so a queued turn never shows as a gap."""
 
-    def __init__(self, spool: Path) -> None:
-        self._spool = spool
+    def __init__(self, spool: Path, channel: str) -> None:
+        self._spool, self._channel = spool, channel
         self._events: list[tuple[str, dict[str, Any]]] = []
 
     def emit(self, event: str, /, **data: Any) -> None:
         # A report over the spool's limit would be dropped whole.
-        texts = {name: each[:_LONGEST_TEXT] for name, each in data.items() if isinstance(each, str)}
+        texts = {name: each[:LONGEST_TEXT] for name, each in data.items() if isinstance(each, str)}
         self._events.append((event, data | texts))
 
     def flush(self) -> None:
         if self._events:
             body = json.dumps({"version": VERSION, "events": self._events}, ensure_ascii=False)
-            write_report(self._spool, CHANNEL, body.encode(errors="replace"))
+            write_report(self._spool, self._channel, body.encode(errors="replace"))
             self._events.clear()

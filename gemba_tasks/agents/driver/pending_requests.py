@@ -1,25 +1,63 @@
 """The requests that wait for the operator."""
 
 import itertools
+import os
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from gemba_tasks.agents.codex import pane
-from gemba_tasks.agents.codex.app_server import Json
-from gemba_tasks.agents.codex.asks import Ask
-from gemba_tasks.agents.codex.reporter import Reporter
+from gemba_tasks.agents.driver import pane
+from gemba_tasks.agents.driver.reporter import Reporter
 from gemba_tasks.core.errors import Refused
+from gemba_tasks.core.text import spelled_out
+
+Json = dict[str, Any]
+REASON = "\nIts reason: "
+_SHOWN_WHOLE = 19_000
+
+
+@dataclass(frozen=True)
+class Ask:
+    kind: str
+    prompt: str
+    result: Callable[[str, str], Json | None]
+    """The agent's answer for a decision and its text; None while a request has more questions."""
+    choices: list[str] = field(default_factory=list)
+    answers: dict[str, str] | None = None
+    command: str | None = None
+    """What it wants to run outside the sandbox, if that is all that it asks."""
+    key: str = field(default_factory=lambda: os.urandom(8).hex())
+    """An agent numbers requests from 0 at each start, so a late answer could match its ids."""
+
+    def as_event(self) -> Json:
+        shown = {"kind": self.kind, "prompt": self.prompt, "choices": self.choices}
+        data = {"command": self.command} if self.command else None
+        return shown | {"answers": self.answers, "request": self.key, "data": data}
+
+
+def permission(prompt: str, reason: str | None, result: Callable[[bool], Json]) -> Ask:
+    """Ask for leave. `result` makes the agent's answer from whether it was given."""
+    # What is approved must be what was shown, and escalations drop escapes and cut long text.
+    prompt = spelled_out(prompt)
+    if len(prompt) > _SHOWN_WHOLE:
+        prompt = f"This is too long to show whole. Read all of it in the pane first.\n{prompt}"
+    prompt += f"{REASON}{reason}" if reason else ""
+    return Ask("permission_prompt", prompt, lambda word, _: result(word == "approve"))
+
+
+def wants_to_run(agent: str, command: str) -> str:
+    return f"{agent} wants to run: {command}"
 
 
 class Waiting(NamedTuple):
     ask: Ask
     number: int
     request_id: int | str | None
-    """Codex's id, or None for a question of the driver's own."""
+    """The agent's id, or None for a question of the driver's own."""
     deliver: Callable[[Json], None]
 
 
-class Desk:
+class PendingRequests:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         self._counter = itertools.count(1)
@@ -52,7 +90,7 @@ class Desk:
 
     def withdraw(self, request_id: int | str) -> None:
         for waiting in [each for each in self._waiting.values() if each.request_id == request_id]:
-            self._close(waiting, "withdrawn by Codex")
+            self._close(waiting, "withdrawn by the agent")
 
     def deny_all(self) -> None:
         """Deny every open request, so that no sub-agent waits on one that a turn's end closed."""
