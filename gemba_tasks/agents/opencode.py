@@ -64,14 +64,13 @@ class OpenCode(Invoked):
             config["mcp"] = config.get("mcp", {}) | {"gemba": server}
         env = {_CONFIG: json.dumps(config, ensure_ascii=False)}
         argv = [profile.binary, "run", *args]
-        return Launch(argv, env, stdin=session.prompt_file, writes=_own_folders(session))
+        given = session.caller_environment() | profile.env
+        writes = () if profile.container else own_folders(given)
+        return Launch(argv, env, stdin=session.prompt_file, writes=writes)
 
 
-def _own_folders(session: Session) -> tuple[Path, ...]:
+def own_folders(given: Mapping[str, str]) -> tuple[Path, ...]:
     """Make the folders that OpenCode needs, and return those of its login and conversations."""
-    if session.profile.container:
-        return ()
-    given = session.caller_environment() | session.profile.env
     usual = {"DATA": ".local/share", "STATE": ".local/state", "CONFIG": ".config"}
     home = Path(given.get("HOME") or Path.home())
     data, state, config = (

@@ -23,6 +23,12 @@ def _codex() -> Provider:
     return Codex()
 
 
+def _acp() -> Provider:
+    from gemba_tasks.agents.acp.provider import Acp
+
+    return Acp()
+
+
 def _opencode() -> Provider:
     from gemba_tasks.agents.opencode import OpenCode
 
@@ -44,6 +50,7 @@ def _generic() -> Provider:
 PROVIDERS = {
     "claude": _claude,
     "codex": _codex,
+    "acp": _acp,
     "opencode": _opencode,
     "shell": _shell,
     "generic": _generic,

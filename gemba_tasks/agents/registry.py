@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from gemba_tasks.agents.acp.shipped import SHIPPED
 from gemba_tasks.agents.providers import PROVIDERS, provider_named
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import Refused
@@ -37,6 +38,7 @@ def built_in_profiles() -> list[Profile]:
         Profile("claude", "claude", "claude", max_parallel=4),
         Profile("codex", "gemba-codex-driver", "codex", max_parallel=4),
         Profile("opencode", "opencode", "opencode", max_parallel=4),
+        *(Profile(cli.name, binary, "acp", max_parallel=4) for binary, cli in SHIPPED.items()),
         Profile("shell", shell if shell in _SHELLS else "sh", "shell"),
     ]
 

@@ -26,6 +26,10 @@ class Launch:
     """The agent confines its own commands, by its translation of the policy."""
     writes: tuple[Path, ...] = ()
     """What the agent CLI itself must write, beside what the policy allows."""
+    reads: tuple[Path, ...] = ()
+    """What stays read-only inside those."""
+    driver: tuple[str, ...] = ()
+    """A command that stays outside the sandbox, and starts the confined `argv` that follows it."""
 
 
 class Handle(NamedTuple):

@@ -19,7 +19,7 @@ _MAX_OUTPUT_BYTES = 1024 * 1024
 
 
 def marked_processes(
-    mark: str, leader: int | None, folder: Path | None = None
+    mark: str | None, leader: int | None, folder: Path | None = None
 ) -> list[psutil.Process]:
     """Find those whose mark starts with `mark`, those in `leader`'s terminal session, and children.
 
@@ -35,7 +35,7 @@ def marked_processes(
             children.setdefault(process.ppid(), []).append(process)
             if (
                 os.getsid(pid) == leader
-                or process.environ().get(PROCESS_MARK, "").startswith(mark)
+                or (mark and process.environ().get(PROCESS_MARK, "").startswith(mark))
                 or (psutil.MACOS and folder and _is_unmarked_orphan(process, folder))
             ):
                 found[pid] = process

@@ -19,4 +19,4 @@ def agent_command(launch: Launch) -> str:
     """The agent's shell command. It is a subshell, so its name is never taken for a builtin."""
     banner = f"cat {shlex.quote(str(launch.banner))}; " if launch.banner else ""
     stdin = f" < {shlex.quote(str(launch.stdin))}" if launch.stdin else ""
-    return f"({banner}exec {shlex.join(launch.argv)}{stdin})"
+    return f"({banner}exec {shlex.join([*launch.driver, *launch.argv])}{stdin})"

@@ -249,7 +249,7 @@ def _confined(session: Session, launch: Launch) -> Launch:
     from gemba_tasks.sandbox.commands import confined_agent, guarded_agent
 
     wrap = guarded_agent if launch.own_sandbox else confined_agent
-    command = wrap(policy.writing(*launch.writes), launch.argv, launch.env)
+    command = wrap(policy.writing(*launch.writes).reading(*launch.reads), launch.argv, launch.env)
     return replace(launch, argv=command.argv, env=command.variables)
 
 

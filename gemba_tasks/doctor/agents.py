@@ -7,6 +7,7 @@ from gemba_tasks.agents.providers import provider_named
 from gemba_tasks.backends.registry import backend_named
 from gemba_tasks.core import caller
 from gemba_tasks.core.errors import GembaError
+from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.core.text import one_line
 from gemba_tasks.doctor.findings import Finding, failed
@@ -19,14 +20,19 @@ from gemba_tasks.sessions.agent_files import MCP_SERVER
 INSTALL = (
     "Claude Code:  npm install -g @anthropic-ai/claude-code\n"
     "Codex:        npm install -g @openai/codex\n"
-    "OpenCode:     npm install -g opencode-ai"
+    "OpenCode:     npm install -g opencode-ai\n"
+    "Gemini CLI:   npm install -g @google/gemini-cli\n"
+    "Copilot CLI:  npm install -g @github/copilot\n"
+    "Qwen Code:    npm install -g @qwen-code/qwen-code"
 )
 _TOOLS = {"report_state", "ask_question", "raise_blocker", "emit_skill_output"}
 
 
-def check_agent(profile: Profile, wanted: bool) -> Iterator[Finding]:
+def check_agent(
+    profile: Profile, wanted: bool, project: Project | None = None
+) -> Iterator[Finding]:
     """Check one agent. One that is not `wanted` is built in, and the user may never use it."""
-    for finding in _check_agent(profile):
+    for finding in _check_agent(profile, project):
         if finding.state == "problem" and not wanted:
             finding = replace(finding, state="warning")
             if finding.check == "agent":
@@ -34,7 +40,7 @@ def check_agent(profile: Profile, wanted: bool) -> Iterator[Finding]:
         yield replace(finding, subject=profile.name)
 
 
-def _check_agent(profile: Profile) -> Iterator[Finding]:
+def _check_agent(profile: Profile, project: Project | None) -> Iterator[Finding]:
     provider = provider_named(profile.provider)
     try:
         program, traits = provider.program(profile), provider.traits(profile)
@@ -64,6 +70,10 @@ def _check_agent(profile: Profile) -> Iterator[Finding]:
         yield Finding("mcp", "warning", "this agent gets no MCP server.", fix)
     if profile.provider in LOGINS and path and not profile.container:
         yield Finding("login", *LOGINS[profile.provider](path, profile))
+    if profile.provider == "acp":
+        from gemba_tasks.doctor.handshake import check_handshake
+
+        yield from check_handshake(profile, project)
 
 
 def _check_sandbox(profile: Profile) -> Finding:

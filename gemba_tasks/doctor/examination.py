@@ -85,7 +85,7 @@ def _agent_checks(project: Project | None) -> Iterator[Check]:
         usual = (load_settings(project).dispatch.agent or usual or "").lower()
     for profile in profiles:
         wanted = listed or profile.name == usual
-        yield "agent", partial(agents.check_agent, profile, wanted)
+        yield "agent", partial(agents.check_agent, profile, wanted, project)
     if not listed and not installed:
         missing = Finding("agent", "problem", "no coding agent is installed.", agents.INSTALL)
         yield "agent", partial(list, [missing])

@@ -67,7 +67,8 @@ def _listed(project: Project, *options: str) -> list[str]:
 
 def _table(profile: Profile) -> str:
     limit = f"max_parallel = {profile.max_parallel}\n" if profile.max_parallel else ""
-    return f'[[agent]]\nname = "{profile.name}"\nbinary = "{profile.binary}"\n{limit}'
+    provider = 'provider = "acp"\n' if profile.provider == "acp" else ""
+    return f'[[agent]]\nname = "{profile.name}"\nbinary = "{profile.binary}"\n{provider}{limit}'
 
 
 def _settings(toolchains: list[Toolchain]) -> str:

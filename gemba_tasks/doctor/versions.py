@@ -14,6 +14,9 @@ TESTED = {
     "claude": ("--version", (2, 1), (2, 1)),
     "codex": ("--version", (0, 177), (0, 177)),
     "opencode": ("--version", (1, 19), (1, 19)),
+    "gemini": ("--version", (0, 72), (0, 72)),
+    "copilot": ("--version", (1, 0), (1, 0)),
+    "qwen": ("--version", (0, 15), (0, 15)),
 }
 
 

@@ -60,11 +60,12 @@ class Profile:
     binary: str
     """The program. `gemba-codex-driver` means Codex under Gemba's driver."""
     provider: str = ""
-    """`claude`, `codex`, `opencode`, `shell` or `generic`. Default: from `binary` and `hooks`."""
+    """`claude`, `codex`, [`acp`](acp.md), `opencode`, `shell` or `generic`.
+    Default: from `binary` and `hooks`, which never give `acp`."""
     args: list[str] = field(default_factory=list)
     """Its arguments. `{{prompt}}` stands for the task, and `{{prompt_file}}` for a file of it."""
     model: str = ""
-    """The model that Claude Code, Codex or OpenCode is to use. For another CLI it is a label."""
+    """The model that it is to use. For a `generic` CLI it is only a label."""
     env: dict[str, str] = field(default_factory=dict)
     """Variables to set, beside those of the command that dispatched it."""
     preamble: Literal["claude_md", "first_message", "codex_exec", "stdout_banner"] | None = None

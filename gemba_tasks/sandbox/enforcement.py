@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from gemba_tasks.sandbox.policy import Policy
 
 OWN_SANDBOX = {"claude": "Claude Code", "codex": "Codex"}
+# ACP lets an agent ask for permission, but does not make it.
+KNOWN_TO_ASK = ("gemini", "copilot", "qwen", "opencode")
 _RECORD_VERSION = 1
 
 
@@ -146,7 +148,7 @@ def session_policy(session: Session, folder: Path | None = None) -> "Policy | No
             profile=session.profile,
             branch=branch,
         )
-    return replace(policy, read=(*policy.read, session.kit.resolve()))
+    return policy.reading(session.kit)
 
 
 def agent_policy(session: Session) -> "Policy | None":
@@ -186,4 +188,6 @@ def _enforce(session: Session, settings: "Settings") -> Enforcement:
 
 def _asks(profile: Profile) -> bool:
     """Say whether a person decides on its commands where there is no sandbox."""
+    if profile.provider == "acp":
+        return Path(profile.binary).name in KNOWN_TO_ASK
     return profile.provider in (*OWN_SANDBOX, "shell")

@@ -33,7 +33,11 @@ _CONFIG_CREDENTIALS = (
     *("google-chrome", "chromium"),
 )
 # An agent CLI's login is readable to the CLI that is allowed to write the folder around it.
-_LOGINS = (".claude/.credentials.json", ".codex/auth.json", ".local/share/opencode/auth.json")
+_LOGINS = (
+    *(".claude/.credentials.json", ".codex/auth.json", ".local/share/opencode/auth.json"),
+    *(".gemini/oauth_creds.json", ".gemini/gemini-credentials.json", ".qwen/oauth_creds.json"),
+    ".copilot/config.json",
+)
 _SOCKET_VARIABLES = ("SSH_AUTH_SOCK", "DOCKER_HOST", "TMUX", "DBUS_SESSION_BUS_ADDRESS")
 _SECRET_VARIABLES = (
     *("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GITLAB_TOKEN"),
@@ -43,7 +47,8 @@ _SECRET_VARIABLES = (
 )
 MODEL_KEYS = frozenset(
     {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY"}
-    | {"OPENAI_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY"}
+    | {"OPENAI_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY", "DASHSCOPE_API_KEY"}
+    | {"COPILOT_GITHUB_TOKEN", "COPILOT_PROVIDER_API_KEY"}
 )
 
 
@@ -83,6 +88,10 @@ class Policy:
         opened = tuple(path.resolve() for path in paths)
         hidden = tuple(path for path in self.hidden if not _is_opened(path, opened))
         return replace(self, write=(*self.write, *opened), hidden=hidden)
+
+    def reading(self, *paths: Path) -> "Policy":
+        """Return the policy with more paths that are readable and no more."""
+        return replace(self, read=(*self.read, *(path.resolve() for path in paths)))
 
     def for_whole_agent(self) -> "Policy":
         """Return the policy for an agent CLI itself, which must reach its model."""

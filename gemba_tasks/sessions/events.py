@@ -139,6 +139,15 @@ class Notes(Event):
 
 
 @dataclass(frozen=True)
+class Capable(Event):
+    """The agent has shown what it can do. The values replace those of the session's `Traits`."""
+
+    lacks: dict[str, str]
+    limitations: list[str]
+    reports_tokens: bool
+
+
+@dataclass(frozen=True)
 class Exited(Event):
     status: int | None
     cause: str
@@ -165,6 +174,7 @@ KINDS: dict[str, type[Event]] = {
     "output": Output,
     "degraded": Degraded,
     "notes": Notes,
+    "capable": Capable,
     "exited": Exited,
     "rejected": Rejected,
 }

@@ -283,6 +283,11 @@ def set_notes(session: Session, notes: dict[str, Any]) -> Session:
 
 
 @transition
+def set_traits(session: Session, traits: Traits) -> Session:
+    return replace(session, traits=traits)
+
+
+@transition
 def note_exit(session: Session, status: int | None, at: float) -> Session:
     return replace(
         session,

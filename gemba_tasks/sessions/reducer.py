@@ -63,6 +63,8 @@ def _apply(session: Session, event: Event) -> None:
             lifecycle.set_degraded(session, event.reason)
         case events.Notes():
             lifecycle.set_notes(session, session.notes | event.notes)
+        case events.Capable():
+            lifecycle.set_traits(session, replace(session.traits, **event.values()))
         case events.Exited():
             _exited(session, event)
         case events.Rejected():

@@ -21,6 +21,7 @@ def test_with_no_file_the_built_in_profiles_are_listed_with_their_fidelity(repo)
         ("claude", "Integrated"),
         ("codex", "Managed"),
         ("opencode", "Invoked"),
+        *((name, "Managed") for name in ("gemini", "copilot", "qwen", "opencode-acp")),
         ("shell", "Invoked"),
     ]
     assert all(

@@ -24,9 +24,10 @@ def path_with(tmp_path):
 
 def test_init_writes_the_installed_agents_and_never_overwrites(repo, path_with):
     repo.write({"package.json": '{"scripts": {"test": "node --test"}}'})
-    env = path_with("codex", "opencode")
-    assert repo.gemba("init", "--no-trial", env=env)["agents"] == ["codex", "opencode"]
-    assert [each.provider for each in load_profiles(repo.project)] == ["codex", "opencode"]
+    env = path_with("codex", "opencode", "gemini")
+    providers = {"codex": "codex", "opencode": "opencode", "gemini": "acp", "opencode-acp": "acp"}
+    assert repo.gemba("init", "--no-trial", env=env)["agents"] == list(providers)
+    assert {each.name: each.provider for each in load_profiles(repo.project)} == providers
     assert load_settings(repo.project).verify.command == "CI=true npm test"
     (repo.path / ".gemba/config.toml").write_text("")
     assert repo.gemba("init", env=env)["written"] == []

@@ -29,7 +29,9 @@ def test_a_release_outside_the_tested_range_is_named(tmp_path, monkeypatch, prog
 def test_the_range_has_the_agents_that_the_tests_install():
     pinned = json.loads((tools.CHECKOUT / "tests/support/package.json").read_text())["dependencies"]
     packages = {"claude": "@anthropic-ai/claude-code", "codex": "@openai/codex"}
-    for program, package in (packages | {"opencode": "opencode-ai"}).items():
+    packages |= {"opencode": "opencode-ai", "gemini": "@google/gemini-cli"}
+    packages |= {"copilot": "@github/copilot", "qwen": "@qwen-code/qwen-code"}
+    for program, package in packages.items():
         assert TESTED[program][2] == tuple(map(int, pinned[package].split(".")[:2]))
 
 

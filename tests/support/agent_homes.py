@@ -85,6 +85,43 @@ def opencode_env(home, model):
     return env | {"npm_config_offline": "true"}
 
 
+def gemini_env(home, model):
+    settings = {
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        "privacy": {"usageStatisticsEnabled": False},
+        "telemetry": {"enabled": False},
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "model": {"name": "gemini-2.5-pro"},
+    }
+    env = _own_home(home, "gemini", "node")
+    (home / ".gemini").mkdir()
+    (home / ".gemini/settings.json").write_text(json.dumps(settings))
+    return env | {"GOOGLE_GEMINI_BASE_URL": model.url, "GEMINI_API_KEY": KEY}
+
+
+def qwen_env(home, model):
+    settings = {
+        "general": {"enableAutoUpdate": False},
+        "privacy": {"usageStatisticsEnabled": False},
+        "telemetry": {"enabled": False},
+    }
+    env = _own_home(home, "qwen", "node")
+    (home / ".qwen").mkdir()
+    (home / ".qwen/settings.json").write_text(json.dumps(settings))
+    scripted = {"OPENAI_BASE_URL": f"{model.url}/v1", "OPENAI_MODEL": "scripted"}
+    return env | scripted | {"OPENAI_API_KEY": KEY}
+
+
+def copilot_env(home, model):
+    return _own_home(home, "copilot", "node") | {
+        "COPILOT_PROVIDER_BASE_URL": f"{model.url}/v1",
+        "COPILOT_PROVIDER_API_KEY": KEY,
+        "COPILOT_MODEL": "scripted",
+        "COPILOT_OFFLINE": "true",  # No login, and no telemetry.
+        "COPILOT_AUTO_UPDATE": "false",
+    }
+
+
 def _own_home(home, *programs):
     """A home with the tests' git identity, and a PATH that gains only these programs."""
     (home / "bin").mkdir(parents=True)

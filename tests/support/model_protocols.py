@@ -1,4 +1,4 @@
-"""The three model APIs that agent CLIs speak: reading a request and streaming one reply."""
+"""The four model APIs that agent CLIs speak: reading a request and streaming one reply."""
 
 import json
 from uuid import uuid4
@@ -21,6 +21,25 @@ def _is_aside(text):
     return text.startswith("<system-reminder>") and not begins_turn
 
 
+def _among(tools, step):
+    """The step as a call of whichever of these tools does it."""
+    match step:
+        case Shell(command):
+            name = "bash" if "bash" in tools else "run_shell_command"
+            return Call(name, {"command": command, "description": "A scripted command"})
+        case Write(path, content):
+            if "write_file" in tools:
+                return Call("write_file", {"file_path": str(path), "content": content})
+            if "create" in tools:
+                return Call("create", {"path": str(path), "file_text": content})
+            return Call("write", {"filePath": str(path), "content": content})
+        case Mcp(tool, arguments, server):
+            # Qwen Code offers these only through a search, but runs them by name.
+            offered = (name for name in tools if server in name and name.endswith(tool))
+            return Call(next(offered, f"mcp__{server}__{tool}"), arguments)
+    return step
+
+
 def _named(*events):
     return "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
 
@@ -41,7 +60,7 @@ class Messages:
                 elif block["type"] == "text" and not _is_aside(block["text"]):
                     yield message["role"], block["text"]
 
-    def native(self, step):
+    def native(self, step, body):
         match step:
             case Shell(command):
                 return Call("Bash", {"command": command})
@@ -88,7 +107,7 @@ class Responses:
             elif kind.endswith("_output"):
                 yield "result", _text(item.get("output"))
 
-    def native(self, step):
+    def native(self, step, body):
         match step:
             case Shell(command):
                 return Call("exec_command", {"cmd": command})
@@ -96,7 +115,7 @@ class Responses:
                 added = "".join(f"+{line}\n" for line in content.splitlines())
                 patch = f"*** Begin Patch\n*** Add File: {path}\n{added}*** End Patch"
 
-                return self.native(Shell(f"apply_patch <<'EOF'\n{patch}\nEOF\n"))
+                return self.native(Shell(f"apply_patch <<'EOF'\n{patch}\nEOF\n"), body)
             case Mcp(tool, arguments, server):
                 return Call(tool, arguments, namespace=f"mcp__{server}")
         return step
@@ -121,7 +140,7 @@ class Responses:
 
 
 class ChatCompletions:
-    """OpenAI's older API, as OpenCode uses it."""
+    """OpenAI's older API, as OpenCode, Copilot CLI and Qwen Code use it."""
 
     path = "/v1/chat/completions"
 
@@ -133,15 +152,8 @@ class ChatCompletions:
             for call in message.get("tool_calls") or ():
                 yield "call", call["function"]["name"]
 
-    def native(self, step):
-        match step:
-            case Shell(command):
-                return Call("bash", {"command": command, "description": "A scripted command"})
-            case Write(path, content):
-                return Call("write", {"filePath": str(path), "content": content})
-            case Mcp(tool, arguments, server):
-                return Call(f"{server}_{tool}", arguments)
-        return step
+    def native(self, step, body):
+        return _among([tool["function"]["name"] for tool in body.get("tools", ())], step)
 
     def stream(self, step, model):
         if isinstance(step, Say):
@@ -160,4 +172,35 @@ class ChatCompletions:
         return "".join(f"data: {line}\n\n" for line in lines)
 
 
-PROTOCOLS = {each.path: each for each in (Messages(), Responses(), ChatCompletions())}
+class GenerateContent:
+    """Google's API, as Gemini CLI uses it. The model's name is in the path."""
+
+    path = ":streamGenerateContent"
+
+    def entries(self, body):
+        for content in body["contents"]:
+            role = "assistant" if content["role"] == "model" else "user"
+            for part in content["parts"]:
+                if "functionCall" in part:
+                    yield "call", part["functionCall"]["name"]
+                elif "functionResponse" in part:
+                    yield "result", json.dumps(part["functionResponse"]["response"])
+                elif part.get("text"):
+                    yield role, part["text"]
+
+    def native(self, step, body):
+        groups = (group.get("functionDeclarations", ()) for group in body.get("tools", ()))
+        return _among([tool["name"] for group in groups for tool in group], step)
+
+    def stream(self, step, model):
+        if isinstance(step, Say):
+            part = {"text": step.text}
+        else:
+            part = {"functionCall": {"name": step.name, "args": step.arguments}}
+        candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+        usage = {"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": OUTPUT_TOKENS}
+        usage["totalTokenCount"] = INPUT_TOKENS + OUTPUT_TOKENS
+        return f"data: {json.dumps({'candidates': [candidate], 'usageMetadata': usage})}\n\n"
+
+
+PROTOCOLS = (Messages(), Responses(), ChatCompletions(), GenerateContent())

@@ -53,6 +53,8 @@ class Fail:
     message: str = "scripted failure"
     type: str = "invalid_request_error"
     headers: dict = field(default_factory=dict)
+    details: dict = field(default_factory=dict)
+    """More keys of the error in the body."""
     failing: bool = True
 
     def recover(self):

@@ -1,4 +1,4 @@
-"""A scripted model on loopback, for Claude Code, Codex and OpenCode alike.
+"""A scripted model on loopback, for every agent CLI alike.
 
     with ModelServer() as model:
         model.when("add a file", Write("a.txt", "A\\n"), Shell("git add -A"), Say("Added."))
@@ -77,18 +77,20 @@ class ModelServer(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         sent = self.rfile.read(int(self.headers["Content-Length"]))
-        protocol = PROTOCOLS.get(urlsplit(self.path).path)
+        path = urlsplit(self.path).path
+        protocol = next((each for each in PROTOCOLS if path.endswith(each.path)), None)
         if protocol is None:
             return self._fail(Fail(404, f"no such endpoint: {self.path}", "not_found_error"))
         body = json.loads(sent)
         step = self.server.next_step(Request(body, list(protocol.entries(body))))
         if isinstance(step, Fail):
             return self._fail(step)
-        events = protocol.stream(protocol.native(step), body["model"])
+        events = protocol.stream(protocol.native(step, body), body.get("model"))
         return self._reply(200, {"Content-Type": "text/event-stream"}, events)
 
     def _fail(self, step):
-        error = {"type": "error", "error": {"type": step.type, "message": step.message}}
+        details = {"type": step.type, "message": step.message} | step.details
+        error = {"type": "error", "error": details}
         headers = {"Content-Type": "application/json", **step.headers}
         self._reply(step.status, headers, json.dumps(error))
 

@@ -29,6 +29,10 @@ class CodexConversation(Conversation):
         """The turn that Codex is running in each thread, those of sub-agents too."""
         self._logged_out = False
 
+    def begin(self, task: str) -> None:
+        self._open()
+        super().begin(task)
+
     def interrupt(self) -> str:
         self._interrupting = bool(self._turn)
         for thread, turn in self._running.items():

@@ -16,7 +16,6 @@ from gemba_tasks.backends.backend import Launch
 from gemba_tasks.backends.environment import inherited_variables
 from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.files import write_atomically
-from gemba_tasks.ledger import turns
 from gemba_tasks.ledger.profile import Profile, Traits
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.sandbox.commands import opening_ports
@@ -61,10 +60,6 @@ class Codex(Managed):
             arguments.append(f"--policy={settings}")
         argv = [sys.executable, "-I", *driver, *arguments]
         return Launch(argv, env, own_sandbox=True, writes=(session.inbox,))
-
-    def rewind(self, session: Session, keep_turns: int) -> None:
-        kept = turns.list_turns(session)[:keep_turns]
-        self.return_to(session, kept[-1].notes if kept else {})
 
 
 def _command_variables(session: Session, policy: Policy) -> dict[str, str]:

@@ -37,7 +37,6 @@ class Conversation(ABC):
 
     def begin(self, task: str) -> None:
         self._queue.append(task)
-        self._open()
         self._advance()
 
     def send(self, text: str) -> str:
@@ -71,10 +70,6 @@ class Conversation(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
-
-    @abstractmethod
-    def _open(self) -> None:
-        """Get ready for a turn, or else ask the operator for what that needs."""
 
     @abstractmethod
     def _advance(self) -> None:

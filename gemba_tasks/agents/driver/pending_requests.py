@@ -99,6 +99,12 @@ class PendingRequests:
             if (result := waiting.ask.result("deny", "")) is not None:
                 waiting.deliver(result)
 
+    def cancel_all(self, result: Json) -> None:
+        """Give every open request this result, which is no decision."""
+        for waiting in list(self._waiting.values()):
+            self._close(waiting, "the turn ended")
+            waiting.deliver(result)
+
     def _close(self, waiting: Waiting, resolution: str) -> None:
         del self._waiting[waiting.ask.key]
         pane.show(f"- Request {waiting.number}: {resolution}")

@@ -11,6 +11,7 @@ from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.core.errors import GembaError, Refused, error_from_json
 from gemba_tasks.core.text import spelled_out
 from gemba_tasks.core.waiting import wait_until
+from gemba_tasks.ledger import turns
 from gemba_tasks.ledger.escalations import Escalation
 from gemba_tasks.ledger.events import last_event_id
 from gemba_tasks.ledger.profile import Profile, Traits
@@ -40,10 +41,9 @@ class Managed(Invoked):
         if report.channel != session.profile.provider:
             return ()
         body = report.json()
-        if body["version"] != reporter.VERSION or any(k not in _EVENTS for k, _ in body["events"]):
+        if body["version"] != reporter.VERSION:
             raise ValueError("it is not from this version of the driver")
-        reported = [event_from(kind, "driver", data) for kind, data in body["events"]]
-        return [event for each in reported if (event := self._with_approvals(session, each))]
+        return [event for kind, data in body["events"] for event in self._read(session, kind, data)]
 
     def send(self, session: Session, text: str) -> Delivery:
         reply = self._command(session, do="send", text=text)
@@ -66,8 +66,18 @@ class Managed(Invoked):
         if decision == "always":
             approvals.remember(session, approvals.to_leave(escalation.data["command"]))
 
+    def rewind(self, session: Session, keep_turns: int) -> None:
+        kept = turns.list_turns(session)[:keep_turns]
+        self.return_to(session, kept[-1].notes if kept else {})
+
     def return_to(self, session: Session, notes: dict[str, object]) -> None:
         self._confirmed(session, do="go_back", thread=notes.get("thread"), turn=notes.get("turn"))
+
+    def _read(self, session: Session, kind: str, data: dict[str, Any]) -> list[Event]:
+        if kind not in _EVENTS:
+            raise ValueError("it is not from this version of the driver")
+        event = self._with_approvals(session, event_from(kind, "driver", data))
+        return [event] if event else []
 
     def _with_approvals(self, session: Session, event: Event) -> Event | None:
         """Offer `always` for a command, or answer for the user if they have said so before."""
