@@ -1,4 +1,4 @@
-"""Sending to, interrupting and rolling back the real Claude Code."""
+"""Sending to and interrupting the real Claude Code, beyond what `test_contract.py` holds."""
 
 from pathlib import Path
 
@@ -6,8 +6,8 @@ import pytest
 
 from gemba_tasks.agents.claude.screen import CURSOR
 from gemba_tasks.sessions.lifecycle import can_take_follow_up
-from tests.support.claude import BEAD, COMMIT, TASK, guarded, times_heard
-from tests.support.model_script import Call, Hang, Say, Shell, Write
+from tests.support.claude import TASK, guarded, times_heard
+from tests.support.model_script import Call, Hang, Say, Shell
 
 pytestmark = pytest.mark.slow
 
@@ -134,40 +134,3 @@ def test_interrupt_leaves_it_ready_and_the_next_turn_stands_alone(claude, model)
     assert (last.prompt, last.ending) == ("then think forever more", "interrupted")
     assert claude.turn("at last").prompt == "at last"
     assert (claude.session.pane_id, claude.session.launches) == (pane, 1)
-
-
-def test_rolling_back_a_turn_takes_back_files_and_conversation_and_can_be_undone(
-    claude, repo, model
-):
-    model.when(TASK, Write("one.txt", "1\n"), COMMIT, Shell("gemba-state bead-done"), Say("One."))
-    model.when("add the second", Write("two.txt", "2\n"), COMMIT, Say("Second is in."))
-    worktree = Path(claude.dispatch("--keep")["worktree"])
-    claude.until(lambda: claude.session.accepted, "the bead to close")
-    first_commit = repo.git("rev-parse", f"bead/{BEAD}")
-    claude.turn("add the second")
-    second_commit = repo.git("rev-parse", f"bead/{BEAD}")
-
-    def roll_back(*target):
-        plan = repo.gemba("rollback", "--session", BEAD, *target)
-        repo.gemba("rollback", "--confirm", plan["nonce"])
-
-    roll_back("--turns", "1")
-    assert (worktree / "one.txt").exists() and not (worktree / "two.txt").exists()
-    assert repo.git("rev-parse", f"bead/{BEAD}") == first_commit != second_commit
-    assert claude.turn("what now").number == 2
-    request = model.requests[-1]
-    assert request.mentions(TASK) and request.mentions("One.")
-    assert not request.mentions("add the second") and not request.mentions("Second is in.")
-
-    roll_back("undo")
-    assert (worktree / "two.txt").exists()
-    assert repo.git("rev-parse", f"bead/{BEAD}") == second_commit
-    assert claude.turn("and now").number == 3
-    assert model.requests[-1].mentions("Second is in.")
-    assert not model.requests[-1].mentions("what now")
-
-    roll_back("--turns", "3")
-    assert claude.turn("from nothing").number == 1
-    assert [prompt.strip() for prompt in model.requests[-1].prompts] == ["from nothing"]
-    expected = 100 * len(model.requests)
-    claude.until(lambda: claude.session.tokens_in == expected, "each reply to be counted once")

@@ -163,35 +163,6 @@ def test_turns_are_sent_once_queued_and_interrupted(repo, service, model, config
     assert not model.asked("Dropped") and not model.asked("Too early")
 
 
-def test_a_rolled_back_turn_is_forgotten_and_can_be_brought_back(repo, service, model, config):
-    model.when(TASK, Write("a.txt", "A\n"), COMMIT, DONE, Say("First."))
-    model.when("Add the zebra", Write("zebra.txt", "Z\n"), COMMIT, Say("Second."))
-    codex = Watched.dispatch(repo, "app-1", "codex", "--keep")
-    codex.until_state("completed")
-    first_commit = repo.git("rev-parse", "bead/app-1")
-    assert codex.send("Add the zebra") == "confirmed"
-    codex.until(lambda: codex.thread()[-1]["files"] == ["zebra.txt"], "the turn's checkpoint")
-
-    plan = repo.gemba("rollback", "--session", "app-1", "--turns", 1)
-    repo.gemba("rollback", "--confirm", plan["nonce"])
-    assert [turn["reply"] for turn in codex.thread()] == ["First."]
-    assert not (codex.worktree / "zebra.txt").exists()
-    assert repo.git("rev-parse", "bead/app-1") == first_commit
-    codex.send("Think of the yak")
-    request = model.wait_until_asked("Think of the yak")
-    assert request.mentions(TASK) and not request.mentions("zebra")
-    codex.until_turn(2)
-
-    plan = repo.gemba("rollback", "undo", "--session", "app-1")
-    repo.gemba("rollback", "--confirm", plan["nonce"])
-    codex.send("And now?")
-    request = model.wait_until_asked("And now?")
-    assert request.mentions("Add the zebra") and not request.mentions("of the yak")
-    assert (codex.worktree / "zebra.txt").exists()
-    codex.until_turn(3)
-    assert codex.show()["tokens"] == 110 * len(model.requests)
-
-
 def test_errors_are_escalated_and_limits_are_waited_out(repo, service, model, config):
     config.write_text(
         f'chatgpt_base_url = "{model.url}"\n'

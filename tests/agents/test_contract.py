@@ -68,6 +68,10 @@ def test_the_turn_controls(profile, repo, model, service):
     if profile.provider == "acp":
         assert cli_of(profile).abilities.resumes
         resumes_after_a_crash(agent, model)
+    if "rollback_conversation" not in promised.lacks:
+        roll_back(repo, "--turns", len(agent.turns))
+        assert agent.turn("From nothing").number == 1
+        assert not model.requests[-1].mentions("Your task is bead")
     agent.gemba("end")
     agent = asks_where_it_is_unconfined(profile, repo, model)
     if profile.provider == "acp":  # The others word these in their own ways, tested beside them.
@@ -90,6 +94,7 @@ def works_unprompted_in_the_sandbox(profile, repo, model):
 def takes_a_turn_and_takes_it_back(agent, repo, model):
     text = "/help with the zebra, naïve as it is\n!touch ran"
     model.when("the zebra", Shell(f"echo Z > z.txt && {COMMIT}"), Say("The second is in."))
+    first_commit = repo.git("rev-parse", "bead/app-1")
     agent.turn(text)
     assert text in model.requests[-1].prompt
     agent.until(lambda: agent.turns[-1].checkpoint, "the turn's checkpoint")
@@ -99,6 +104,7 @@ def takes_a_turn_and_takes_it_back(agent, repo, model):
     forgets = "rollback_conversation" not in agent.session.traits.lacks
     assert ("cannot fork" in roll_back(repo, "--turns", 1)) != forgets
     assert not (agent.session.worktree / "z.txt").exists()
+    assert repo.git("rev-parse", "bead/app-1") == first_commit
     assert agent.turn("Think of the yak").number == 2
     request = model.requests[-1]
     assert request.mentions("The first is in.") and request.mentions("zebra") != forgets

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -103,7 +102,7 @@ def learn_abilities(profile: Profile, **shown: bool) -> Abilities:
 
 def _record_name(profile: Profile) -> str:
     with caller.acting_for(caller.environment() | profile.env):
-        command = [os.path.realpath(caller.which(profile.binary) or os.sep), *profile.args]
+        command = [caller.which(profile.binary) or profile.binary, *profile.args]
     return f"{hashlib.sha256(json.dumps(command).encode()).hexdigest()[:16]}.json"
 
 
