@@ -49,9 +49,12 @@ def stock(shop: Repo, model: ModelServer) -> None:
     shop.add_bead("shop-3.1", "Add tax", parent="shop-3")
     shop.add_bead("shop-3.2", "Add shipping", parent="shop-3", after=["shop-3.1"])
     shop.add_bead("shop-3.3", "Add up the total", parent="shop-3", after=["shop-3.2"])
+    shop.add_bead("shop-4", "Show prices in euros")
+    shop.add_bead("shop-5", "Send a receipt by mail")
     shop.git("add", "--all")
     shop.git("commit", "-qm", "Plan the work")
     model.when("is bead shop-2", Write("hours.txt", "Nine to five.\n"), Hang())
+    model.when("is bead shop-4", *committing("currency.txt", "EUR", "Use euros"))
     model.when("is bead shop-3.1", *committing("tax.txt", "tax 200", "Add tax"))
     model.when("tax must be 20", *committing("tax.txt", "tax 20", "Correct the tax"))
     model.when("is bead shop-3.2", Write("shipping.txt", "shipping 5\n"), Shell("sh migrate.sh"))
@@ -59,7 +62,7 @@ def stock(shop: Repo, model: ModelServer) -> None:
 
 @contextmanager
 def shop_at_work(folder: Path) -> Iterator[tuple[Repo, Service]]:
-    own = [folder / name for name in ("shop", "shop.worktrees", "gemba")]
+    own = [folder / name for name in ("shop", "shop.worktrees", "gemba", "blog", "blog.worktrees")]
     if taken := [str(each) for each in own if each.exists()]:
         sys.exit(f"Give another folder; these exist: {', '.join(taken)}")
     with ExitStack() as stack:
@@ -72,9 +75,15 @@ def shop_at_work(folder: Path) -> Iterator[tuple[Repo, Service]]:
         model = stack.enter_context(ModelServer())
         stock(shop, model)
         service = stack.enter_context(Service(state))
+        blog = Repo.create(own[3])
+        blog.add_agent("script", 'gemba-state working --note "checking the links"; sleep 3600')
+        blog.add_bead("blog-1", "Mend the broken links")
+        blog.add_bead("blog-2", "Add a feed")
+        blog.gemba("dispatch", "blog-1")
         shop.gemba("dispatch", "shop-1", "--agent", "script")
         shop.gemba("dispatch", "shop-2", "--agent", "codex", env=codex_env(state / "codex", model))
         claude = claude_env(state / "claude", model, trusted=shop.path)
+        shop.gemba("dispatch", "shop-4", "--agent", "claude", "--wait", env=claude)
         shop.gemba("dispatch", "shop-3", "--agent", "claude", env=claude)
         wait_for(lambda: model.asked("is bead shop-3.2"), "the epic's second bead", timeout=300)
         shop.await_escalation("permission_prompt")
@@ -83,8 +92,10 @@ def shop_at_work(folder: Path) -> Iterator[tuple[Repo, Service]]:
 
 async def draw_cockpit(shop: Repo) -> None:
     app = Cockpit(shop.project)
-    async with app.run_test(size=(132, 26)) as pilot:
+    async with app.run_test(size=(132, 31)) as pilot:
         await pilot.pause(4)
+        await pilot.press("w")
+        await pilot.pause(2)
         drawing = app.export_screenshot(title="gemba cockpit", simplify=True)
     # Rich's SVG would fetch a font; any monospace one will do.
     (IMAGES / "cockpit.svg").write_text(re.sub(r"@font-face \{.*?\}", "", drawing, flags=re.S))

@@ -34,11 +34,14 @@ class Operator:
     async def sees(self, *phrases):
         await self.until(lambda: all(each in self.words for each in phrases), phrases)
 
+    async def sees_no(self, phrase):
+        await self.until(lambda: phrase not in self.words, f"no {phrase!r}")
+
     async def write(self, text):
         await self.press(*text)
 
 
 @asynccontextmanager
 async def at_cockpit(repo, size=(80, 24)):
-    async with Cockpit(repo.project).run_test(size=size) as pilot:
+    async with Cockpit(repo and repo.project).run_test(size=size) as pilot:
         yield Operator(pilot)

@@ -1,5 +1,6 @@
 """What the cockpit shows, at 80x24 unless a test says otherwise."""
 
+import json
 import tempfile
 import time
 from pathlib import Path
@@ -8,7 +9,9 @@ import pytest
 
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.cli import desktop
-from gemba_tasks.ledger import epics, turns
+from gemba_tasks.core.locks import Lock, file_lock
+from gemba_tasks.ledger import epics, pull_requests, turns
+from gemba_tasks.ledger.database import ledger_path
 from gemba_tasks.ledger.epic_status import EpicStatus
 from gemba_tasks.ledger.escalations import escalate, open_escalations
 from gemba_tasks.ledger.sessions import reload
@@ -42,15 +45,112 @@ def stage_epic(repo, title, **standing):
     epics.save_status(repo.project, EpicStatus("app-9", **standing))
 
 
-async def test_with_no_session_it_says_how_to_start_one_and_follows_the_first(repo):
+async def test_with_no_work_it_says_how_to_start_and_follows_the_first_session(repo):
     async with at_cockpit(repo) as operator:
-        await operator.sees("No session in the last day", "gemba dispatch BEAD")
-        await operator.press("a", "down", "tab")
-        await operator.sees("Cannot attach: there is no session.")
+        await operator.sees("Press n to type a task", "n new task", "Git main")
+        await operator.press("a")
+        await operator.sees("Cannot attach: choose a bead or an epic.")
 
         stage_session(repo, "app-1", output="first words")
 
-        await operator.sees("1 live", "app-1 script Invoked initializing", "first words")
+        await operator.sees("1 live", "app-1 initializing script", "first words")
+
+
+async def test_outside_a_repository_with_no_project_it_says_where_to_begin():
+    async with at_cockpit(None) as operator:
+        await operator.sees("Start the cockpit in a repository")
+        await operator.press("down", "end", "enter", "w", "n")
+        await operator.sees("Cannot start a task: there is no project.")
+
+
+async def test_every_project_is_shown_and_a_damaged_one_spoils_no_other(repo):
+    others = {name: Repo.create(repo.path.with_name(name)) for name in ("ledger", "beads", "shop")}
+    stage_session(repo, "app-1")
+    ledger_path(others["ledger"].project).write_bytes(b"no database" * 1000)
+    stage_session(others["beads"], "beads-1")
+    others["beads"].write({".beads/metadata.json": "[]"})
+    escalate(stage_session(others["shop"], "app-1"), "blocker", "Which colour?")
+
+    async with at_cockpit(None, (120, 30)) as operator:
+        await operator.sees("3 live", "is damaged", "beads-1", "is not a JSON object")
+        await operator.sees("shop 1 waiting · 1 live", "! app-1", "r respond")
+        await operator.press("end")
+        await operator.sees("Put a copy back")
+        await operator.press("w", "r", *"blue", "enter")
+        await operator.sees("app-1, modify")
+
+    assert not open_escalations(others["shop"].project)
+    snapshot = json.loads(Repo(repo.path.parent).run("--json", "cockpit").stdout)
+    assert len(snapshot["projects"]) == 4 and len(snapshot["sessions"]) == 3
+    assert {each["code"] for each in snapshot["faults"]} == {"ledger_damaged", "bad_beads"}
+
+
+async def test_a_project_whose_beads_hang_holds_up_no_other(repo):
+    stuck = Repo.create(repo.path.with_name("stuck"))
+    stage_session(stuck, "stuck-1")
+    stuck.write({".beads/metadata.json": '{"backend": "dolt"}'})
+
+    with file_lock(stuck.project.state / Lock.BEADS) as held:
+        async with at_cockpit(repo) as operator:
+            await operator.sees("stuck-1")
+            repo.add_bead("app-1", "Added meanwhile")
+            await operator.sees("app-1 queued Added meanwhile")
+    assert held
+
+
+async def test_epics_hold_their_beads_and_the_rest_are_queued_by_priority(repo):
+    repo.add_bead("app-1", "Later", priority=3)
+    repo.add_bead("app-2", "Held", after=["app-1"], priority=0)
+    repo.add_bead("app-3", "Urgent", priority=1, description="The whole story.")
+    repo.add_bead("app-4", "Long closed", status="closed")
+    repo.add_bead("app-5", "Checkout", issue_type="epic")
+    repo.add_bead("app-5.1", "Tax", parent="app-5")
+
+    async with at_cockpit(repo) as operator:
+        await operator.sees("3 queued", "0/1 Checkout", "g go")
+        listed = [line.strip(" ▾").split()[:2] for line in operator.lines[2:7]]
+        assert [each[0] for each in listed] == ["app-5", "app-5.1", "app-3", "app-1", "app-2"]
+        assert "Long closed" not in operator.words
+
+        await operator.press("enter")
+        await operator.sees_no("Tax")
+        await operator.press("down")
+        await operator.sees("Task The whole story.")
+        await operator.press("end", "g")
+        await operator.sees("Cannot start it: app-2 is blocked by app-1 (Later).")
+        assert "g go" not in operator.words
+
+        await operator.press("slash", *"TAX", "enter")
+        await operator.sees_no("Urgent")
+        await operator.sees("app-5.1 queued Tax")
+
+
+async def test_a_beads_tries_are_one_row_with_the_question_of_any_of_them(repo):
+    for cause in ("the first cause", "the second cause"):
+        earlier = stage_session(repo, "app-1", detail=cause)
+        force(earlier, outcome="failed", ended_at=time.time())
+    escalate(earlier, "check_failed", "Try again?", urgency="advisory")
+    latest = stage_session(repo, "app-1", output="the third try")
+
+    async with at_cockpit(repo, (130, 40)) as operator:
+        await operator.sees("! app-1 \N{MULTIPLICATION SIGN}3", latest.id, "the third try")
+        await operator.sees("failed: the first cause", "failed: the second cause", "Try again?")
+        assert sum("script" in line and "app-1" in line for line in operator.lines) == 1
+
+
+async def test_old_work_is_listed_until_main_has_it_even_by_a_squash(repo):
+    repo.git("switch", "-qc", "bead/app-1")
+    head = repo.commit({"hours.txt": "Nine to five.\n"})
+    repo.git("switch", "-q", "main")
+    repo.add_bead("app-1", "From last week", status="closed")
+    url = "https://example.com/pull/7"
+    pull_requests.begin(repo.project, "app-1", "bead/app-1", url, 7, head)
+
+    async with at_cockpit(repo) as operator:
+        await operator.sees("1 unmerged", "app-1 unmerged From last week", f"following {url}")
+        repo.git("merge", "--squash", "bead/app-1")
+        repo.git("commit", "-qm", "Add the hours")
+        await operator.sees_no("From last week")
 
 
 async def test_a_full_board_fits_80x24_with_every_fact_and_key(repo):
@@ -63,15 +163,22 @@ async def test_a_full_board_fits_80x24_with_every_fact_and_key(repo):
     async with at_cockpit(repo) as operator:
         await operator.sees(
             *("11 live", "1 waiting for you", "service down", "gemba serve --detach"),
-            *("1 of 3 done, 1 running, 1 failed Checkout", "! app-10", "Which colour?"),
+            *("! app-10", "Which colour?"),
             *("script (Invoked, provider generic), model not reported", "Backend tmux %7"),
-            *("Worktree", "Cwd the worktree", "Branch bead/app-10", "Git main", "Command make"),
-            *("a attach s send i interrupt r respond p peek t turns b roll back", "q quit"),
+            *("Worktree", "(its cwd)", "Branch bead/app-10", "Git main", "Command make"),
+            *("r respond", "p peek t turns", "n new task", "q quit"),
             "latest output",
         )
         await operator.press("p")
         await operator.until(lambda: "Worktree" not in operator.words)
         await operator.sees("latest output")
+        await operator.press("slash", *"Checkout", "enter")
+        await operator.sees("1/3 Checkout", "1 of 3 done, 1 running, 1 failed", "z pause")
+        await operator.press("z")
+        await operator.sees("app-9 is paused.", "z resume")
+        await operator.press("e", "y")
+        await operator.sees("app-9 is canceled.")
+    assert epics.find(repo.project, "app-9").canceled
 
 
 async def test_of_100_sessions_the_one_that_asks_comes_first_and_the_selection_stays(repo):
@@ -84,9 +191,9 @@ async def test_of_100_sessions_the_one_that_asks_comes_first_and_the_selection_s
 
         escalate(sessions[99], "blocker", "Help")
         await operator.sees("1 waiting for you")
-        assert operator.app.board.selected.bead == "app-98"
+        assert operator.app.board.selected.id == "app-98"
 
-        await operator.press("home")
+        await operator.press("w")
         await operator.sees("! app-99", "output of 99.")
         await operator.press("c")
         await operator.sees(f"Copied {sessions[99].id}")
@@ -109,6 +216,9 @@ async def test_an_unavailable_key_gives_its_reason_and_opens_nothing(repo):
         "s": 'Cannot send: "script" is an Invoked agent with no safe way to type a turn.',
         "i": 'Cannot interrupt: "script" is an Invoked agent and has no interrupt of its own.',
         "r": "Cannot respond: nothing is waiting for an answer.",
+        "g": "Cannot start it: an agent has it.",
+        "d": "Cannot show a diff: there is no work yet.",
+        "m": "Cannot merge: there is no work yet.",
         "b": "Cannot roll back: the session has no checkpoint.",
         "z": "Cannot pause: the agent has not started yet.",
         "o": "Cannot open: there is no desktop, and neither $VISUAL nor $EDITOR is set.",
@@ -122,9 +232,10 @@ async def test_an_unavailable_key_gives_its_reason_and_opens_nothing(repo):
             await operator.press(key)
             await operator.sees(reason)
             assert operator.app.screen is operator.app.board
+            assert f" {key} " not in " ".join(operator.lines[-2:])
 
         await operator.press("question_mark")
-        await operator.sees(*(f"Not now: {each.partition(': ')[2]}" for each in reasons.values()))
+        await operator.sees("m merge Not now: there is no work yet.", "c copy id Copy its id.")
         await operator.press("escape")
 
         force(session, outcome="canceled", ended_at=time.time(), worktree=repo.path / "gone")
@@ -140,9 +251,16 @@ async def test_escape_sequences_and_markup_stay_text_on_every_screen(repo):
     escalate(session, "question", text, choices=[text], answers={"modify": text})
     turns.start_turn(session, text, time.time(), {})
     stage_epic(repo, text, running=["app-1"])
+    repo.add_bead(f"app-2{MARKUP}", text, description=text, labels=[text])
 
     async with at_cockpit(repo, (160, 40)) as operator:
-        await operator.until(lambda: operator.words.count("[bold]x[/nothing]") == 6, "each place")
+        await operator.sees("queued")
+        for key in ("end", "g", "escape", "question_mark", "escape", "home", "down"):
+            await operator.press(key)
+            await operator.sees(MARKUP)
+            assert operator.screen.replace("\n", "").isprintable()
+        await operator.press("w")
+        await operator.until(lambda: operator.words.count("[bold]x[/nothing]") == 8, "each place")
         for key, heading in (("r", "choose"), ("t", "Turns of app-1"), ("p", "Output")):
             assert operator.screen.replace("\n", "").isprintable()
             await operator.press(key)
@@ -183,6 +301,24 @@ async def test_an_answer_that_comes_too_late_is_refused_and_keeps_its_text(repo)
         respond(repo.project, open_escalations(repo.project)[0].id, "deny")
         await operator.press("enter")
         await operator.sees("is already closed: answered deny", "blue")
+
+
+async def test_a_task_that_is_refused_or_put_off_is_still_there_after_a_restart(repo):
+    repo.configure('[dispatch]\nagent = "nobody"')
+
+    async with at_cockpit(repo) as operator:
+        await operator.sees("n new task")
+        await operator.press("n", *"Quit", "ctrl+j", *"me", "enter")
+        await operator.until(lambda: operator.words.count('there is no agent "nobody"') == 2)
+        await operator.press(*"rge", "escape", "n")
+        await operator.sees("Quit merge")
+        await operator.press(*" now")
+
+    async with at_cockpit(repo) as operator:
+        await operator.sees("n new task")
+        await operator.press("n", "exclamation_mark")
+        await operator.sees("Quit merge now!")
+    assert not open_store(repo.project).load().beads
 
 
 async def test_quitting_in_the_middle_of_reading_is_no_error(repo):

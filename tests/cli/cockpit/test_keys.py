@@ -26,7 +26,7 @@ async def test_a_session_is_steered_from_its_first_question_to_its_end(claude, r
     worktree = Path(claude.dispatch()["worktree"])
 
     async with at_cockpit(repo) as operator:
-        await operator.sees("claude Integrated prompting", "permission_prompt")
+        await operator.sees(f"! {BEAD}", "claude (Integrated", "permission_prompt")
         await operator.press("r")
         await operator.sees("echo one > first.txt", "allow it")
         await operator.press("down", "enter")

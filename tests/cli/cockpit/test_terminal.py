@@ -8,6 +8,7 @@ import tempfile
 
 import pytest
 
+from gemba_tasks.cli.cockpit.drafts import Drafts
 from tests.support.repo import GEMBA
 from tests.support.sessions import stage_session
 from tests.support.waiting import wait_for
@@ -72,6 +73,19 @@ def test_attach_and_open_lend_the_terminal_and_come_back(service, repo, terminal
     terminal.sees("Left with 0")
     assert "taken over" not in terminal.tmux("display-message", "-p", "#{pane_title}")
     assert repo.gemba("show", "app-1")["ended_at"] is None
+
+
+def test_text_that_comes_in_one_burst_with_its_key_is_all_kept(repo, no_service, terminal):
+    stage_session(repo, "app-1")
+    terminal.tmux("new-session", "-d", "-x80", "-y24", GEMBA, "-C", str(repo.path), "cockpit")
+    terminal.sees("app-1")
+
+    terminal.press("n", "eyes openx", "BSpace", ", quickly", "C-j", "and more")
+
+    terminal.sees("and more")
+    assert "eyes open, quickly" in terminal.tmux("capture-pane", "-p")
+    kept = {"": "eyes open, quickly\nand more"}
+    wait_for(lambda: Drafts(repo.project, "task").read() == kept, "the draft")
 
 
 @pytest.fixture
