@@ -24,7 +24,7 @@ deployments:
   - {<<: *host, entrypoint: gemba_flows.dispatch.dispatch}
   - {<<: *host, entrypoint: gemba_flows.cascade.cascade}
   - {<<: *host, entrypoint: gemba_flows.on_bead_ready.on_bead_ready}
-  - {<<: *host, entrypoint: gemba_flows.follow.follow}
+  - {<<: *host, entrypoint: gemba_flows.keep.keep}
   - {<<: *host, entrypoint: gemba_flows.checkpoint.checkpoint}
   - {<<: *host, entrypoint: gemba_flows.rollback.rollback}
   - {<<: *host, entrypoint: gemba_flows.merge.merge}

@@ -9,7 +9,7 @@ from prefect.types.entrypoint import EntrypointType
 from gemba_flows.cascade import cascade
 from gemba_flows.checkpoint import checkpoint
 from gemba_flows.dispatch import dispatch
-from gemba_flows.follow import follow
+from gemba_flows.keep import keep
 from gemba_flows.merge import merge
 from gemba_flows.nightly import nightly
 from gemba_flows.notify import notify
@@ -25,7 +25,7 @@ from .schedules import nightly_schedules, report_schedules
 from .triggers import BEAD_READY, NOTICE_POSTED
 
 _ALL: list[Flow[..., Any]] = [
-    *(plan, dispatch, cascade, on_bead_ready, follow),
+    *(plan, dispatch, cascade, on_bead_ready, keep),
     *(checkpoint, rollback, merge, nightly),
     *(readiness, publish, report, notify, respond),
 ]

@@ -55,8 +55,8 @@ def _adopt(client: SyncPrefectClient, endpoint: Endpoint, session: Session) -> N
     elif session.role == "planner":
         end_session(session, "it lost its run")
     elif session.stage is Stage.KEPT:
-        if not _is_followed(client, session):
-            _new_run(client, endpoint, session, "follow", session_id=session.id)
+        if not _has_keep_run(client, session):
+            _new_run(client, endpoint, session, "keep", session_id=session.id)
     elif run is None or run.state is None:
         _new_run(client, endpoint, session, "dispatch", bead_id=session.bead)
     elif run.state.is_cancelled():
@@ -67,9 +67,9 @@ def _adopt(client: SyncPrefectClient, endpoint: Endpoint, session: Session) -> N
         client.set_flow_run_state(run.id, AwaitingRetry(), force=True)
 
 
-def _is_followed(client: SyncPrefectClient, session: Session) -> bool:
+def _has_keep_run(client: SyncPrefectClient, session: Session) -> bool:
     """Look for a kept session's run by name, since the ledger names the one that dispatched it."""
-    named = FlowRunFilter.model_validate({"name": {"like_": f"follow {session.id}"}})
+    named = FlowRunFilter.model_validate({"name": {"like_": f"keep {session.id}"}})
     runs = client.read_flow_runs(flow_run_filter=named)
     return any(run.state and not run.state.is_final() for run in runs)
 

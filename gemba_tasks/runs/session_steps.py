@@ -339,7 +339,7 @@ def settle_bead(session: Session) -> Session:
         slots.give_back(current.client(), session)
         session = ending.close_or_release_bead(session)
         parameters = {"project": str(session.project.root), "session_id": session.id}
-        children.start_run("follow", parameters, name=f"follow {session.id}", child=False)
+        children.start_run("keep", parameters, name=f"keep {session.id}", child=False)
     else:
         with control_lock(lifecycle.set_outcome(session, "completed", "")) as session:
             ending.stop_and_checkpoint(session)

@@ -132,8 +132,8 @@ def test_agents_outlive_the_service_and_its_database(repo, tmp_path):
         assert "service is down" in repo.run("status").stdout
         service.start()
         service.await_state(first["flow_run_id"], "COMPLETED")
-        following = {"flow_runs": {"name": {"like_": f"follow {kept['id']}"}}}
-        assert service.api("POST", "/flow_runs/count", following) == 1
+        keeping = {"flow_runs": {"name": {"like_": f"keep {kept['id']}"}}}
+        assert service.api("POST", "/flow_runs/count", keeping) == 1
 
         psutil.Process(service.endpoint.pid).kill()
         wait_for(lambda: repo.gemba("stop")["stopped"] is False)

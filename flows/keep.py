@@ -26,9 +26,9 @@ def end_the_session(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) 
     end_session(find_session(project, flow_run.parameters["session_id"]), why_stopped(state))
 
 
-@flow(flow_run_name="follow {session_id}", on_cancellation=[end_the_session])
+@flow(flow_run_name="keep {session_id}", on_cancellation=[end_the_session])
 @with_request_context
-def follow(project: Path, session_id: str) -> None:
+def keep(project: Path, session_id: str) -> None:
     """Checkpoint and check the further turns of an agent that was kept after its bead closed.
 
     Args:
