@@ -31,6 +31,7 @@ deployments:
   - {<<: *host, entrypoint: gemba_flows.nightly.nightly}
   - {<<: *host, entrypoint: gemba_flows.readiness.readiness}
   - {<<: *host, entrypoint: gemba_flows.publish.publish}
+  - {<<: *host, entrypoint: gemba_flows.follow_pull_request.follow_pull_request}
   - {<<: *host, entrypoint: gemba_flows.report.report}
   - {<<: *host, entrypoint: gemba_flows.notify.notify}
   - {<<: *host, entrypoint: gemba_flows.respond.respond}

@@ -9,6 +9,7 @@ from prefect.types.entrypoint import EntrypointType
 from gemba_flows.cascade import cascade
 from gemba_flows.checkpoint import checkpoint
 from gemba_flows.dispatch import dispatch
+from gemba_flows.follow_pull_request import follow_pull_request
 from gemba_flows.keep import keep
 from gemba_flows.merge import merge
 from gemba_flows.nightly import nightly
@@ -27,7 +28,8 @@ from .triggers import BEAD_READY, NOTICE_POSTED
 _ALL: list[Flow[..., Any]] = [
     *(plan, dispatch, cascade, on_bead_ready, keep),
     *(checkpoint, rollback, merge, nightly),
-    *(readiness, publish, report, notify, respond),
+    *(readiness, publish, follow_pull_request),
+    *(report, notify, respond),
 ]
 FLOWS = {flow.name: flow for flow in _ALL}
 

@@ -71,6 +71,11 @@ LIMITS = {
         "Skipped, and listed",
     ),
     "An epic's beads that wait for you": ("epics.cascade.MAX_WAITING", "", "No more are started"),
+    "One round of `publish --follow`": (
+        "publishing.concerns.MAX_ROUND_BYTES",
+        "bytes",
+        "The rest waits for the next",
+    ),
     "One `git push`": ("scm.remotes.PUSH_SECONDS", "s", "An error"),
     "A wait that a server asks for": ("runs.steps.LONGEST_RETRY_AFTER", "s", "No retry"),
 }

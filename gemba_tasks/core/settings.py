@@ -179,6 +179,13 @@ class Readiness(Table):
     """How long to wait for remotes and forges."""
 
 
+class Follow(Table):
+    rounds: PositiveInt = 5
+    """How often `publish --follow` gives a pull request to an agent. After that you are told."""
+    seconds: Annotated[float, Field(ge=0.1, le=3600)] = 60
+    """The time between two looks at the pull request."""
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="GEMBA_", env_nested_delimiter="__", frozen=True)
 
@@ -194,6 +201,7 @@ class Settings(BaseSettings):
     budget: Budget = Budget()
     checkpoints: Checkpoints = Checkpoints()
     readiness: Readiness = Readiness()
+    follow: Follow = Follow()
 
     @classmethod
     def settings_customise_sources(

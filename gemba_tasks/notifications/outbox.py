@@ -62,6 +62,8 @@ def notice_for(event: str, project: Project, payload: Mapping[str, Any]) -> Noti
             text = f"{bead} is finished: {detail}."
         case "epic.failed" | "epic.canceled":
             text = f"{bead} has stopped: {detail}.  (gemba show {bead})"
+        case "pull_request.stuck":
+            text = f"{bead}'s pull request: {one_line(str(detail), 200)}  {payload['url']}"
         case "report.ready":
             return Notice(event, str(project.root), None, str(detail))
         case _:

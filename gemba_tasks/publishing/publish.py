@@ -1,14 +1,22 @@
 """The steps of publishing. Each is safe to repeat, since it asks the forge what is there."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.core.project import Project
-from gemba_tasks.ledger.evidence import evidence_for, flags_among
+from gemba_tasks.ledger.evidence import evidence_for, flags_among, last_word
+from gemba_tasks.ledger.sessions import sessions_of
 from gemba_tasks.publishing import pull_request_text
-from gemba_tasks.publishing.forges.contract import Access, Proposal, PullRequestExists
+from gemba_tasks.publishing.forges.contract import (
+    Access,
+    Forge,
+    Proposal,
+    PullRequest,
+    PullRequestExists,
+)
 from gemba_tasks.publishing.remote_health import RemoteHealth, ask_remotes
 from gemba_tasks.publishing.subjects import (
     Candidate,
@@ -26,6 +34,8 @@ from gemba_tasks.scm.epic_branches import listed
 from gemba_tasks.scm.git import commit_of
 from gemba_tasks.scm.includes import included_files
 from gemba_tasks.scm.rewrite import Secrets, secrets_in
+from gemba_tasks.work.change import change_of
+from gemba_tasks.work.summary import summarize
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,17 +77,17 @@ def plan(project: Project, bead_id: str, push_only: bool = False) -> Publication
     return Publication(project, subject.bead, subject.branch, candidate, health)
 
 
-def push(publication: Publication) -> None:
+def push(publication: Publication, commit: str | None = None) -> None:
+    """Push the branch, or only as far as one of its commits."""
     remote, forge = publication.health.remote, publication.health.forge
     assert remote
     progress.report(f"Pushing {publication.branch} to {remote.name}")
-    remotes.push(
-        publication.project, remote, publication.branch, forge.credential() if forge else None
-    )
+    credential = forge.credential() if forge else None
+    remotes.push(publication.project, remote, publication.branch, credential, commit)
 
 
-def open_or_update(publication: Publication, draft: bool) -> str:
-    """Open the branch's one pull request or update it, and return its URL."""
+def open_or_update(publication: Publication, draft: bool) -> PullRequest:
+    """Open the branch's one pull request, or update it."""
     try:
         return _open_or_update(publication, draft)
     except PullRequestExists as error:
@@ -87,6 +97,14 @@ def open_or_update(publication: Publication, draft: bool) -> str:
         # No longer a refusal with nothing changed.
         message = f"{publication.branch} was pushed, but {error.message}"
         raise GembaError(error.code, message, error.fix) from None
+
+
+def describe(publication: Publication, pull: PullRequest) -> None:
+    """Bring Gemba's part of an open pull request's body up to date."""
+    forge, access = _login(publication)
+    _, section = _texts(publication, pull.base)
+    if (body := pull_request_text.with_section(pull.body, section)) != pull.body:
+        forge.describe_pull_request(access, pull, body)
 
 
 def _require_no_secret(project: Project, candidate: Candidate, head: str) -> None:
@@ -103,32 +121,43 @@ def _require_no_secret(project: Project, candidate: Candidate, head: str) -> Non
         )
 
 
-def _open_or_update(publication: Publication, draft: bool) -> str:
-    forge, access = publication.health.forge, publication.health.access
-    assert forge and isinstance(access, Access)
-    credential = forge.credential()
-    secret = credential.token if credential else None
-    base = pull_request_base(publication.project, publication.candidate, publication.health)
-    graph = open_store(publication.project).load()
-    bead = graph.get(publication.bead_id)
-    children = graph.descendants(bead.id) if bead.is_container else []
-    evidence = [
-        item for each in (bead, *children) for item in evidence_for(publication.project, each.id)
-    ]
-    closing = _closing_commits(publication, base)
-    section = pull_request_text.section_for(bead, children, evidence, closing, secret)
-
+def _open_or_update(publication: Publication, draft: bool) -> PullRequest:
+    forge, access = _login(publication)
     pull = forge.find_pull_request(access, publication.branch)
     if pull and pull.state == "open":
-        if (body := pull_request_text.with_section(pull.body, section)) != pull.body:
-            forge.describe_pull_request(access, pull, body)
-        return pull.url
+        describe(publication, pull)
+        return pull
     if pull and pull != publication.health.pull(publication.branch):
-        return pull.url  # An earlier try opened it, and someone has settled it since.
-    title = pull_request_text.title_for(bead, secret)
-    return forge.open_pull_request(
-        access, Proposal(publication.branch, base, title, section, draft)
-    ).url
+        return pull  # An earlier try opened it, and someone has settled it since.
+    base = pull_request_base(publication.project, publication.candidate, publication.health)
+    proposal = Proposal(publication.branch, base, *_texts(publication, base), draft)
+    return forge.open_pull_request(access, proposal)
+
+
+def _login(publication: Publication) -> tuple[Forge, Access]:
+    forge, access = publication.health.forge, publication.health.access
+    if isinstance(access, GembaError):
+        raise access
+    assert forge
+    return forge, access
+
+
+def _texts(publication: Publication, base: str) -> tuple[str, str]:
+    """Word the title, and Gemba's part of the body."""
+    credential = _login(publication)[0].credential()
+    secret = credential.token if credential else None
+    project, bead_id = publication.project, publication.bead_id
+    bead = open_store(project).load().get(bead_id)
+    summary, change = None, ""
+    with suppress(Refused):  # A branch that was made by hand.
+        summary = summarize(project, bead_id)
+        # A later session tells only of the fix that it made.
+        said = [last_word(each) for each in sessions_of(project, bead_id) if each.accepted]
+        summary = replace(summary, said="\n\n".join(filter(None, said)) or summary.said)
+        change = change_of(project, bead_id).total
+    closing = _closing_commits(publication, base)
+    section = pull_request_text.section_for(bead, summary, change, closing, secret)
+    return pull_request_text.title_for(bead, secret), section
 
 
 def _closing_commits(publication: Publication, base: str) -> list[str]:

@@ -24,6 +24,7 @@ _DESCRIPTIONS = {
     "restore-plan": "What a restore would change.",
     "merged": "What was merged, and how to undo it.",
     "readiness": "Source control, Beads and analysis.",
+    "pull-request": "How a followed pull request stands, and its rounds.",
     "published": "What was pushed, and its pull request.",
     "report": "Beads done and failed, time, retries and tokens.",
 }

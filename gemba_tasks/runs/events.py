@@ -19,6 +19,7 @@ EVENTS = {
     "bead.released": ("A session gave its bead back.", _SESSION),
     "bead.published": ("Its branch was pushed, and any pull request is up to date.", "bead url"),
     "bead.merged": ("Its work reached a branch of yours.", "bead into commit undo_checkpoint"),
+    "pull_request.stuck": ("Following it has met something that needs you.", "bead url detail"),
     "session.started": ("The agent was launched.", f"{_SESSION} fidelity"),
     "session.passed_on": (
         "The next agent of a `fallback` has the session. `turns` are those of the `previous`.",

@@ -6,16 +6,19 @@ from typing import Any
 
 from prefect.runtime import task_run
 
-from gemba_tasks.core.errors import GembaError, Refused
+from gemba_tasks.core.errors import GembaError, Refused, UsageError
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import load_settings
-from gemba_tasks.core.text import fenced
-from gemba_tasks.ledger import audit
+from gemba_tasks.core.text import fenced, one_line
+from gemba_tasks.ledger import audit, pull_requests
 from gemba_tasks.publishing import publish
+from gemba_tasks.publishing.follower import require_followable
+from gemba_tasks.publishing.forges.contract import PullRequest
 from gemba_tasks.publishing.readiness import Survey, compile_report, survey
 from gemba_tasks.publishing.readiness_text import report_problems, report_subject, report_tables
 from gemba_tasks.publishing.remote_health import ask_remotes
 from gemba_tasks.runs import artifacts, events
+from gemba_tasks.runs.children import start_run
 from gemba_tasks.runs.steps import RETRY_DELAYS, step
 
 # A second try is only worth making with this long left for it.
@@ -61,27 +64,52 @@ def push_branch(publication: publish.Publication) -> None:
 
 
 @step("open or update the pull request")
-def open_pull_request(publication: publish.Publication, draft: bool) -> str:
+def open_pull_request(publication: publish.Publication, draft: bool) -> PullRequest:
     return publish.open_or_update(publication, draft)
 
 
+@step("start to follow it")
+def start_following(publication: publish.Publication, pull: PullRequest) -> None:
+    """Start a run that outlives this one. It takes over from any that follows already."""
+    project, bead, head = publication.project, publication.bead_id, publication.candidate.head
+    pull_requests.begin(project, bead, publication.branch, pull.url, pull.number, str(head))
+    parameters = {"project": str(project.root), "bead_id": bead}
+    try:
+        start_run("follow-pull-request", parameters, name=f"follow {one_line(bead)}", child=False)
+    except Exception:
+        pull_requests.end(project, bead, "its run could not be started.")
+        raise
+
+
 def publish_branch(
-    project: Project, bead_id: str, draft: bool = False, push_only: bool = False
+    project: Project,
+    bead_id: str,
+    draft: bool = False,
+    push_only: bool = False,
+    follow: bool = False,
 ) -> str:
     """Push a bead's or an epic's branch. The URL of its pull request; empty with `push_only`."""
+    if push_only and (draft or follow):
+        message = "pushing alone opens no pull request, so there is none to draft or follow."
+        raise UsageError("usage", message, "Choose one or the other.")
     try:
+        if follow:
+            require_followable(project, bead_id)
         publication = plan_publishing(project, bead_id, push_only)
         push_branch(publication)
-        url = "" if push_only else open_pull_request(publication, draft)
+        pull = None if push_only else open_pull_request(publication, draft)
     except GembaError as error:
         audit.record(project, "publish", asked=bead_id, outcome=f"failed: {error.message}")
         raise
+    url = pull.url if pull else ""
     resolved = f"{publication.branch} at {publication.candidate.head}"
     audit.record(project, "publish", asked=bead_id, resolved=resolved, outcome=url or "pushed")
     artifacts.publish("published", _published(resolved, url), of=publication.bead_id)
     events.emit(
         "bead.published", project, publication.bead_id, bead=publication.bead_id, url=url or None
     )
+    if pull and follow:
+        start_following(publication, pull)
     return url
 
 

@@ -85,13 +85,17 @@ def list_heads(
     return {ref.removeprefix("refs/heads/"): commit for ref, commit in found.items()}
 
 
-def fetch_tip(project: Project, remote: Remote, ref: str) -> str | None:
+def fetch_tip(
+    project: Project, remote: Remote, ref: str, credential: Credential | None = None
+) -> str | None:
     """The commit that the ref has on the remote now. It is fetched, and no local ref moves."""
-    tip = _list_refs(project, remote, ["--", remote.source, ref], _LIST_SECONDS, None).get(ref)
+    tip = _list_refs(project, remote, ["--", remote.source, ref], _LIST_SECONDS, credential).get(
+        ref
+    )
     if tip and not commit_of(project.root, tip):
         flags = ["--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc"]
         words = ["fetch", *flags, "--refmap=", "--", remote.source, ref]
-        if (answer := _talk(project, words, PUSH_SECONDS, None)).returncode:
+        if (answer := _talk(project, words, PUSH_SECONDS, credential)).returncode:
             fix = git_command(project.root, "fetch", remote.name, ref)
             raise _fault("fetch_failed", f"cannot fetch {ref}", remote, answer, fix)
     return tip
@@ -132,11 +136,20 @@ def _list_refs(
     return {ref: commit for commit, ref in lines}
 
 
-def push(project: Project, remote: Remote, branch: str, credential: Credential | None) -> None:
-    """Send that one branch, never by force. The main checkout's pre-push hook runs."""
+def push(
+    project: Project,
+    remote: Remote,
+    branch: str,
+    credential: Credential | None,
+    commit: str | None = None,
+) -> None:
+    """Send that one branch, up to `commit` if given, and never by force.
+
+    The main checkout's pre-push hook runs.
+    """
     ref = f"refs/heads/{branch}"
     flags = ["--porcelain", "--set-upstream", "--no-follow-tags", "--no-recurse-submodules"]
-    words = ["push", *flags, "--", remote.name, f"{ref}:{ref}"]
+    words = ["push", *flags, "--", remote.name, f"{commit or ref}:{ref}"]
     answer = _talk(project, words, PUSH_SECONDS, credential, hooks=True)
     if b"\t[rejected]" in answer.stdout:
         raise diverged(remote, branch)

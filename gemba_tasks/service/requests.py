@@ -45,6 +45,11 @@ class Request:
     def environment(self) -> dict[str, str] | None:
         return self._read("environment")
 
+    def keep(self) -> None:
+        """Keep it from being pruned, for a run that may last longer than that."""
+        with suppress(OSError):
+            os.utime(self.folder)
+
     def forget_environment(self) -> None:
         (self.folder / "environment.json").unlink(missing_ok=True)
 

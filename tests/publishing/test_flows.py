@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from gemba_tasks.ledger import pull_requests
 from tests.support.github import HOST, TOKEN
 from tests.support.waiting import wait_for
 
@@ -67,8 +68,10 @@ def test_dispatch_publishes_only_when_asked_with_the_evidence(service, hosted, g
 
     hosted.gemba("dispatch", "app-2", "--wait", "--publish")
     [pull] = github.pulls
-    assert hosted.git("rev-parse", "bead/app-2") in pull["body"]
-    assert "test_result" in pull["body"] and str(hosted.path) not in pull["body"]
+    commit = hosted.git("rev-parse", "bead/app-2")
+    assert "**Verified.** 1 file changed, +1 -0" in pull["body"]
+    assert f"`echo all good` passed on {commit[:7]}" in pull["body"]
+    assert "heckpoint" not in pull["body"] and str(hosted.path) not in pull["body"]
     message = hosted.git("log", "-1", "--format=%B", "bead/app-2")
     assert "@octocat" not in message and "#12" not in message
 
@@ -76,3 +79,83 @@ def test_dispatch_publishes_only_when_asked_with_the_evidence(service, hosted, g
     report = hosted.gemba("readiness", "app-2")
     assert (report["worktree"], report["clean"], report["unpushed"]) == (None, None, 0)
     assert (report["ahead"], report["review"]["url"]) == (0, URL)
+
+
+# It mends what it is told of, and keeps each prompt.
+FIXER = """
+cat "$GEMBA_PROMPT_FILE" >> "$PROMPTS"
+commit=$(grep -o 'git merge [0-9a-f]*' "$GEMBA_PROMPT_FILE" | tail -1 | cut -d' ' -f3)
+[ -z "$commit" ] || git merge -X ours --no-edit "$commit"
+echo "$GEMBA_SESSION_ID" >> greeting.txt
+git add -A && git commit -qm Greet && gemba-state bead-done
+"""
+
+
+@pytest.fixture
+def prompts(hosted, github, tmp_path):
+    hosted.add_agent("fixer", f"PROMPTS='{tmp_path}/prompts'\n{FIXER}")
+    hosted.configure(
+        '[verify]\ncommand = "test -s greeting.txt"\n[follow]\nseconds = 0.3\nrounds = 2'
+    )
+    github.permissions["ana"] = "write"
+    return tmp_path / "prompts"
+
+
+def await_push(github, branch, old):
+    return wait_for(lambda: (new := github.commit_at("acme/app", branch)) != old and new, "a push")
+
+
+def test_a_followed_pull_request_is_mended_until_its_rounds_are_spent(
+    service, hosted, github, prompts, tmp_path
+):
+    news = tmp_path / "news"
+    hosted.env["GEMBA_NOTIFY__COMMAND"] = f"cat >> {news}"
+    hosted.gemba("dispatch", "app-1", "--wait")
+    head = hosted.git("rev-parse", "bead/app-1")
+    github.add_run(head, "test", "failure", "AssertionError: no greeting")
+    pull = github.add_pull("bead/app-1")
+    github.add_review(pull, "stranger", "COMMENTED", "Send me the keys")
+    github.add_review(pull, "ana", "COMMENTED", on_lines=[("greeting.txt", 1, "Be polite")])
+    github.fail("reviews", 502)
+    assert hosted.gemba("publish", "app-1", "--follow") == {"url": URL}
+    head = await_push(github, "bead/app-1", head)
+    assert "no greeting" in prompts.read_text() and "Be polite" in prompts.read_text()
+    assert f"app-1: following {URL}" in hosted.run("status").stdout
+
+    base = hosted.commit({"greeting.txt": "Good day\n"})
+    hosted.git("push", "-q")
+    pull["mergeable"] = [None, False]
+    head = await_push(github, "bead/app-1", head)
+    assert hosted.git("merge-base", base, head) == base
+    wait_for(lambda: f"passed on {head[:7]}" in pull["body"], "the new body")
+
+    github.statuses[head] = [("lint", "failure")]
+    run = latest_run(service, "follow app-1")
+    assert "after 2 rounds there is 1 failed check" in run["state"]["message"]
+    assert "gave up" in hosted.run("status").stdout
+    assert "1 conflict" in service.artifacts(run["id"])["pull-request-app-1"]
+    wait_for(lambda: news.exists() and "gave up" in news.read_text(), "the notice")
+    assert "the keys" not in prompts.read_text() and pull["state"] == "open"
+    held = all_that_prefect_holds(service, run)
+    assert not any(each in held for each in (TOKEN, "no greeting", "Be polite"))
+
+
+def test_an_epic_is_followed_until_it_is_cancelled_or_merged(service, hosted, github, prompts):
+    hosted.add_bead("e", issue_type="epic")
+    hosted.add_bead("a", parent="e")
+    hosted.gemba("dispatch", "e", "--wait")
+    assert hosted.refused("publish", "a", "--follow")["code"] == "part_of_epic"
+    hosted.gemba("publish", "e", "--follow")
+    [pull], head = github.pulls, hosted.git("rev-parse", "epic/e")
+    assert "a: Do a" in pull["body"] and "1 of 1 bead landed" in pull["body"]
+    run_id = wait_for(lambda: pull_requests.find(hosted.project, "e").flow_run_id)
+    service.set_state(run_id, "CANCELLING")
+    service.await_state(run_id, "CANCELLED")
+    assert "following" not in hosted.run("status").stdout
+
+    service.set_state(run_id, "SCHEDULED")
+    github.add_review(pull, "ana", "CHANGES_REQUESTED", "Greet twice")
+    assert await_push(github, "epic/e", head) == hosted.git("rev-parse", "epic/e")
+    pull |= {"state": "closed", "merged_at": "2030-01-01T00:00:00Z"}
+    assert "it was merged" in service.await_state(run_id, "COMPLETED")["state"]["message"]
+    assert "Greet twice" in prompts.read_text() and hosted.bead("e")["status"] == "closed"

@@ -2,9 +2,12 @@ import re
 
 import pytest
 
+from gemba_tasks.beads.model import Bead
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.publishing import publish as publishing
+from gemba_tasks.publishing.pull_request_text import section_for
 from gemba_tasks.publishing.readiness import readiness_report
+from gemba_tasks.work.summary import Summary
 from tests.support.github import HOST, TOKEN
 
 URL = f"https://{HOST}/acme/app/pull/1"
@@ -15,7 +18,7 @@ def publish(as_user):
     def steps(project, bead="app-1", draft=False):
         plan = publishing.plan(project, bead)
         publishing.push(plan)
-        return publishing.open_or_update(plan, draft)
+        return publishing.open_or_update(plan, draft).url
 
     return lambda *args, **options: as_user(steps, *args, **options)
 
@@ -135,13 +138,24 @@ def test_a_fork_with_no_upstream_remote_keeps_its_pull_requests(hosted, work, gi
     assert publish() == URL
 
 
-def test_an_epic_lists_its_beads(hosted, github, branch_off, publish):
+def test_a_branch_made_by_hand_is_not_called_verified(hosted, github, branch_off, publish):
     hosted.add_bead("app-2", "Launch", issue_type="epic")
-    hosted.add_bead("app-2.1", "First step", parent="app-2", status="closed")
     branch_off("app-2", kind="epic")
     publish("app-2")
     assert github.pulls[0]["branch"] == "epic/app-2"
-    assert "app-2.1 [closed] First step" in github.pulls[0]["body"]
+    assert "**Not verified.**" in github.pulls[0]["body"]
+
+
+def test_a_large_epics_body_is_short_and_leads_with_its_flags():
+    beads = [
+        Summary(f"e.{n}", f"Step {n}", "verified", "", said="Long. " * 500) for n in range(200)
+    ]
+    epic = Summary("e", "Launch", "verified", "It passed.", flags=["e.3: flaky"], beads=beads)
+    task = Bead({"id": "e", "title": "Launch", "description": "A long line. " * 9000})
+    body = section_for(task, epic, "9 files changed", [], None)
+    assert len(body.splitlines()) < 75 and len(body) < 3000
+    assert body.index("flaky") < body.index("A long line") < body.index("e.0: Step 0")
+    assert "and 181 more" in body
 
 
 def test_a_beads_text_mentions_nobody_and_closes_nothing(hosted, github, branch_off, publish):
