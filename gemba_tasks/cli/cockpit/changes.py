@@ -31,7 +31,8 @@ from gemba_tasks.core.errors import explain
 from gemba_tasks.core.text import count
 
 if TYPE_CHECKING:
-    from gemba_tasks.work.change import Change, ChangedFile
+    from gemba_tasks.scm.diffs import ChangedFile
+    from gemba_tasks.work.change import Change
 
 _ON_THE_WORK = ("revise", "merge", "publish")
 _SIGNS = {"+": f"{render.GOOD} on $success 10%", "-": f"{render.BAD} on $error 10%"}
