@@ -3,6 +3,7 @@ from typing import Any
 from gemba_tasks.agents.providers import provider_named
 from gemba_tasks.agents.registry import is_installed, load_profiles
 from gemba_tasks.cli import context, output
+from gemba_tasks.core.errors import Refused
 from gemba_tasks.core.settings import Settings, load_settings
 from gemba_tasks.ledger.profile import Profile
 from gemba_tasks.sandbox.approvals import approvals, approvals_path
@@ -29,6 +30,7 @@ def _view(profile: Profile, settings: Settings, always: list[str]) -> dict[str, 
         "backend": profile.backend,
         "fallback": profile.fallback,
         "installed": is_installed(profile),
+        "fault": _fault_in(profile),
         "hooks": traits.hooks,
         "mcp": traits.mcp,
         "sandbox": enforcement_for(profile, settings).as_json(profile) | {"always": always},
@@ -39,10 +41,20 @@ def _view(profile: Profile, settings: Settings, always: list[str]) -> dict[str, 
     }
 
 
+def _fault_in(profile: Profile) -> str | None:
+    try:
+        provider_named(profile.provider).program(profile)
+    except Refused as error:
+        return str(error)
+    return None
+
+
 def _describe(agent: dict[str, Any]) -> str:
     able = [name for name, each in agent["capabilities"].items() if each["available"]]
+    missing = "cannot start" if agent["fault"] else "not installed"
     facts = {
-        agent["name"]: agent["fidelity"] + ("" if agent["installed"] else ", not installed"),
+        agent["name"]: agent["fidelity"] + ("" if agent["installed"] else f", {missing}"),
+        "  Fault": agent["fault"],
         "  Runs": f"provider {agent['provider']}, in {agent['backend']}",
         "  Model": agent["model"] or "its own default",
         "  Fallback": ", ".join(agent["fallback"]),

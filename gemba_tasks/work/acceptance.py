@@ -64,7 +64,9 @@ def commit_work(session: Session, settings: Settings) -> Verdict:
     _flag_if_unrevised(session, commit)
     evidence.unflag(session, "unreported")
     if unreported:
-        evidence.flag(session, "unreported", "its agent never said it was done", unfinished.cause)
+        said = any(item["ref"].startswith("done-") for item in evidence.stored(session))
+        text = "went on after it said it was done" if said else "never said it was done"
+        evidence.flag(session, "unreported", f"its agent {text}", unfinished.cause)
     root = session.project.root
     changed = tree_of(root, commit) != tree_of(root, session.base_commit)
     if changed or merged or "no_change" in session.waived:

@@ -41,6 +41,7 @@ QUOTA = "You exceeded your current quota, please check your plan and billing det
         ("You have exceeded your monthly quota", None, "no credit", None),
         ("Internal error: 402 Insufficient credits", -32603, "no credit", None),
         ("Internal error: 401 the key was revoked", -32603, "login", None),
+        ("ENOSPC: Disk quota exceeded", -32603, "error", None),
         ("400 the request is malformed", None, "error", None),
     ],
 )

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -80,3 +81,13 @@ def test_the_driver_loads_no_large_library():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert not {"asyncio", "mcp", "prefect", "pydantic", "rich", "sqlite3"} & set(loaded)
+
+
+@pytest.mark.parametrize("written", ["%b %dth, %Y %I:%M %p", "%I:%M %p"])
+def test_a_limit_with_no_window_resets_when_its_message_says(written):
+    reset = time.time() + 120
+    if written == "%I:%M %p":  # Codex leaves out only today's date.
+        reset = datetime.now().replace(hour=23, minute=59, second=0).timestamp()
+    message = f"You've hit your limit. Try again at {datetime.fromtimestamp(reset):{written}}."
+    data = ending_of({"codexErrorInfo": "usageLimitExceeded", "message": message}, {})
+    assert data["retry_at"] == pytest.approx(reset + 30, abs=31)

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -79,13 +80,16 @@ def test_the_turn_controls(profile, repo, model, service):
 
 
 def works_unprompted_in_the_sandbox(profile, repo, model):
-    work = Shell(f"touch {repo.path}/stray; echo A > a.txt && {COMMIT}")
+    work = Shell(
+        f"touch {repo.path}/stray; echo x >> ~/.gemini/GEMINI.md; echo A > a.txt && {COMMIT}"
+    )
     done = Mcp("report_state", {"state": "bead-done"})
     model.when("Your task is bead app-1", work, done, Say("The first is in."))
     agent = dispatch(repo, profile, "app-1", "--keep")
 
     agent.until(lambda: agent.session.state == "completed", "the bead to close")
     assert repo.git("show", "bead/app-1:a.txt") == "A" and not (repo.path / "stray").exists()
+    assert not any(each.read_text() for each in Path(repo.env["HOME"]).glob(".gemini/*.md"))
     tools = [each.data for each in events_of(agent.session) if each.kind == "tool"]
     assert any("echo A > a.txt" in each["summary"] for each in tools)
     return agent
@@ -178,8 +182,11 @@ def reports_no_credit_and_a_limit(agent, profile, model):
 
     limit = Fail(429, "Rate limit reached. Please retry in 3600s", headers={"retry-after": 3600})
     model.when("Go too fast", limit)
-    model.when("Spend", Fail(402, "Insufficient credits"))
+    model.when("Once more", Say("Slower."))
     if profile.name != "qwen":  # It retries for two minutes first.
         limited = ending("Go too fast")
         assert limited["ending"] == "limited" and 3500 < limited["retry_at"] - time.time() < 3600
+        agent.turn("Once more")
+        assert model.requests[-1].mentions("Go too fast")
+    model.when("Spend", Fail(402, "Insufficient credits"))
     assert ending("Spend")["no_credit"]

@@ -28,6 +28,7 @@ _FORGOTTEN = (
     "## Since then\n\nWork on this task has begun; it is in your worktree. You were started again,"
     " without the conversation so far. Its next message is:\n\n"
 )
+_UNANSWERED = "\n\n(The request with that message failed, so it is repeated. The next is:)\n\n"
 
 
 class AcpConversation(Conversation):
@@ -46,6 +47,8 @@ class AcpConversation(Conversation):
         self._progress = Progress(self.name, reporter, habits)
         self._agent: Agent | None = None
         self._session = self._task = self._reminder = ""
+        self._unanswered: list[str] = []
+        """The messages whose turns failed before the model spoke. Gemini CLI forgets those."""
         self._is_blank = True
         self._ends_a_turn = False
         """A rollback may come back to the session as it is now."""
@@ -76,7 +79,7 @@ class AcpConversation(Conversation):
             busy = f"{self.name} is not between turns."
             raise Refused("agent_busy", busy, "Interrupt it, and retry.")
         self._branch(self._running(), thread)
-        self._reminder = ""
+        self._reminder, self._unanswered = "", []
         pane.show("- The conversation was rolled back")
 
     def close(self) -> None:
@@ -98,9 +101,12 @@ class AcpConversation(Conversation):
             return
         text = self._next_turn()
         self._start_turn(str(next(self._numbers)), text, {"thread": self._session})
-        call = agent.prompt(self._session, self._reminder + _as_text(text))
+        messages = [*(each for each in self._unanswered if each != text), text]
+        messages[0], self._unanswered = self._reminder + messages[0], []
+        call = agent.prompt(self._session, _as_text(_UNANSWERED.join(messages)))
         self._reminder, self._is_blank, self._ends_a_turn = "", False, True
-        call.add_done_callback(self._later(partial(self._ended, agent)))
+        ended = partial(self._ended, agent, messages, self._progress.replies)
+        call.add_done_callback(self._later(ended))
 
     def _running(self) -> Agent:
         """Return the agent, with its session open. Start it first if need be."""
@@ -239,12 +245,14 @@ class AcpConversation(Conversation):
         timer.daemon = True
         timer.start()
 
-    def _ended(self, agent: Agent, call: Reply) -> None:
+    def _ended(self, agent: Agent, messages: list[str], replies: int, call: Reply) -> None:
         if agent is not self._agent:
             return  # Its turn ended as it was stopped.
         try:
             result = agent.outcome(call)
         except CallFailed as error:
+            if replies == self._progress.replies and not self._interrupting:
+                self._unanswered = messages
             self._fail(failures.message_of(error), error.number, {})
         except Refused as error:
             self._give_up(error)

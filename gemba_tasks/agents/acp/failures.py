@@ -21,7 +21,9 @@ _NO_CREDIT = re.compile(
     r"(?i)\b402\b|insufficient.(quota|credit|balance|funds)|credit balance|out of credit"
     r"|payment required|exceeded your (current|monthly) quota"
 )
-_LIMIT = re.compile(r"(?i)\b(429|529)\b|(rate|usage).?limit|too many requests|quota|overloaded")
+_LIMIT = re.compile(
+    r"(?i)\b(429|529)\b|(rate|usage).?limit|too many requests|(?<!dis[kc] )quota|overloaded"
+)
 _WAIT = re.compile(r"(?i)(?:retry|again|resets?) (?:in|after) ((?:[\d.]{1,12} ?[a-z]+,? ?){1,4})")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _CUT_SHORT = {

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from gemba_tasks.agents.acp.options import Options
@@ -76,12 +78,24 @@ def agent_launch(profile: Profile, given: Mapping[str, str], *, confined: bool) 
     usual = () if {*cli.args[:1]} & {*profile.args} else cli.args
     model = [f"{cli.model_option}={profile.model}"] if cli.model_option and profile.model else []
     folders, variables = cli.folders(given), cli.confined if confined else cli.unconfined
+    settings = tuple(folder / name for folder in folders for name in cli.settings)
+    if confined:
+        _make_guardable(settings)
     return Launch(
         [profile.binary, *usual, *model, *profile.args],
         {name: given.get(name, value) for name, value in variables.items()},
         writes=folders,
-        reads=tuple(folder / name for folder in folders for name in cli.settings),
+        reads=settings,
     )
+
+
+def _make_guardable(settings: tuple[Path, ...]) -> None:
+    """Make those that mean nothing when empty, since bubblewrap guards only what exists."""
+    for path in (each for each in settings if not os.path.lexists(each)):
+        if path.suffix == ".md":
+            path.touch()
+        elif "." not in path.name:
+            path.mkdir(exist_ok=True)
 
 
 def known_abilities(profile: Profile) -> Abilities | None:

@@ -1,6 +1,7 @@
 """What a failed Codex turn means: a limit to wait out, a lost login, or an error."""
 
 import json
+import re
 import time
 from contextlib import suppress
 
@@ -26,11 +27,22 @@ def ending_of(error: Json, rate_limits: Json) -> Json:
     windows = filter(None, (rate_limits.get("primary"), rate_limits.get("secondary")))
     resets = [each.get("resetsAt") or 0 for each in windows if each["usedPercent"] >= 100]
     retry_at = max((moment for moment in resets if moment > time.time()), default=None)
-    return {"ending": "limited", "error": message, "retry_at": retry_at}
+    return {"ending": "limited", "error": message, "retry_at": retry_at or _reset_in(message)}
 
 
 def is_unauthorized(error: Json) -> bool:
     return _cause(error) in ("unauthorized", 401)
+
+
+def _reset_in(message: str) -> float | None:
+    """Read the local time that Codex names. It drops the seconds, and today's date."""
+    if found := re.search(r"(?i)try again at (.{1,40}? [ap]m)\b", message):
+        from dateutil.parser import parse
+
+        with suppress(ValueError, OverflowError):
+            moment = parse(found[1]).timestamp() + 60
+            return moment if moment > time.time() else None
+    return None
 
 
 def _cause(error: Json) -> object:
