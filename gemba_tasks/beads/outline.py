@@ -40,8 +40,11 @@ _BOLD_LEAD = re.compile(r"(\*\*[^*]+\*\*)(?:(?<=[:.]\*\*)|:| [-\u2013\u2014]) (.
 _NUMBERED = re.compile(r"(?:step |task )?(\d+)(?:[.):]| [-\u2013\u2014]) (.+)")
 _SEPARATOR = re.compile(r"([,;\uff0c\u3001](?: and )?| and )", re.I)
 _NOTHING = ("", "-", "\u2014", "none", "nothing", "n/a")
-_WORK = ("tasks", "steps", "beads", "todo", "to do")
-_BACKGROUND = ("context", "background", "goal", "goals", "non-goals", "out of scope")
+_WORK = ("tasks", "steps", "beads", "todo", "to do", "implementation steps", "implementation plan")
+_BACKGROUND = (
+    *("context", "background", "overview", "summary", "goal", "goals", "non-goals"),
+    *("out of scope", "notes", "risks", "open questions", "references"),
+)
 _SHAPE = "Begin with a heading for the epic. Give each bead a section or a list item under it."
 
 
@@ -331,6 +334,10 @@ class _Titles:
 
         near = difflib.get_close_matches(name_of(typed)[:100], list(self.exact)[:2000], 1)
         fix = f'Did you mean "{one_line(self.exact[near[0]].title)}"?\n' if near else ""
+        starts = {*self.page.headings, *(each.start for each in self.page.bullets)}
+        others = sorted(starts - {line, *(each.line for each in self.exact.values())})
+        for at in [at for at in others if name_of(typed) in name_of(self.page.lines[at])][:1]:
+            fix += f'Line {at + 1} is no bead. A section called "Tasks" can say which are.\n'
         fix += "After: takes titles from this plan, or the ids of beads, with commas between."
         cause = f'no bead is called "{one_line(typed)}"'
         return self.page.refusal(line, cause, fix, "unknown_blocker")

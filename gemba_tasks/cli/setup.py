@@ -44,7 +44,7 @@ def init(*, no_trial: bool = False) -> int:
         commit = f"git add {shlex.join(to_commit)} && git commit -m 'Set up Gemba'"
         lines += ["", "Agents start from commits, so commit these:", f"  {commit}"]
     if trial.usable:
-        lines += ["", "Then:", '  gemba beads add "TITLE"', "  gemba dispatch BEAD"]
+        lines += ["", "Then:", '  gemba run "One task"', "  gemba plan PLAN.md"]
     result = asdict(setup) | {"trial": asdict(trial), "to_commit": to_commit}
     output.show(result, "\n".join(lines))
     return 0 if trial.usable else 1

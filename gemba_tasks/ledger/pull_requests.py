@@ -1,6 +1,7 @@
 """The pull requests that are followed, and their rounds, so that a restart forgets nothing."""
 
 import json
+import math
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -73,6 +74,11 @@ class Round:
     failure: str | None
 
     @property
+    def key(self) -> str:
+        """That of the revision which gives it to an agent."""
+        return f"pull-request-round-{self.id}"
+
+    @property
     def title(self) -> str:
         return self.text.partition("\n")[0]
 
@@ -87,9 +93,10 @@ def find(project: Project, bead_id: str) -> Followed | None:
     return next(iter(found), None)
 
 
-def to_show(project: Project) -> list[Followed]:
-    """List those that Gemba gave up on, then those that it follows."""
-    return _select(project, "ended_at IS NULL OR stuck ORDER BY stuck DESC, asked_at")
+def to_show(project: Project, ended_since: float = math.inf) -> list[Followed]:
+    """List those that Gemba gave up on, then those that it follows or has followed since."""
+    where = "ended_at IS NULL OR stuck OR ended_at > ? ORDER BY stuck DESC, asked_at"
+    return _select(project, where, ended_since)
 
 
 def begin(project: Project, bead_id: str, branch: str, url: str, number: int, pushed: str) -> None:

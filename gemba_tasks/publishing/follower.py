@@ -16,7 +16,7 @@ from gemba_tasks.core.masking import masked
 from gemba_tasks.core.project import Project
 from gemba_tasks.core.settings import load_settings
 from gemba_tasks.core.text import count, one_line
-from gemba_tasks.ledger import audit, pull_requests
+from gemba_tasks.ledger import audit, pull_requests, revisions
 from gemba_tasks.ledger.pull_requests import Followed, Round
 from gemba_tasks.publishing import concerns, publish
 from gemba_tasks.publishing.concerns import Concern
@@ -34,7 +34,7 @@ from gemba_tasks.publishing.subjects import subject_named
 from gemba_tasks.scm.branches import branch_tip
 from gemba_tasks.scm.git import is_ancestor
 from gemba_tasks.scm.remotes import Remote, Remotes, fetch_tip
-from gemba_tasks.work.revision import epic_of, why_not
+from gemba_tasks.work.revision import epic_of, verified_commit, why_not
 
 # Each of these counts looks in a row.
 LOOKS_FOR_OTHER_CHECKS = 5
@@ -88,6 +88,8 @@ class Follower:
             self._end(f"it was {pull.state}.", stuck=False)
         elif now := self.round:
             self._note(f"an agent has {self._this_round}. {now.title}.")
+        else:
+            self._take_late_fix()
         return pull if self.is_wanted() else None
 
     @property
@@ -145,8 +147,8 @@ class Follower:
     def begin_round(self, pull: PullRequest, found: list[Concern]) -> None:
         self.settings = load_settings(self.project).follow
         if self.record.rounds >= self.settings.rounds:
-            spent = count(self.record.rounds, "round")
-            raise GaveUp("rounds_spent", f"after {spent} there is {concerns.summed_up(found)}.")
+            spent, left = count(self.record.rounds, "round"), concerns.summed_up(found)
+            raise GaveUp("rounds_spent", f"it has had its {spent}, and still has {left}.")
         taken = concerns.one_round(found)
         credential = self._connection[0].credential()
         token = credential.token if credential else None
@@ -207,6 +209,14 @@ class Follower:
     @property
     def _this_round(self) -> str:
         return f"round {max(self.record.rounds, 1)} of {self.settings.rounds}"
+
+    def _take_late_fix(self) -> None:
+        """Take up a fix that an agent has finished since its round failed, as after an answer."""
+        for last in pull_requests.rounds_of(self.project, self.record.url)[-1:]:
+            asked = revisions.find(self.project, last.key) if last.failure else None
+            commit = asked and asked.done and verified_commit(self.project, asked.bead)
+            if asked and commit and commit != asked.start:
+                self.end_round(last, commit, "")
 
     def _comments(self, handled: set[str]) -> list[Comment]:
         """List the new comments whose authors may write. The rest go no further than this."""

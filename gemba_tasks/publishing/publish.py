@@ -7,7 +7,8 @@ from gemba_tasks.beads.stores import open_store
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.core.project import Project
-from gemba_tasks.ledger.evidence import evidence_for, flags_among, last_word
+from gemba_tasks.core.text import count
+from gemba_tasks.ledger.evidence import last_word
 from gemba_tasks.ledger.sessions import sessions_of
 from gemba_tasks.publishing import pull_request_text
 from gemba_tasks.publishing.forges.contract import (
@@ -29,7 +30,7 @@ from gemba_tasks.publishing.subjects import (
 )
 from gemba_tasks.scm import remotes
 from gemba_tasks.scm.branches import branch_tip, default_branch
-from gemba_tasks.scm.divergence import messages_beyond
+from gemba_tasks.scm.divergence import commits_beyond, messages_beyond
 from gemba_tasks.scm.epic_branches import listed
 from gemba_tasks.scm.git import commit_of
 from gemba_tasks.scm.includes import included_files
@@ -72,9 +73,32 @@ def plan(project: Project, bead_id: str, push_only: bool = False) -> Publication
     if obstacle:
         raise Refused(obstacle.code, obstacle.message, obstacle.fix)
     _require_no_secret(project, candidate, head)
-    for flag in flags_among(evidence_for(project, subject.bead)):
-        progress.report(flag["summary"])
+    with suppress(Refused):  # A branch that was made by hand.
+        summary = summarize(project, subject.bead)
+        for flag in summary.flags:
+            progress.report(f"Flag: {flag}")
+        if summary.state not in ("verified", "accepted"):
+            progress.report(f"{subject.bead}: {summary.verdict}")
     return Publication(project, subject.bead, subject.branch, candidate, health)
+
+
+def left_as_it_is(publication: Publication) -> PullRequest | None:
+    """Return the pull request to follow without a push, if the branch has work that did not pass.
+
+    An epic's branch has none, since only verified work lands there.
+    """
+    last = sessions_of(publication.project, publication.bead_id)[-1:]
+    if not last or last[0].accepted:
+        return None
+    pull, bead = publication.health.pull(publication.branch), publication.bead_id
+    if isinstance(pull, PullRequest) and pull.state == "open":
+        progress.report("Nothing is pushed until its work has passed the check.")
+        return pull
+    raise Refused(
+        "unverified",
+        f"the work on {bead} has not passed the check, and following pushes only what has.",
+        f"Have it finished first, or publish it as it is:  gemba publish {bead}",
+    )
 
 
 def push(publication: Publication, commit: str | None = None) -> None:
@@ -155,9 +179,21 @@ def _texts(publication: Publication, base: str) -> tuple[str, str]:
         said = [last_word(each) for each in sessions_of(project, bead_id) if each.accepted]
         summary = replace(summary, said="\n\n".join(filter(None, said)) or summary.said)
         change = change_of(project, bead_id).total
+    if carried := _unpushed_base_commits(publication, base):
+        also = f"It also carries {count(carried, 'commit')} of the base that had not been pushed."
+        progress.report(f"{also} To leave them out of the pull request, push {base}.")
+        change = f"{change}. {also}".lstrip(". ")
     closing = _closing_commits(publication, base)
     section = pull_request_text.section_for(bead, summary, change, closing, secret)
     return pull_request_text.title_for(bead, secret), section
+
+
+def _unpushed_base_commits(publication: Publication, base: str) -> int:
+    project, head = publication.project, str(publication.candidate.head)
+    here, *there = base_commits(base, publication.health)
+    if not any(commit_of(project.root, each) for each in there):
+        return 0
+    return commits_beyond(project, head, there) - commits_beyond(project, head, [here, *there])
 
 
 def _closing_commits(publication: Publication, base: str) -> list[str]:

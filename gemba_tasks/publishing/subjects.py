@@ -154,7 +154,7 @@ def pull_request_base(project: Project, candidate: Candidate, health: RemoteHeal
 
 
 def base_commits(base: str, health: RemoteHealth) -> list[str]:
-    """Every name that the base goes by. Some may not exist here."""
+    """List every name that the base goes by, the local branch first. Some may not exist here."""
     assert isinstance(health.heads, dict) and health.remote
     tracking = [
         f"refs/remotes/{name}/{base}" for name in (health.remote.name, health.target_remote)

@@ -18,6 +18,8 @@ from gemba_tasks.ledger.sessions import Session, sessions_between, waiting_beads
 from gemba_tasks.ledger.shares import agents_of
 from gemba_tasks.ledger.totals import Totals, totals_by_bead
 from gemba_tasks.ledger.trusted_beads import trusted_graph
+from gemba_tasks.scm.branches import bead_branch, default_branch, epic_branch
+from gemba_tasks.scm.git import git
 from gemba_tasks.work.summary import cause_of
 
 MOST_HOURS = 744
@@ -63,6 +65,8 @@ class Report:
     used: Totals
     """With what agents used for no bead, as to draft a plan."""
     checkpoints: int
+    whereabouts: dict[str, str]
+    """Where the work of a bead or an epic has gone: into the default branch, or a pull request."""
 
     @property
     def results(self) -> dict[str, int]:
@@ -129,7 +133,23 @@ def read_report(project: Project, until: float, hours: float) -> Report:
         beads=sorted(beads.values(), key=lambda each: (RESULTS.index(each.result), not each.flags)),
         used=sum(used.values(), Totals()),
         checkpoints=checkpoints.total(),
+        whereabouts=_whereabouts(project, since, [*beads, *(each["id"] for each in epics)]),
     )
+
+
+def _whereabouts(project: Project, since: float, ids: list[str]) -> dict[str, str]:
+    found = {
+        each.bead: f"pull request {each.number}: {each.note.rstrip('.')}"
+        for each in pull_requests.to_show(project, since)
+    }
+    with suppress(GembaError):  # The repository may be gone, or have no default branch.
+        target = default_branch(project)
+        listing = ("for-each-ref", f"--merged={target}", "--format=%(refname:lstrip=2)")
+        merged = set(git(project.root, *listing, "refs/heads/bead", "refs/heads/epic").split())
+        for each in ids:
+            if merged & {bead_branch(each), epic_branch(each)}:
+                found[each] = f"merged into {target}"
+    return found
 
 
 def _worked_on(

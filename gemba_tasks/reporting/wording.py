@@ -36,11 +36,11 @@ def headline(report: Report) -> str:
 def sections(report: Report) -> list[Section]:
     """Return the sections that have something in them, the most pressing first."""
     ran = sorted(report.epics, key=lambda each: each["state"] != "stopped")
-    epics = [*map(_failure, report.unstarted_epics), *map(_epic, ran)]
+    epics = [*map(_failure, report.unstarted_epics), *(_epic(report, each) for each in ran)]
     failed = [_failure(each) for each in report.beads if each.result == "failed"]
     # An epic's line stands for its other beads.
     others = [
-        Entry(each.id, _titled(each.title, _result(each)), each.flow_run_id)
+        Entry(each.id, _titled(each.title, _result(report, each)), each.flow_run_id)
         for each in report.beads
         if each.result not in ("failed", "waiting") and not each.epic
     ]
@@ -80,8 +80,9 @@ def report_text(report: Report, height: int = SCREEN_LINES, width: int = SCREEN_
     return "\n".join(map("\n".join, blocks))
 
 
-def _epic(progress: dict[str, Any]) -> Entry:
-    text = _titled(progress["title"], standing(progress))
+def _epic(report: Report, progress: dict[str, Any]) -> Entry:
+    where = _where(report, progress["id"], progress["state"])
+    text = _titled(progress["title"], standing(progress) + where)
     cause = [progress["cause"]] if progress["cause"] else []
     return Entry(progress["id"], text, progress["flow_run_id"], cause)
 
@@ -91,8 +92,14 @@ def _failure(work: Work) -> Entry:
     return Entry(work.id, work.title or "failed", work.flow_run_id, [work.cause, *output])
 
 
-def _result(work: Work) -> str:
-    result = f"{work.result} ({' → '.join(work.agents)})"
+def _where(report: Report, bead_id: str, result: str) -> str:
+    # A branch with no work yet is in the default branch too.
+    where = report.whereabouts.get(bead_id) if result == "done" else None
+    return f", {where}" if where else ""
+
+
+def _result(report: Report, work: Work) -> str:
+    result = f"{work.result} ({' → '.join(work.agents)}){_where(report, work.id, work.result)}"
     return f"{result}, flagged: {'; '.join(work.flags)}" if work.flags else result
 
 

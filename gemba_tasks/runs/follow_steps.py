@@ -98,10 +98,10 @@ def see_round_through(follower: Follower) -> None:
     if not (now := follower.round):
         return
     _show(follower)
-    project, bead, key = follower.project, follower.record.bead, f"pull-request-round-{now.id}"
+    project, bead = follower.project, follower.record.bead
     try:
         revised = revise_and_wait(
-            project, bead, now.text, key=key, merge=now.merge, wanted=is_wanted
+            project, bead, now.text, key=now.key, merge=now.merge, wanted=is_wanted
         )
     except Refused as refusal:
         follower.end_round(now, None, refusal.message)

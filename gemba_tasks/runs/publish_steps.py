@@ -69,10 +69,10 @@ def open_pull_request(publication: publish.Publication, draft: bool) -> PullRequ
 
 
 @step("start to follow it")
-def start_following(publication: publish.Publication, pull: PullRequest) -> None:
+def start_following(publication: publish.Publication, pull: PullRequest, pushed: str) -> None:
     """Start a run that outlives this one. It takes over from any that follows already."""
-    project, bead, head = publication.project, publication.bead_id, publication.candidate.head
-    pull_requests.begin(project, bead, publication.branch, pull.url, pull.number, str(head))
+    project, bead = publication.project, publication.bead_id
+    pull_requests.begin(project, bead, publication.branch, pull.url, pull.number, pushed)
     parameters = {"project": str(project.root), "bead_id": bead}
     try:
         start_run("follow-pull-request", parameters, name=f"follow {one_line(bead)}", child=False)
@@ -96,6 +96,9 @@ def publish_branch(
         if follow:
             require_followable(project, bead_id)
         publication = plan_publishing(project, bead_id, push_only)
+        if follow and (standing := publish.left_as_it_is(publication)):
+            start_following(publication, standing, standing.head)
+            return standing.url
         push_branch(publication)
         pull = None if push_only else open_pull_request(publication, draft)
     except GembaError as error:
@@ -109,7 +112,7 @@ def publish_branch(
         "bead.published", project, publication.bead_id, bead=publication.bead_id, url=url or None
     )
     if pull and follow:
-        start_following(publication, pull)
+        start_following(publication, pull, str(publication.candidate.head))
     return url
 
 

@@ -1,7 +1,7 @@
 """Merging commits without a checkout, so that no working tree or index is touched."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -103,6 +103,21 @@ def holds_work_of(root: Path, commit: str, other: str) -> bool:
         if merge.conflicts is None and merge.tree == tree_of(root, candidate):
             return True
     return False
+
+
+def merged_in(root: Path, old: str, new: str, commits: Sequence[str]) -> list[str]:
+    """Return those of `commits` that the work from `old` to `new` has taken in from elsewhere.
+
+    One that was made on top of that work is part of it.
+    """
+    own = git(root, "rev-list", "--first-parent", f"{old}..{new}").split() if commits else []
+    return [
+        each
+        for each in commits
+        if own
+        and is_ancestor(root, each, new)
+        and not (is_ancestor(root, each, old) or is_ancestor(root, own[-1], each))
+    ]
 
 
 def must_sign(root: Path) -> bool:

@@ -18,10 +18,10 @@ from gemba_tasks.ledger.evidence import own_span
 from gemba_tasks.ledger.sessions import Session, Stage, find_session, sessions_of
 from gemba_tasks.scm.branches import branch_tip, default_branch, epic_branch
 from gemba_tasks.scm.diffs import LARGEST_FILE_MB, ChangedFile, Diff
-from gemba_tasks.scm.git import commit_of, git, is_ancestor
+from gemba_tasks.scm.git import commit_of, git
 from gemba_tasks.scm.history import borrowing, fork_of
 from gemba_tasks.scm.layout import common_folder, linked_worktrees, own_folder, untrusted_git
-from gemba_tasks.scm.merges import try_merge
+from gemba_tasks.scm.merges import merged_in, try_merge
 from gemba_tasks.scm.sandboxed import is_placeholder
 from gemba_tasks.scm.submodules import is_populated
 from gemba_tasks.work.landing import standing_landings
@@ -158,12 +158,9 @@ def _of_bead(session: Session) -> Change:
 
 def _without(diff: Diff, merged: Sequence[str], scratch: _Scratch) -> Diff:
     """Leave out what came with a commit that the bead was told to merge, but for its conflicts."""
-    for commit in reversed(merged):
-        if is_ancestor(diff.root, commit, diff.new) and not is_ancestor(
-            diff.root, commit, diff.old
-        ):
-            both = try_merge(diff.root, diff.old, commit, scratch.env)
-            return replace(diff, old=both.tree, env=scratch.env)
+    if taken_in := merged_in(diff.root, diff.old, diff.new, merged):
+        both = try_merge(diff.root, diff.old, taken_in[-1], scratch.env)
+        return replace(diff, old=both.tree, env=scratch.env)
     return diff
 
 

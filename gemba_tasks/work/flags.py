@@ -10,7 +10,7 @@ from gemba_tasks.ledger import database, evidence, revisions
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.scm.epic_branches import listed
 from gemba_tasks.scm.git import git
-from gemba_tasks.scm.merges import commit_tree, try_merge
+from gemba_tasks.scm.merges import commit_tree, merged_in, try_merge
 
 _TEST = re.compile(
     r"(^|/)(tests?|specs?|__tests__|__snapshots__|testdata|e2e)/"
@@ -65,7 +65,8 @@ def flags_for(changes: Sequence[Change], command: str) -> dict[str, str]:
 def record_flags(session: Session, commit: str, settings: Settings) -> None:
     """Flag the bead's own changes in its evidence, in place of those of its last hand-in."""
     root, start = session.project.root, evidence.fork_point(session, commit)
-    for merged in revisions.commits_to_merge(session.project, session.bead):
+    asked = revisions.commits_to_merge(session.project, session.bead, done=True)
+    for merged in merged_in(root, start, commit, asked):
         merge = try_merge(root, start, merged)
         start = commit_tree(root, merge.tree, merge.parents, "What the bead did not write")
     changes = list(_changes(session, start, commit))

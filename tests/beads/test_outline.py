@@ -136,6 +136,8 @@ Outro.
         ("# E\n## Context\nWhy\n## A\n## B", "", "E"),
         ("# E\n## Risks\n- Why\n## Tasks\n- A\n- B", "", "E"),
         ("# E\nWhy\n## Steps\n### A\n### B", "", "E"),
+        ("# E\n- A\n- B\n## Notes\nWhy", "", "E"),
+        ("# E\n## Overview\nWhy\n## Implementation Steps\n### A\n### B\n## Later", "", "E"),
         ("# E\nWhy\n# A\n# B", "", "E"),
         ("# E\nWhy\n### A\n## B", "", "E"),
         ("---\ntitle: 'E'\n---\nWhy\n## A\n## B", "", "E"),
@@ -165,6 +167,7 @@ def test_the_longest_title_is_meant_unless_quoted():
     [
         ("# E\n## Cart API\n## B\n\nAfter: Cart APO", 5, 'Did you mean "Cart API"'),
         ("---\na: b\n---\n# E\n- A\n  After: B\n- B\n  After: A", 8, 'line 6: "A" after "B"'),
+        ("# E\n## One\n- [ ] Drop 3.7\n## Two\nAfter: Drop 3.7", 5, "Line 3 is no bead"),
         ("# E\n## A\nAfter: a", 3, "cycle"),
         ("# E\n## Tests\n## B\n## TESTS", 4, "also the title on line 2"),
         ("# E\n- UI: a\n- UI: b\n- C, after: UI", 4, "line 2 or 3"),

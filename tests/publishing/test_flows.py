@@ -5,6 +5,7 @@ import pytest
 
 from gemba_tasks.ledger import pull_requests
 from tests.support.github import HOST, TOKEN
+from tests.support.repo import Repo
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -131,7 +132,7 @@ def test_a_followed_pull_request_is_mended_until_its_rounds_are_spent(
 
     github.statuses[head] = [("lint", "failure")]
     run = latest_run(service, "follow app-1")
-    assert "after 2 rounds there is 1 failed check" in run["state"]["message"]
+    assert "had its 2 rounds, and still has 1 failed check" in run["state"]["message"]
     assert "gave up" in hosted.run("status").stdout
     assert "1 conflict" in service.artifacts(run["id"])["pull-request-app-1"]
     wait_for(lambda: news.exists() and "gave up" in news.read_text(), "the notice")
@@ -159,3 +160,37 @@ def test_an_epic_is_followed_until_it_is_cancelled_or_merged(service, hosted, gi
     pull |= {"state": "closed", "merged_at": "2030-01-01T00:00:00Z"}
     assert "it was merged" in service.await_state(run_id, "COMPLETED")["state"]["message"]
     assert "Greet twice" in prompts.read_text() and hosted.bead("e")["status"] == "closed"
+
+
+def test_a_failed_round_is_not_pushed_until_an_agent_finishes_it(service, hosted, github, prompts):
+    mended = prompts.with_name("mended")
+    hosted.add_agent(
+        "stubborn",
+        f"PROMPTS='{prompts}'\nrm -f README.md\n"
+        f'if grep -q "Be polite" "$GEMBA_PROMPT_FILE" && [ ! -e {mended} ]; then\n'
+        "  : > greeting.txt; git commit -qam Break; exit 0\nfi\n" + FIXER,
+    )
+    hosted.gemba("dispatch", "app-1", "--agent", "stubborn", "--wait")
+    hosted.gemba("publish", "app-1", "--follow")
+    [pull], theirs = github.pulls, Repo(hosted.path.with_name("theirs"))
+    hosted.git("clone", "-q", "-b", "bead/app-1", github.bare("acme/app"), theirs.path)
+    head = theirs.commit({"suggested.txt": "Please\n"})
+    theirs.git("push", "-q")
+    github.add_review(pull, "ana", "CHANGES_REQUESTED", "Be polite")
+    wait_for(lambda: "no fix" in pull_requests.find(hosted.project, "app-1").note)
+    assert github.commit_at("acme/app", "bead/app-1") == head
+
+    mended.touch()
+    hosted.gemba("revise", "app-1", "Try again", "--wait")
+    head = await_push(github, "bead/app-1", head)
+    # What the colleague pushed hides none of the bead's earlier work.
+    wait_for(lambda: f"passed on {head[:7]}" in pull["body"], "the new body")
+    assert "3 files changed" in pull["body"]
+    assert "pull request 1: " in hosted.run("report").stdout
+
+    hosted.gemba("publish", "app-1", "--unfollow")
+    mended.unlink()
+    hosted.run("revise", "app-1", "Be polite", "--wait", status=1)
+    assert "app-1: Failed" in hosted.run("publish", "app-1", "--follow").stderr
+    assert github.commit_at("acme/app", "bead/app-1") == head and "Verified" in pull["body"]
+    hosted.gemba("publish", "app-1", "--unfollow")

@@ -146,7 +146,7 @@ def test_neither_flapping_nor_a_restart_resets_the_rounds(scene, github):
         assert not scene.look() and "the checks pass" in scene.record.note
         scene.follow()
     scene.break_a_check()
-    with pytest.raises(GaveUp, match="after 2 rounds there is 1 failed check"):
+    with pytest.raises(GaveUp, match="had its 2 rounds, and still has 1 failed check"):
         scene.look()
 
 

@@ -199,3 +199,15 @@ def test_missing_setup_is_refused_up_front_and_a_passing_fault_is_not(hosted, gi
     github.repos["acme/app"]["archived"] = True
     with pytest.raises(Refused, match="archived"):
         as_user(publishing.require_setup)
+
+
+def test_commits_of_the_base_that_were_not_pushed_are_pointed_out(
+    hosted, github, branch_off, publish
+):
+    hosted.commit({"mine.txt": "Not pushed\n"})
+    branch_off()
+    publish()
+    assert "also carries 1 commit of the base" in github.pulls[0]["body"]
+    hosted.git("push", "-q")
+    publish()
+    assert "also carries" not in github.pulls[0]["body"]

@@ -133,3 +133,12 @@ def test_outside_a_repository_every_project_is_shown_and_a_damaged_one_hides_non
     broken, whole = outside.gemba("status")["projects"]
     assert (broken["error"]["code"], whole["sessions"][0]["bead"]) == ("ledger_damaged", "app-1")
     assert outside.refused("-C", tmp_path, "status")["code"] == "not_a_repository"
+
+
+def test_the_report_tells_merged_work_from_the_rest(shop, repo):
+    for bead in ("one", "two"):
+        session = shop.start(bead, {bead: ""}, epic=None)
+        finalize(force(session, accepted=True, outcome="completed"))
+    repo.git("merge", "-q", "bead/one")
+    lines = [line for line in repo.run("report").stdout.splitlines() if " - done" in line]
+    assert ["merged into main" in line for line in sorted(lines)] == [True, False]

@@ -155,7 +155,13 @@ class Cockpit(App[None]):
             drafts=Drafts(row.project, "revise"),
             about=row.id,
         )
-        self.push_screen(dialog, self._tell)
+
+        def sent(words: str | None) -> None:
+            if words and isinstance(self.screen, Changes):
+                self.pop_screen()  # Its patch is about to be out of date.
+            self._tell(words)
+
+        self.push_screen(dialog, sent)
         return None
 
     def use_attach(self, session: Session) -> None:

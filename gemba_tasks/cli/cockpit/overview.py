@@ -53,7 +53,7 @@ class Row:
     status: EpicStatus | None = None
     """With `record`, of the epic that it is, or is in."""
     pull: Followed | None = None
-    """Its pull request, if Gemba follows that or has given up on it."""
+    """Its pull request, if Gemba follows that, has given up on it, or followed it today."""
     children: list["Row"] = field(default_factory=list)
 
     @property
@@ -266,7 +266,7 @@ def _read_overview(project: Project, backlog: Backlog) -> Overview:
         if record.status and (newer or record.id not in epic_rows):
             epic_rows[record.id] = _epic(project, record.title, record, record.status)
     sessions = list((asking | known).values())
-    pulls = {each.bead: each for each in pull_requests.to_show(project)}
+    pulls = {each.bead: each for each in pull_requests.to_show(project, since)}
     overview = Overview(
         project, backlog, sessions, escalations, [*epic_rows.values()], fault, pulls
     )

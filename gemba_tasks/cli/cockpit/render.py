@@ -161,7 +161,8 @@ def facts(
     if row.session:
         rows += _session_facts(row.session, bool(row.waiting), git, brief).items()
         for each in reversed(row.sessions[:-1]):
-            rows.append(("Earlier", brief(f"{each.id} {each.state}: {each.detail}", MUTED)))
+            ending = f"{each.id} {each.state}: {each.detail}".rstrip(": ")
+            rows.append(("Earlier", brief(ending, MUTED)))
     elif row.kind == "project":
         rows += [("Fault", text(str(each), BAD)) for each in overview.faults]
         rows += [("Folder", line(row.project.root)), ("Git", git)]
