@@ -4,16 +4,16 @@
 #
 # Setup and verify commands run in it too, so add your project's tools in an image built FROM it.
 # Claude Code is proprietary: do not publish the image.
-ARG BASE=node:22-bookworm-slim
+ARG BASE=node:26-bookworm-slim
 FROM ${BASE}
 
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates curl git less procps ripgrep \
     && rm -rf /var/lib/apt/lists/*
 
-ARG CLAUDE_CODE_VERSION=2.1.358
-ARG CODEX_VERSION=0.177.4
-ARG OPENCODE_VERSION=1.19.5
+ARG CLAUDE_CODE_VERSION=2.1.361
+ARG CODEX_VERSION=0.182.0
+ARG OPENCODE_VERSION=1.19.6
 RUN npm install --global \
         "@anthropic-ai/claude-code@${CLAUDE_CODE_VERSION}" \
         "@openai/codex@${CODEX_VERSION}" \

@@ -24,7 +24,7 @@ services:
       retries: 30
 
   server:
-    image: prefecthq/prefect:3.10.0-python3.11
+    image: prefecthq/prefect:3.10.0-python3.15
     restart: unless-stopped
     command: [prefect, server, start, --host, 0.0.0.0, --port, "4200"]
     depends_on:

@@ -22,6 +22,6 @@ def report_schedules() -> list[CronSchedule]:
 def _local(cron: str) -> CronSchedule:
     try:
         return CronSchedule(cron=cron, timezone=get_localzone_name())
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         # A zone without a name, such as TZ=EST5. The nightly catch-up run still keeps local time.
         return CronSchedule(cron=cron, timezone="UTC")

@@ -134,7 +134,7 @@ def _listen() -> socket.socket:
     record = service_file("port")
     try:
         listener = socket.create_server(("127.0.0.1", int(record.read_text())), backlog=1024)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     record.write_text(str(listener.getsockname()[1]))
     return listener

@@ -74,7 +74,7 @@ or_skip() { [ -z "${CI:-}" ] && echo "That failed; the tests that need it will b
 case $1 in
 python)
     python=${PYTHON:-python3}
-    $python -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Gemba needs Python 3.11 or later: make PYTHON=python3.11")'
+    $python -c 'import sys; sys.exit(sys.version_info < (3, 15) and "Gemba needs Python 3.15 or later: make PYTHON=python3.15")'
     $python -c 'import ensurepip' 2> /dev/null ||
         debian=$($python -c 'import sys; print(" python%d.%d-venv" % sys.version_info[:2])')
     install_needed

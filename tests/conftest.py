@@ -27,6 +27,7 @@ def pytest_sessionstart(session):
     (SANDBOX / "home").mkdir()
     (SANDBOX / "home/.gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
     programs = [sys.executable, shutil.which("git"), shutil.which("tmux") or "/usr/bin/tmux"]
+    programs.append(shutil.which("node") or "/usr/bin/node")
     folders = [*(os.path.dirname(program) for program in programs), "/usr/bin", "/bin"]
     kept = {name: value for name, value in os.environ.items() if name.startswith("PYTEST_")}
     kept.pop("PYTEST_ADDOPTS", None)  # A sample project's own pytest would take them too.

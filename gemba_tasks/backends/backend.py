@@ -44,7 +44,7 @@ class Exit(NamedTuple):
     cause: str
 
     @classmethod
-    def of(cls, status: int) -> "Exit":
+    def of(cls, status: int) -> Exit:
         """Describe an exit from its status, as a shell gives it."""
         with suppress(ValueError):
             if status > 128:

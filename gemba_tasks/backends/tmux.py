@@ -319,7 +319,7 @@ def _script_pid(session: Session) -> int | None:
     return None
 
 
-def _processes(session: Session) -> list["psutil.Process"]:
+def _processes(session: Session) -> list[psutil.Process]:
     from gemba_tasks.backends.processes import marked_processes
 
     return marked_processes(session.id, _script_pid(session), session.worktree)

@@ -155,7 +155,7 @@ class JsonlStore(BeadStore):
         return read_lines(self.snapshot(), str(self.path))
 
     @contextmanager
-    def _editing(self) -> Iterator["_Edit"]:
+    def _editing(self) -> Iterator[_Edit]:
         with locked(self.project.state / Lock.BEADS):
             edit = _Edit(self._lines())
             yield edit

@@ -188,7 +188,7 @@ def read_timestamp(value: object, field: str) -> float:
     year_first = text[:4].isdecimal()
     try:
         readings = {parse(text, dayfirst=first and not year_first) for first in (False, True)}
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         readings = set()
     if len(readings) != 1:
         cause = "could be day-first or month-first" if readings else "is not a date"

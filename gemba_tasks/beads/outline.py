@@ -59,7 +59,7 @@ class Item:
     done: bool = False
     number: str = ""
     """Its number in an ordered list."""
-    after: dict["Item | str", int] = field(default_factory=dict)
+    after: dict[Item | str, int] = field(default_factory=dict)
     """Its blockers, each with the line that names it: items, and the ids of other beads."""
 
 

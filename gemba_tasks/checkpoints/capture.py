@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from pathlib import Path
-from typing import TypeVar
 
 from gemba_tasks.backends.registry import backend_of
 from gemba_tasks.beads.stores import open_store as open_beads
@@ -38,7 +37,6 @@ from gemba_tasks.scm.worktrees import bead_worktrees
 _FREQUENT = ("turn", "dispatch")
 MAX_LABEL = 200
 _DATABASES = ("embeddeddolt", "dolt", "beads.db")
-T = TypeVar("T")
 
 
 def checkpoint_worktree(
@@ -97,7 +95,7 @@ def checkpoint_project(project: Project, *, trigger: str, label: str | None = No
             in_use = is_watched(worktree)
             try:
                 parts.append(capture_part(project, objects, worktree))
-            except (GembaError, OSError):
+            except GembaError, OSError:
                 if worktree.is_dir():
                     raise
                 missed.append({"path": str(worktree), "reason": "removed while it was being read"})
@@ -218,7 +216,7 @@ def _note_holder(project: Project, files: Lookup, taken: Checkpoint) -> None:
         write_atomically(holders_path(project), json.dumps(holders).encode())
 
 
-def _with_store(project: Project, work: Callable[[Objects], T]) -> T:
+def _with_store[T](project: Project, work: Callable[[Objects], T]) -> T:
     """Add to the store, healing it first if it is damaged, and have it tidied afterwards."""
 
     def attempt() -> T:

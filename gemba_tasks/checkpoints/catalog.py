@@ -96,7 +96,7 @@ def _read(project: Project, store: Store, id_: str) -> Checkpoint | None:
             for place, *rest in record["parts"]
         ]
         return database.build(Checkpoint, record, id=id_, parts=parts)
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return None
 
 

@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from gemba_tasks.checkpoints import catalog, packs, trees
 from gemba_tasks.checkpoints.objects import Damaged, Objects, Reader, open_objects, sizes_of
@@ -29,8 +29,6 @@ from gemba_tasks.core.text import count
 from gemba_tasks.ledger import audit, checkpoints
 from gemba_tasks.ledger.checkpoints import Checkpoint, latest, list_checkpoints
 from gemba_tasks.scm.git import GitError
-
-T = TypeVar("T")
 
 DROP_DAMAGED = (
     "Their other files can still be restored, with --path.\n"
@@ -60,7 +58,7 @@ def last_nightly(project: Project) -> float | None:
     return last.created_at if (last := latest(project, "nightly")) else None
 
 
-def healing(project: Project, work: Callable[[], T]) -> T:
+def healing[T](project: Project, work: Callable[[], T]) -> T:
     """Do `work` on a store that is up to date. If it meets damage, heal that and try once more."""
     store = open_store(project)
     if store.format < FORMAT:
@@ -115,7 +113,7 @@ def _problems_in(project: Project, store: Store) -> Iterable[tuple[str, str]]:
         )
 
 
-def _heal(project: Project) -> "_Checker":
+def _heal(project: Project) -> _Checker:
     """Turn damaged objects into missing ones, then fill those in from wherever they still are."""
     with open_objects(project, alone=True) as objects:
         packs.discard_damage(objects)
@@ -135,7 +133,7 @@ def _heal(project: Project) -> "_Checker":
     return checker
 
 
-def _copy_from_repository(project: Project, checker: "_Checker") -> bool:
+def _copy_from_repository(project: Project, checker: _Checker) -> bool:
     """Copy in the missing objects and history that the repository has. True if there were any."""
     repo, copied = find_repo(project, project.root), False
     if not repo.common:
@@ -166,7 +164,7 @@ class _Checker:
         self.broken_histories: list[Refs] = []
 
     @classmethod
-    def run(cls, project: Project) -> "_Checker":
+    def run(cls, project: Project) -> _Checker:
         with open_objects(project) as objects:
             self = cls(objects, list_checkpoints(project))
             broken = self._broken_refs()

@@ -26,8 +26,8 @@ _LOCAL |= {0xCA451A4E}
 _SHARED_MAPPING = re.compile(rb"^\S+ .w.s \S+ \S+ \S+ +(/.*)$", re.MULTILINE)
 
 _lock = threading.Lock()
-_watches: dict[Path, "Watch"] = {}
-_owners: dict[int, tuple["Watch", str]] = {}
+_watches: dict[Path, Watch] = {}
+_owners: dict[int, tuple[Watch, str]] = {}
 
 
 class Watch:

@@ -47,7 +47,7 @@ class Refs:
         return "promisor" in self.config.lower() or "partialclone" in self.config.lower()
 
     @classmethod
-    def read(cls, repo: Repo, heads: Iterable[str | None] = ()) -> "Refs":
+    def read(cls, repo: Repo, heads: Iterable[str | None] = ()) -> Refs:
         assert repo.common
         listing = repo.git("for-each-ref", "--format=%(refname) %(objectname) %(symref)", *_SAVED)
         rows = (line.split(" ") for line in os.fsdecode(listing.stdout).split("\n")[:-1])
@@ -65,7 +65,7 @@ class Refs:
         )
 
     @classmethod
-    def load(cls, objects: Objects, oid: str) -> "Refs":
+    def load(cls, objects: Objects, oid: str) -> Refs:
         return database.build(cls, json.loads(objects.read(oid)))
 
     def save(self, objects: Objects, repo: Repo, previous: str | None) -> str:

@@ -43,7 +43,7 @@ class Repo:
         check: bool = True,
         timeout: float | None = None,
         **variables: str,
-    ) -> "subprocess.CompletedProcess[bytes]":
+    ) -> subprocess.CompletedProcess[bytes]:
         """Run git under the project's own configuration, in the project's git folder."""
         assert self.common and not self.nested
         env = {"GIT_DIR": str(self.git_folder or self.common), "GIT_COMMON_DIR": str(self.common)}

@@ -68,7 +68,7 @@ class ScanCache:
         options = ("-I", "-S", f"-Xutf8={sys.flags.utf8_mode}")
         program = [sys.executable, *options, listing.__file__]
 
-        def one(share: int) -> "subprocess.CompletedProcess[bytes]":
+        def one(share: int) -> subprocess.CompletedProcess[bytes]:
             command = [*program, str(worktree), str(self._path), str(shares), str(share)]
             return subprocess.run(command, capture_output=True)
 

@@ -44,7 +44,7 @@ class Snapshot:
         return trees.write_tree(objects, parts)
 
     @classmethod
-    def load(cls, objects: Objects, oid: str) -> "Snapshot":
+    def load(cls, objects: Objects, oid: str) -> Snapshot:
         parts = trees.read_tree(objects, oid)
         facts = json.loads(objects.read(parts["facts"][1]))
         staged = {name: Staged(tuple(s), whole) for name, (s, whole) in facts["staged"].items()}

@@ -45,7 +45,7 @@ class IsolatedGit:
     variables: Mapping[str, str]
 
     @classmethod
-    def create(cls, folder: Path, algorithm: str, **variables: str) -> "IsolatedGit":
+    def create(cls, folder: Path, algorithm: str, **variables: str) -> IsolatedGit:
         for name in ("refs", "info", "objects/pack"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         (folder / "HEAD").write_text("ref: refs/heads/none\n")
@@ -63,7 +63,7 @@ class IsolatedGit:
         cwd = Path(env.get("GIT_WORK_TREE", self.folder))
         return run_git(cwd, *args, stdin=stdin, env=env, timeout=timeout).stdout
 
-    def start(self, *args: str) -> "subprocess.Popen[bytes]":
+    def start(self, *args: str) -> subprocess.Popen[bytes]:
         """Start a git command that answers questions on its stdin, one after another."""
         return subprocess.Popen(
             ["git", *args],

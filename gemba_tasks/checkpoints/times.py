@@ -44,7 +44,7 @@ def read_moment(text: str, now: float) -> float | None:
         if (moment := _ago(words, now)) is not None:
             return moment
         readings = _readings(words, local(now).replace(tzinfo=None))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     if len(readings) > 1:
         raise ambiguous(text, [local(each).isoformat(timespec="seconds") for each in readings])

@@ -127,7 +127,7 @@ def ancestors(path: str) -> Iterator[str]:
         yield path
 
 
-def is_under(path: str, prefixes: "set[str] | Mapping[str, object]") -> bool:
+def is_under(path: str, prefixes: set[str] | Mapping[str, object]) -> bool:
     return path in prefixes or any(folder in prefixes for folder in ancestors(path))
 
 

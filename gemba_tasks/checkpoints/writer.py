@@ -43,7 +43,7 @@ def write_files(
 
 
 def _take_steps(
-    writer: "_Writer", steps: Sequence[Difference], tag: str, *, again: bool
+    writer: _Writer, steps: Sequence[Difference], tag: str, *, again: bool
 ) -> list[str]:
     drafts = {step: f".gemba-{tag}-{n}" for n, step in enumerate(steps)}
     if again:

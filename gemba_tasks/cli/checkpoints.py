@@ -197,7 +197,7 @@ def _project() -> Project:
     return project
 
 
-def _part(project: Project, checkpoint: "Checkpoint", chosen: Path | None) -> "Part":
+def _part(project: Project, checkpoint: Checkpoint, chosen: Path | None) -> Part:
     from gemba_tasks.checkpoints.repos import worktree_at
 
     if not chosen:
@@ -212,7 +212,7 @@ def _from_here(path: Path) -> Path:
     return (context.folder() / path.expanduser()).resolve()
 
 
-def _row(checkpoint: "Checkpoint") -> tuple[object, ...]:
+def _row(checkpoint: Checkpoint) -> tuple[object, ...]:
     taken = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(checkpoint.created_at))
     age = duration(time.time() - checkpoint.created_at)
     of = "project" if checkpoint.scope == "project" else checkpoint.parts[0].worktree.name

@@ -47,7 +47,7 @@ def project() -> Project:
     return found
 
 
-def session(reference: str) -> "Session":
+def session(reference: str) -> Session:
     """By its id or its bead's, as it is now."""
     from gemba_tasks.agents.providers import refresh
     from gemba_tasks.ledger.sessions import find_session
@@ -55,7 +55,7 @@ def session(reference: str) -> "Session":
     return refresh(find_session(project(), reference))
 
 
-def epic(reference: str) -> "EpicRecord | None":
+def epic(reference: str) -> EpicRecord | None:
     """Find the epic of this name, if it has been run."""
     from gemba_tasks.ledger import epics
 

@@ -118,7 +118,7 @@ def _preview(project: Project, plan: Plan, agent: str | None, limit: int | None)
     output.show(status.as_json() | {"flow_run_url": None, "order": order, "rounds": grouped}, text)
 
 
-def follow_epic(project: Project, epic_id: str, call: "Call", wait: bool) -> int:
+def follow_epic(project: Project, epic_id: str, call: Call, wait: bool) -> int:
     """Say that the epic's run has begun or, with `wait`, how it ended."""
 
     def record() -> epics.EpicRecord | None:

@@ -50,7 +50,7 @@ def init(*, no_trial: bool = False) -> int:
     return 0 if trial.usable else 1
 
 
-def _trial_report(trial: "Trial") -> list[str]:
+def _trial_report(trial: Trial) -> list[str]:
     lines = []
     for each in trial.attempts:
         endings = {0: "passed.", None: "ran out of time:"}
@@ -86,7 +86,7 @@ def doctor(*, notify: bool = False) -> int:
     return 0 if ok else 1
 
 
-def _report(findings: list["Finding"]) -> str:
+def _report(findings: list[Finding]) -> str:
     names = [one_line(f"{each.check} {each.subject or ''}", 40) for each in findings]
     width = max(map(len, names))
     lines = []

@@ -161,7 +161,7 @@ def _go_through(project: Project, current: Walk) -> Walk:
                 return end_walk(project)
             if last_word == "quit":
                 break
-    except (EOFError, KeyboardInterrupt):
+    except EOFError, KeyboardInterrupt:
         pass
     print()
     return current_walk(project)

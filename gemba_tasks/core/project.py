@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from gemba_tasks.core.errors import explain
 from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.home import home, state_folder
-
-T = TypeVar("T")
 
 _logged: set[str] = set()
 
@@ -83,7 +80,7 @@ class Project:
         return next(found, otherwise) / name
 
 
-def in_every_project(action: Callable[[Project], Iterable[T] | None]) -> list[T]:
+def in_every_project[T](action: Callable[[Project], Iterable[T] | None]) -> list[T]:
     """Run `action` in each known project, and gather what it returns.
 
     A project where it fails, as with a damaged or newer ledger, is logged and left out.

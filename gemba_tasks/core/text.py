@@ -59,4 +59,4 @@ def left_out(total: int, shown: int) -> list[str]:
 def columns(rows: Sequence[Sequence[str]]) -> str:
     """Align the cells of the rows, two spaces apart."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)

@@ -4,17 +4,14 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from gemba_tasks.core import progress
 from gemba_tasks.core.errors import explain
 
-T = TypeVar("T")
-
 PATIENCE_SECONDS = 600
 
 
-def wait_until(
+def wait_until[T](
     condition: Callable[[], T], seconds: float = math.inf, *, every: float = 0.02
 ) -> T | None:
     """Return the first true value of `condition()`, or None once `seconds` have passed."""

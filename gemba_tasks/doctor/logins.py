@@ -23,7 +23,7 @@ def _claude(program: str, profile: Profile) -> Login:
         status = json.loads(printed)
         if status["loggedIn"]:
             return "ok", f"Claude Code has a login ({status.get('authMethod')})", ""
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return "unknown", "Claude Code did not say", "Ask it:  claude auth status"
     if any(argument.startswith("--settings") for argument in profile.args):
         return "unknown", "Claude Code has no login, unless its --settings give one", _CLAUDE_FIX

@@ -12,11 +12,11 @@ TESTED = {
     "tmux": ("-V", (3, 3), (3, 6)),
     "bd": ("--version", (0, 62), (1, 3)),
     "claude": ("--version", (2, 1), (2, 1)),
-    "codex": ("--version", (0, 177), (0, 177)),
+    "codex": ("--version", (0, 182), (0, 182)),
     "opencode": ("--version", (1, 19), (1, 19)),
     "gemini": ("--version", (0, 72), (0, 72)),
     "copilot": ("--version", (1, 0), (1, 0)),
-    "qwen": ("--version", (0, 15), (0, 15)),
+    "qwen": ("--version", (0, 35), (0, 35)),
 }
 
 

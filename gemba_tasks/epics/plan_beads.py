@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from gemba_tasks.beads.contract import child_ids, random_id
 from gemba_tasks.beads.graph import Graph
@@ -22,8 +22,6 @@ from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
 from gemba_tasks.epics.edits import PARENT, beads_in_work, reopen_above
 from gemba_tasks.ledger.trusted_beads import trusted_graph
-
-T = TypeVar("T")
 
 _DROPPED = "Dropped from the plan."
 _TICKED = "Ticked off in the plan."
@@ -174,7 +172,7 @@ def _pairs(items: list[Item], beads: list[Bead]) -> dict[Item, Bead]:
     return pairs
 
 
-def _unique(keyed: list[tuple[Any, T]]) -> dict[str, T]:
+def _unique[T](keyed: list[tuple[Any, T]]) -> dict[str, T]:
     counts = Counter(key for key, _ in keyed)
     return {key: value for key, value in keyed if key and counts[key] == 1}
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TypeVar
 
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.core.waiting import Patience
@@ -16,8 +15,6 @@ from gemba_tasks.ledger.sessions import Session, reload
 from gemba_tasks.scm.branches import epic_branch
 from gemba_tasks.scm.git import is_ancestor
 from gemba_tasks.sessions.lifecycle import set_outcome
-
-T = TypeVar("T")
 
 
 class RemoteOwner:
@@ -83,7 +80,7 @@ class RemoteOwner:
             set_outcome(session, "failed", " ".join(str(refusal).split()))
             return None
 
-    def _patiently(self, action: Callable[[], T]) -> T:
+    def _patiently[T](self, action: Callable[[], T]) -> T:
         """Outlast a remote that does not answer, since the work is finished."""
         patience = Patience(TransientError)
         try:

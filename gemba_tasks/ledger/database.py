@@ -10,15 +10,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from gemba_tasks.core.clock import boot_at
 from gemba_tasks.core.errors import GembaError, Refused
 from gemba_tasks.core.files import sync_path
 from gemba_tasks.core.locks import Lock, locked
 from gemba_tasks.core.project import Project
-
-T = TypeVar("T")
 
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -78,7 +76,7 @@ def transaction(project: Project) -> Iterator[None]:
     connection.execute("RELEASE nested")
 
 
-def build(kind: type[T], stored: Mapping[str, Any] | sqlite3.Row, **more: Any) -> T:
+def build[T](kind: type[T], stored: Mapping[str, Any] | sqlite3.Row, **more: Any) -> T:
     """Make a dataclass from a row or stored JSON, leaving out the keys that it does not have."""
     values = dict(stored) | more
     known = (each.name for each in fields(kind))  # type: ignore[arg-type]

@@ -37,7 +37,7 @@ class EpicStatus:
         """Return the state of each bead, the most pressing first."""
         return {bead: state for state in STATES for bead in getattr(self, state)}
 
-    def stopped(self) -> "EpicStatus":
+    def stopped(self) -> EpicStatus:
         """Return the status once the epic's run is over, when nothing is queued any more."""
         why = dict.fromkeys(self.queued[:MAX_EXPLAINED], "is ready, but its epic is not running")
         blocked = [*self.blocked, *self.queued]

@@ -37,7 +37,7 @@ class Lease:
         """Whether the lease holds, by the wall clock: the monotonic one stops during sleep."""
         try:
             since, until = json.loads(self.path.read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return False
         return bool(since <= time.time() <= until)
 

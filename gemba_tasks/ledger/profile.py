@@ -97,7 +97,7 @@ class Profile:
         return "docker" if self.container else "tmux"
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Profile":
+    def from_json(cls, fields: dict[str, Any]) -> Profile:
         if box := fields.get("container"):
             mounts = [build(Mount, mount) for mount in box["mounts"]]
             fields = fields | {"container": build(Container, box, mounts=mounts)}

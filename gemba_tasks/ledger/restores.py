@@ -51,7 +51,7 @@ class RefMove:
     new: str | None
     message: str = ""
 
-    def reversed(self) -> "RefMove":
+    def reversed(self) -> RefMove:
         return RefMove(self.name, self.new, self.old, self.message)
 
 

@@ -26,7 +26,7 @@ class Totals:
     priced: int = 0
     """The tokens that `dollars` is for."""
 
-    def __add__(self, other: "Totals") -> "Totals":
+    def __add__(self, other: Totals) -> Totals:
         return Totals(**{name: own + vars(other)[name] for name, own in vars(self).items()})
 
     @property

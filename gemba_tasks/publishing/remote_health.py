@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 from gemba_tasks.core.errors import GembaError, Refused, TransientError
 from gemba_tasks.core.project import Project
@@ -15,7 +14,6 @@ from gemba_tasks.publishing.forges.contract import Access, Forge, PullRequest
 from gemba_tasks.scm.git import git_command
 from gemba_tasks.scm.remotes import Remote, Remotes, list_heads
 
-T = TypeVar("T")
 # GitHub allows 100 requests at a time, shared with everything else that the user runs.
 MAX_AT_ONCE = 20
 
@@ -31,7 +29,7 @@ class RemoteHealth:
     pulls: dict[str, PullRequest | GembaError | None] = field(default_factory=dict)
 
     @classmethod
-    def unknown(cls, remote: Remote | None, why: GembaError) -> "RemoteHealth":
+    def unknown(cls, remote: Remote | None, why: GembaError) -> RemoteHealth:
         return cls(remote, None, why, why)
 
     @property
@@ -95,7 +93,7 @@ class _Inquiry:
         project: Project,
         remote: Remote,
         find_forge: Callable[[Remote], Forge],
-        pool: "DeadlinePool",
+        pool: DeadlinePool,
     ) -> None:
         self.remote, self.pool = remote, pool
         self.forge: Forge | None = None
@@ -141,7 +139,7 @@ class _Inquiry:
         asked = {branch: self.pool.start(partial(look_up, branch)) for branch in branches}
         return {branch: self._outcome(future) for branch, future in asked.items()}
 
-    def _outcome(self, future: Future[T], who: str = "", grace: float = 0) -> T | GembaError:
+    def _outcome[T](self, future: Future[T], who: str = "", grace: float = 0) -> T | GembaError:
         try:
             return self.pool.answer(future, who or (self.forge.host if self.forge else ""), grace)
         except GembaError as error:
@@ -163,7 +161,7 @@ class DeadlinePool:
     def remaining(self) -> float:
         return max(self._deadline - time.monotonic(), 0)
 
-    def start(self, question: Callable[[], T]) -> Future[T]:
+    def start[T](self, question: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
 
         def ask() -> None:
@@ -181,7 +179,7 @@ class DeadlinePool:
         threading.Thread(target=contextvars.copy_context().run, args=[ask], daemon=True).start()
         return future
 
-    def answer(self, future: Future[T], who: str, grace: float = 0) -> T:
+    def answer[T](self, future: Future[T], who: str, grace: float = 0) -> T:
         try:
             return future.result(self.remaining() + grace)
         except TimeoutError:

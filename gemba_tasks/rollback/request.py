@@ -59,7 +59,7 @@ class Target:
     asked_time: AskedTime | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Target":
+    def of(cls, checkpoint: Checkpoint) -> Target:
         title = checkpoint.label or checkpoint.trigger
         return cls("checkpoint", checkpoint.id, checkpoint.created_at, title, checkpoint)
 

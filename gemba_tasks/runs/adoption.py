@@ -109,5 +109,5 @@ def _is_gone(pid: str) -> bool:
     """Tell whether a worker has died. After a reboot its number may be another program's."""
     try:
         return not any("prefect" in word for word in psutil.Process(int(pid)).cmdline())
-    except (psutil.NoSuchProcess, psutil.AccessDenied):
+    except psutil.NoSuchProcess, psutil.AccessDenied:
         return True

@@ -5,7 +5,7 @@ import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ParamSpec
+from typing import Any
 
 from prefect import get_run_logger
 from prefect.states import Cancelled, Completed, Failed
@@ -18,8 +18,6 @@ from gemba_tasks.hosts import pool
 from gemba_tasks.runs import current, forms
 from gemba_tasks.runs.labels import label_failed_run, label_run
 from gemba_tasks.service.requests import FROM_ANOTHER_HOST, Request
-
-P = ParamSpec("P")
 
 
 class Canceled(GembaError):
@@ -35,7 +33,7 @@ class Conclusion:
     state: str = "Completed"
 
 
-def with_request_context(function: Callable[P, Any]) -> Callable[P, Any]:
+def with_request_context[**P](function: Callable[P, Any]) -> Callable[P, Any]:
     """Make a flow act for the command that asked for it. It goes under `@flow`.
 
     The flow gets its caller's environment, and the caller gets its progress and its result, which

@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
@@ -13,14 +13,11 @@ from gemba_tasks.core.errors import GembaError, TransientError
 from gemba_tasks.runs.prefect_internals import error_in, log_retry
 from gemba_tasks.work.verdict import Verdict
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 RETRY_DELAYS = [1.0, 3.0, 10.0]
 LONGEST_RETRY_AFTER = 900
 
 
-def step(name: str, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def step[**P, R](name: str, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Make a task that always runs, and that is retried after a `TransientError`.
 
     `name` is what the UI shows. Pass `task_run_name` for one that depends on the arguments.
@@ -58,7 +55,7 @@ class _Failed(GembaError):
         self.verdict = verdict
 
 
-def verdict_step(
+def verdict_step[**P](
     name: str, **options: Any
 ) -> Callable[[Callable[P, Verdict]], Callable[P, Verdict]]:
     """Make a step that returns its verdict, and shows as a failed task if the work failed."""

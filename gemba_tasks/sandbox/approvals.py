@@ -33,7 +33,7 @@ def approvals(project: Project) -> list[str]:
     try:
         stored = json.loads(read_text(approvals_path(project)))
         return [str(each) for each in stored["allowed"]] if stored["version"] == _VERSION else []
-    except (ValueError, LookupError, TypeError, Refused):
+    except ValueError, LookupError, TypeError, Refused:
         return []
 
 

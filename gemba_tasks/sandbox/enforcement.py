@@ -87,7 +87,7 @@ class Enforcement:
         ]
 
 
-def enforcement_for(profile: Profile | None, settings: "Settings") -> Enforcement:
+def enforcement_for(profile: Profile | None, settings: Settings) -> Enforcement:
     """Find out what would be enforced for the caller. With no profile, for commands alone."""
     from gemba_tasks.sandbox import machine
 
@@ -123,7 +123,7 @@ def recorded_enforcement(session: Session) -> Enforcement | None:
     return None
 
 
-def session_policy(session: Session, folder: Path | None = None) -> "Policy | None":
+def session_policy(session: Session, folder: Path | None = None) -> Policy | None:
     """Return the policy for the session's commands, or None if they are not confined.
 
     `folder` is another checkout to run in. The worktree and the branch are then read-only.
@@ -151,7 +151,7 @@ def session_policy(session: Session, folder: Path | None = None) -> "Policy | No
     return policy.reading(session.kit)
 
 
-def agent_policy(session: Session) -> "Policy | None":
+def agent_policy(session: Session) -> Policy | None:
     """Return the policy for the session's agent, or None if it is not confined."""
     policy = session_policy(session)
     enforced = recorded_enforcement(session)
@@ -160,7 +160,7 @@ def agent_policy(session: Session) -> "Policy | None":
     return (policy if session.role == "author" else policy.read_only()).writing(session.spool)
 
 
-def folder_policy(project: Project, folder: Path) -> "Policy | None":
+def folder_policy(project: Project, folder: Path) -> Policy | None:
     """Return the caller's policy for commands in a folder that has no session, if there is one."""
     from gemba_tasks.core.settings import load_settings
     from gemba_tasks.sandbox.policy import policy_for
@@ -175,7 +175,7 @@ def temporary_folder(session: Session) -> Path:
     return session.folder / "tmp"
 
 
-def _enforce(session: Session, settings: "Settings") -> Enforcement:
+def _enforce(session: Session, settings: Settings) -> Enforcement:
     """Decide afresh and record it. A sandbox that breaks at night must fail, not fall away."""
     before, now = recorded_enforcement(session), enforcement_for(session.profile, settings)
     if before and now.fix and (before.confines_agent or (before.program and not now.program)):

@@ -78,22 +78,22 @@ class Policy:
         """Say whether Gemba can guard the repository around an agent's own sandbox."""
         return self.program != SEATBELT  # It cannot start inside itself.
 
-    def read_only(self) -> "Policy":
+    def read_only(self) -> Policy:
         """Return the policy for one who only looks: neither its folder nor git can be written."""
         kept = tuple(path for path in self.write if not path.is_relative_to(self.folder))
         return replace(self, write=kept, read=(*self.read, self.folder), repository=None)
 
-    def writing(self, *paths: Path) -> "Policy":
+    def writing(self, *paths: Path) -> Policy:
         """Return the policy with more writable paths."""
         opened = tuple(path.resolve() for path in paths)
         hidden = tuple(path for path in self.hidden if not _is_opened(path, opened))
         return replace(self, write=(*self.write, *opened), hidden=hidden)
 
-    def reading(self, *paths: Path) -> "Policy":
+    def reading(self, *paths: Path) -> Policy:
         """Return the policy with more paths that are readable and no more."""
         return replace(self, read=(*self.read, *(path.resolve() for path in paths)))
 
-    def for_whole_agent(self) -> "Policy":
+    def for_whole_agent(self) -> Policy:
         """Return the policy for an agent CLI itself, which must reach its model."""
         return replace(self, domains=None, withheld=self.withheld - MODEL_KEYS)
 
@@ -114,7 +114,7 @@ class Policy:
 
 def policy_for(
     project: Project,
-    settings: "Settings",
+    settings: Settings,
     folder: Path,
     temporary: Path,
     *,

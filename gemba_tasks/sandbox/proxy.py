@@ -54,7 +54,7 @@ class Proxy:
         }
         self._closed, self._close = os.pipe()
 
-    def __enter__(self) -> "Proxy":
+    def __enter__(self) -> Proxy:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -18,7 +18,7 @@ class Repository:
     branch: str | None
 
     @classmethod
-    def of(cls, project: Project, worktree: Path, branch: str | None) -> "Repository | None":
+    def of(cls, project: Project, worktree: Path, branch: str | None) -> Repository | None:
         """Look a worktree up in the repository, trusting nothing in it. None if it is not one."""
         if not (own := linked_worktrees(project).get(worktree)):
             return None

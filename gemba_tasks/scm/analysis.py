@@ -18,7 +18,7 @@ def analysis_status(worktree: Path, status: Status | None) -> Analysis:
         if not path.exists():
             return "missing"
         indexed = json.loads(read_text(path))["lastCommit"].strip().lower()
-    except (OSError, Refused, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except OSError, Refused, ValueError, LookupError, TypeError, AttributeError, RecursionError:
         return "unavailable"
     if not status or not status.head or len(indexed) < _SHORTEST_ID:
         return "unavailable"

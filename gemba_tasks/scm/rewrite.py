@@ -22,7 +22,7 @@ class Secrets:
     blobs: set[str] = field(default_factory=set)
 
     @classmethod
-    def of(cls, root: Path, paths: Collection[str], bases: Sequence[str]) -> "Secrets":
+    def of(cls, root: Path, paths: Collection[str], bases: Sequence[str]) -> Secrets:
         """Describe these files of the main checkout, less what the `bases` already hold."""
         if not paths:
             return cls()

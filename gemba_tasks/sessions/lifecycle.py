@@ -8,15 +8,14 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate
 
 from gemba_tasks.backends.backend import Handle
 from gemba_tasks.core.text import one_line
 from gemba_tasks.ledger.profile import Profile, Traits
 from gemba_tasks.ledger.sessions import Outcome, Session, Share, Stage, change
 
-P = ParamSpec("P")
-Rule = Callable[Concatenate[Session, P], Session]
+type Rule[**P] = Callable[Concatenate[Session, P], Session]
 
 MOVES = {
     Stage.CLAIMED: {Stage.WORKING, Stage.PASSING, Stage.ENDING},
@@ -141,7 +140,7 @@ def can_take_follow_up(session: Session, turn_open: bool) -> bool:
     return not (starting or session.notes.get("input_covered") or turn_open)
 
 
-def transition(rule: Rule[P]) -> Rule[P]:
+def transition[**P](rule: Rule[P]) -> Rule[P]:
     """Make a rule change the session in the ledger. The rule itself is `__wrapped__`."""
 
     @functools.wraps(rule)

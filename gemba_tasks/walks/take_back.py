@@ -35,7 +35,7 @@ class Offer:
     act: Callable[[], str] | None = None
     dependents: Sequence[str] = ()
     """The finished beads that depend on this one, directly or not."""
-    with_dependents: "Offer | None" = None
+    with_dependents: Offer | None = None
 
     def as_json(self) -> dict[str, object]:
         wider = self.with_dependents and self.with_dependents.as_json()

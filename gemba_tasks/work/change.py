@@ -38,7 +38,7 @@ class Change:
         self,
         name: str,
         diffs: Sequence[Diff],
-        scratch: "_Scratch | None" = None,
+        scratch: _Scratch | None = None,
         unread: Sequence[ChangedFile] = (),
         *,
         uncommitted: bool = False,

@@ -52,7 +52,7 @@ class Summary:
     review: str = ""
     flags: list[str] = field(default_factory=list)
     agents: dict[str, Totals] = field(default_factory=dict)
-    beads: list["Summary"] = field(default_factory=list)
+    beads: list[Summary] = field(default_factory=list)
     """An epic's, the most pressing first."""
 
     @property

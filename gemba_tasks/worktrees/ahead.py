@@ -91,7 +91,7 @@ class Preparer:
         def job() -> None:
             try:
                 work(*args)
-            except (GembaError, OSError):  # The bead's own setup will say what is wrong.
+            except GembaError, OSError:  # The bead's own setup will say what is wrong.
                 self._is_useful = False
             finally:
                 self._at_work.pop(name, None)

@@ -33,7 +33,7 @@ class Engine:
     def answers(self):
         try:
             return docker.DockerClient(self.address, timeout=10).ping()
-        except (DockerException, OSError):
+        except DockerException, OSError:
             return False
 
 

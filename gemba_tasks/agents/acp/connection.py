@@ -14,7 +14,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from gemba_tasks.agents.driver.pending_requests import Json
 from gemba_tasks.core.errors import Refused
@@ -39,7 +39,6 @@ _SERVED = ("session/update", "session/request_permission")
 _UPGRADE = "Upgrade Gemba, or install a release of the agent that speaks that version."
 _STARTING = threading.Lock()
 
-T = TypeVar("T")
 Reply = Future[Json]
 Listener = Callable[["Agent", Json, Reply | None], None]
 
@@ -263,13 +262,13 @@ class _Pipes:
         self._input.close()
 
 
-def part(message: object, key: str, kind: type[T]) -> T:
+def part[T](message: object, key: str, kind: type[T]) -> T:
     """Read a value of an agent's message. One that is missing or of another kind is empty."""
     value = message.get(key) if isinstance(message, dict) else None
     return value if isinstance(value, kind) else kind()
 
 
-def _soon(work: Coroutine[Any, Any, T]) -> Future[T]:
+def _soon[T](work: Coroutine[Any, Any, T]) -> Future[T]:
     with _STARTING:  # The doctor starts several agents side by side.
         return asyncio.run_coroutine_threadsafe(work, _loop())
 

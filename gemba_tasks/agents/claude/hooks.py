@@ -231,7 +231,7 @@ def _usage(session: Session, report: Report) -> Iterator[Event]:
     counted = dict(session.notes.get("counted", {}))
     for reply in transcript.replies(lines):
         before = counted.pop(reply["message"]["id"], [0, 0])
-        now = list(map(max, before, transcript.tokens(reply)))
+        now = list(map(max, before, transcript.tokens(reply), strict=True))
         counted[reply["message"]["id"]] = now
         if now != before:
             grown = now[0] - before[0], now[1] - before[1]

@@ -39,7 +39,7 @@ class Screen:
     footer: str
 
     @classmethod
-    def parse(cls, text: str) -> "Screen":
+    def parse(cls, text: str) -> Screen:
         text = text.replace("\xa0", " ") + "\n"
         boxes = list(_INPUT_BOX.finditer(text))
         footer = text[boxes[-1].end() :] if boxes else ""

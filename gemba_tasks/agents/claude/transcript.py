@@ -60,7 +60,7 @@ class Transcript:
     container_home: Path | None = None
 
     @classmethod
-    def of(cls, session: Session, path: object) -> "Transcript":
+    def of(cls, session: Session, path: object) -> Transcript:
         return cls(Path(str(path)), container_home(session) if session.profile.container else None)
 
     def modified(self) -> float | None:

@@ -26,7 +26,7 @@ class Progress:
         """Report what a notification says. `own` is false for the threads of sub-agents."""
         try:
             self._follow(method, params, own=own)
-        except (LookupError, TypeError):  # Another version's wording is no reason to stop work.
+        except LookupError, TypeError:  # Another version's wording is no reason to stop work.
             self._warn(f"Gemba could not read a {method} message from this version of Codex.")
 
     def forked(self, thread: str, turn: str) -> None:

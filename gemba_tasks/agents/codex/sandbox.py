@@ -18,7 +18,7 @@ _RESERVED = (".git", ".agents", ".codex", ".aws")
 _TEMPORARY = {"exclude_slash_tmp": ":slash_tmp", "exclude_tmpdir_env_var": ":tmpdir"}
 
 
-def translated(policy: "Policy", options: Options, variables: dict[str, str]) -> dict[str, Any]:
+def translated(policy: Policy, options: Options, variables: dict[str, str]) -> dict[str, Any]:
     """Return the Codex settings that hold commands to the policy, and give them `variables`."""
     access = _access(policy.hidden_whole(), "deny") | _access(policy.read, "read")
     access |= _access(policy.write, "write") | dict.fromkeys(options.add_dir, "write")
@@ -77,7 +77,7 @@ def permissions(options: Options, spool: Path, users: dict[str, Any]) -> dict[st
     return {"default_permissions": _PROFILE, f"permissions.{_PROFILE}": profile}
 
 
-def _needless_placeholders(policy: "Policy") -> list[Path]:
+def _needless_placeholders(policy: Policy) -> list[Path]:
     """List the names that Codex would reserve in writable folders beside the worktree.
 
     Unless a rule names them, it makes and removes them around each command. In a folder that

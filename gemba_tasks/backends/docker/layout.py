@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 _RECORD = "sandbox.json"
 
 
-def container_folder(session: "Session") -> Path:
+def container_folder(session: Session) -> Path:
     return session.folder / "container"
 
 
-def container_home(session: "Session") -> Path:
+def container_home(session: Session) -> Path:
     """The agent's `HOME`, at the same path inside. The container writes it, so distrust it."""
     return container_folder(session) / "home"
 
@@ -43,7 +43,7 @@ class ContainerSetup:
     version: int = 1
 
     @property
-    def git(self) -> "ContainerGit":
+    def git(self) -> ContainerGit:
         from gemba_tasks.backends.docker.container_git import ContainerGit
 
         return ContainerGit(self.folder, self.repository, self.worktree, self.branch)
@@ -56,7 +56,7 @@ class ContainerSetup:
         write_atomically(self.folder / _RECORD, json.dumps(asdict(self), default=str).encode())
 
     @classmethod
-    def load(cls, folder: Path) -> "ContainerSetup | None":
+    def load(cls, folder: Path) -> ContainerSetup | None:
         if not (folder / _RECORD).exists():
             return None
         fields = json.loads((folder / _RECORD).read_text())

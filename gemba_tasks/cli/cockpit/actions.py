@@ -79,7 +79,7 @@ def dispatch(project: Project, bead: Bead, agent: str | None) -> Started:
     return Started((project.root, "bead", bead.id), "starting", wait)
 
 
-def change_of(row: Row) -> "Change":
+def change_of(row: Row) -> Change:
     from gemba_tasks.work.change import change_of
 
     return change_of(row.project, row.id)

@@ -28,7 +28,7 @@ class CursorList(ScrollView, can_focus=True):
 
     @dataclass
     class Moved(Message):
-        list: "CursorList"
+        list: CursorList
 
     def __init__(self, draw: Callable[[int], Content], id: str) -> None:
         super().__init__(id=id, classes="line")

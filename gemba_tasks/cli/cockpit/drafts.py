@@ -22,7 +22,7 @@ class Drafts:
             return dict(json.loads(self._path.read_bytes()))
         except FileNotFoundError:
             return {}
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             self._path.replace(self._path.with_suffix(".damaged"))
             return {}
 

@@ -54,7 +54,7 @@ class Row:
     """With `record`, of the epic that it is, or is in."""
     pull: Followed | None = None
     """Its pull request, if Gemba follows that, has given up on it, or followed it today."""
-    children: list["Row"] = field(default_factory=list)
+    children: list[Row] = field(default_factory=list)
 
     @property
     def key(self) -> RowKey:

@@ -242,7 +242,7 @@ class GitHubForge:
             cause = one_line(masked(str(error), token.value), 300)
             message = f"no usable answer from {self._host.api}: {cause}"
             raise TransientError("forge_unreachable", message, "Check the network.") from None
-        except (RuntimeError, AssertionError):  # PyGithub follows no link to another host.
+        except RuntimeError, AssertionError:  # PyGithub follows no link to another host.
             message = f"{self._host.api} pointed to another address, which Gemba does not follow."
             raise GembaError("forge_moved", message, "Correct github.hosts.") from None
 
@@ -417,6 +417,6 @@ def _wait(headers: Mapping[str, str]) -> float:
             date = headers.get("date")
             now = parsedate_to_datetime(date).timestamp() if date else time.time()
             return max(float(headers["x-ratelimit-reset"]) - now, 0) + 1
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         pass
     return UNSTATED_WAIT
