@@ -35,11 +35,7 @@ def unpushed(project: Project, head: str) -> int:
 
 def commits_beyond(project: Project, head: str, others: Iterable[str]) -> int:
     """How many commits none of `others` holds. One that was never fetched holds nothing."""
-    asked = "".join([f"{head}\n", *(f"^{commit}\n" for commit in others)])
-    counted = run_git(
-        project.root, "rev-list", "--count", "--ignore-missing", "--stdin", stdin=asked.encode()
-    )
-    return int(counted.stdout)
+    return int(_list_beyond(project, head, others, "--count"))
 
 
 def tracked_commits(project: Project) -> dict[str, str]:
@@ -78,6 +74,11 @@ def messages_beyond(project: Project, head: str, others: Iterable[str]) -> dict[
     from git import Repo
 
     with Repo(project.root) as repo:
-        revisions = [head, *(f"^{other}" for other in others)]
-        commits = repo.iter_commits(["--ignore-missing", *revisions])  # type: ignore[arg-type]
-        return {commit.hexsha: str(commit.message) for commit in commits}
+        commits = _list_beyond(project, head, others).split()
+        return {commit: str(repo.commit(commit).message) for commit in commits}
+
+
+def _list_beyond(project: Project, head: str, others: Iterable[str], *options: str) -> str:
+    asked = "".join([f"{head}\n", *(f"^{commit}\n" for commit in others)])
+    listing = ("rev-list", *options, "--ignore-missing", "--stdin")
+    return run_git(project.root, *listing, stdin=asked.encode()).stdout.decode()
