@@ -21,6 +21,7 @@ definitions:
 
 deployments:
   - {<<: *host, entrypoint: gemba_flows.hosted_dispatch.hosted_dispatch}
+  - {<<: *host, entrypoint: gemba_flows.plan.plan}
   - {<<: *host, entrypoint: gemba_flows.dispatch.dispatch}
   - {<<: *host, entrypoint: gemba_flows.cascade.cascade}
   - {<<: *host, entrypoint: gemba_flows.on_bead_ready.on_bead_ready}

@@ -138,7 +138,8 @@ def test_outside_a_repository_every_project_is_shown_and_a_damaged_one_hides_non
 def test_the_report_tells_merged_work_from_the_rest(shop, repo):
     for bead in ("one", "two"):
         session = shop.start(bead, {bead: ""}, epic=None)
-        finalize(force(session, accepted=True, outcome="completed"))
+        shop.hand_in(session)
+        shop.close(reload(session))
     repo.git("merge", "-q", "bead/one")
     lines = [line for line in repo.run("report").stdout.splitlines() if " - done" in line]
     assert ["merged into main" in line for line in sorted(lines)] == [True, False]

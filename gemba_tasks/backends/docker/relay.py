@@ -62,8 +62,10 @@ class Relay:
         with connected(self._setup.engine) as api:
             if not api.inspect_container(self._container)["State"]["Running"]:
                 return
-            # The SDK wraps the socket in a file that can only read.
-            with closing(api.attach_socket(self._container, _ATTACH)) as stream:
+            # The SDK wraps the socket in a file that can only read. To close that and not its
+            # response would print a traceback into the pane, once the response is collected.
+            stream = api.attach_socket(self._container, _ATTACH)
+            with closing(stream._response):
                 terminal: socket.socket = stream._sock
                 terminal.settimeout(None)
                 self._resize()
