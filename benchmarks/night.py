@@ -68,6 +68,10 @@ def ideal_seconds(tasks: list[Task]) -> int:
     return now
 
 
+def instant_tasks() -> list[Task]:
+    return [Task(f"b{number}-0") for number in range(12)]
+
+
 def chain(length: int, each: int) -> list[Task]:
     names = [f"b{number}-{each}" for number in range(length)]
     return [Task(name, tuple(names[:number][-1:])) for number, name in enumerate(names)]
@@ -105,8 +109,7 @@ def with_a_setup(folder: Path) -> str:
 
 
 def instant(folder: Path) -> str:
-    tasks = [Task(f"b{number}-0") for number in range(12)]
-    return f"12 instant beads, 4 at once: {run_epic(folder, tasks, 4):.1f} s"
+    return f"12 instant beads, 4 at once: {run_epic(folder, instant_tasks(), 4):.1f} s"
 
 
 def instant_chain(folder: Path) -> str:

@@ -7,12 +7,14 @@ an editable install there, a check would test the wrong files.
 import glob
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from gemba_tasks.backends.ports import ports_of
+from gemba_tasks.core.files import write_atomically
 from gemba_tasks.core.home import home
 from gemba_tasks.ledger.sessions import Session
 from gemba_tasks.sandbox.variables import with_git_settings
@@ -140,15 +142,20 @@ def _link_tools(path: str, environments: list[Path], links: Path, wanted: list[s
             found = shutil.which(program.name, path=path)
             if not found or _real(os.path.dirname(found)) != _real(program.parent):
                 continue
-            target = program
             if _PYTHON.fullmatch(program.name):
                 # A virtualenv's Python is a link to one of the same version without its packages.
-                if (target := _real(program)).is_relative_to(root):
-                    continue
-            elif program.name not in wanted and _is_python_script(program):
-                continue
-            with suppress(FileExistsError):
-                (links / program.name).symlink_to(target)
+                if not _real(program).is_relative_to(root):
+                    _write_shim(links / program.name, _real(program))
+            elif program.name in wanted or not _is_python_script(program):
+                with suppress(FileExistsError):
+                    (links / program.name).symlink_to(program)
+
+
+def _write_shim(path: Path, python: Path) -> None:
+    """Stand in for a Python. A virtualenv that a link had made would die with the link."""
+    if not path.exists():
+        script = f'#!/bin/sh\nexec {shlex.quote(str(python))} "$@"\n'
+        write_atomically(path, os.fsencode(script), mode=0o700)
 
 
 def _is_python_script(program: Path) -> bool:

@@ -88,7 +88,7 @@ SHIPPED = {
     "qwen": Cli(
         "qwen",
         ("--acp",),
-        Abilities(resumes=True, counts_tokens=True),
+        Abilities(forks=True, resumes=True, counts_tokens=True),
         login="Run qwen once, and choose a provider with /auth.",
         model_option="--model",
         folders=partial(_folder, ".qwen", "QWEN_HOME", ""),
