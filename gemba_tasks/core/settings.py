@@ -1,9 +1,11 @@
 """Settings. Highest first: `GEMBA_*` variables, the project's file, the user's file."""
 
 import os
+import pickle
 import re
 import socket
 from datetime import time
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -214,10 +216,15 @@ class Settings(BaseSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         assert isinstance(env_settings, EnvSettingsSource)
         assert isinstance(init_settings, InitSettingsSource)
-        variables = caller.environment() | {"GEMBA_PREFECT__AUTH": os.getenv("GEMBA_PREFECT__AUTH")}
-        env_settings.env_vars = {name.lower(): value for name, value in variables.items() if value}
+        env_settings.env_vars = _variables()
         files = init_settings.init_kwargs["files"]
         return env_settings, *(InitSettingsSource(settings_cls, file) for file in files)
+
+
+def _variables() -> dict[str, str]:
+    given = caller.environment() | {"GEMBA_PREFECT__AUTH": os.getenv("GEMBA_PREFECT__AUTH", "")}
+    lowered = ((name.lower(), value) for name, value in given.items() if value)
+    return {name: value for name, value in lowered if name.startswith("gemba_")}
 
 
 def user_config_path() -> Path:
@@ -257,12 +264,19 @@ def load_settings(project: Project | None = None) -> Settings:
                 f"Move it to {user_config_path()}\n"
                 "Or switch it off for one agent: sandbox = false in .gemba/agents.toml",
             )
-        return _with_all_grants(settings_from(files), files)
+        return _validated(pickle.dumps((files, _variables())))
     except (ValueError, SettingsError) as error:
         found = problems(error, Settings) if isinstance(error, ValidationError) else [str(error)]
         raise Refused(
             "bad_settings", "\n  ".join(["the settings are wrong:", *found]), f"Look in: {where}"
         ) from error
+
+
+@lru_cache(maxsize=64)
+def _validated(inputs: bytes) -> Settings:
+    """Validate each state of the files and variables once, since every step asks for them."""
+    files, _ = pickle.loads(inputs)
+    return _with_all_grants(settings_from(files), files)
 
 
 def settings_from(files: list[dict[str, Any]]) -> Settings:
