@@ -67,18 +67,13 @@ def fetched_at(project: Project, upstream: str | None) -> float | None:
 
 
 def messages_beyond(project: Project, head: str, others: Iterable[str]) -> dict[str, str]:
-    """The message of each commit that none of `others` holds.
-
-    GitPython cannot read SHA-256 commits, so only a pull request may depend on this.
-    """
-    from git import Repo
-
-    with Repo(project.root) as repo:
-        commits = _list_beyond(project, head, others).split()
-        return {commit: str(repo.commit(commit).message) for commit in commits}
+    """Return the message of each commit that none of `others` holds."""
+    options = ("--no-commit-header", "--encoding=UTF-8", "--format=%H %B%x00")
+    entries = _list_beyond(project, head, others, *options).split("\0\n")
+    return dict(entry.split(" ", 1) for entry in entries if entry)
 
 
 def _list_beyond(project: Project, head: str, others: Iterable[str], *options: str) -> str:
     asked = "".join([f"{head}\n", *(f"^{commit}\n" for commit in others)])
     listing = ("rev-list", *options, "--ignore-missing", "--stdin")
-    return run_git(project.root, *listing, stdin=asked.encode()).stdout.decode()
+    return run_git(project.root, *listing, stdin=asked.encode()).stdout.decode(errors="replace")

@@ -89,3 +89,11 @@ def test_the_worktrees_own_programs_come_first_except_for_what_is_unconfined(aim
 
     assert path.split(os.pathsep)[:2] == [f"{worktree}/.venv/bin", f"{worktree}/node_modules/.bin"]
     assert path_outside(worktree, path) == f"{tmp_path}/links:{SYSTEM}"
+
+
+def test_a_virtualenv_that_a_setup_makes_outlives_its_session(aim, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "own"], check=True)
+    variables = aim(PATH=f"{tmp_path}/own/bin:{SYSTEM}")
+    made = tmp_path / "worktree/.venv"
+    script = f"python3 -m venv --without-pip {made}; rm -r {tmp_path}/links; {made}/bin/python -V"
+    assert sh(script, variables) == f"Python {sys.version.split()[0]}"
