@@ -125,7 +125,7 @@ def is_interrupted(agent, model):
 
     thinking = Hang()
     model.when("Think it over", thinking, Say("Thought."))
-    model.when("Then wait", Shell("sh -c 'sleep 600'"))
+    model.when("Then wait", Shell("echo 600 | xargs sleep"))  # Some refuse a bare sleep.
     assert agent.send("Think it over") == "confirmed"
     agent.until(thinking.reached.is_set, "the model to be asked")
     assert agent.send("Then wait") == "queued"
@@ -142,6 +142,7 @@ def is_interrupted(agent, model):
 def resumes_after_a_crash(agent, model):
     thinking = Hang()
     model.when("Think forever", thinking)
+    model.when("Where were we?", Say("Here."))  # Qwen Code joins it to the unanswered turn.
     agent.send("Think forever")
     agent.until(thinking.reached.is_set, "the model to be asked")
     for each in processes(agent):

@@ -56,8 +56,6 @@ class ModelServer(ThreadingHTTPServer):
     def next_step(self, request):
         if not request.body.get("tools"):
             return Say("A title")  # A side request, which quotes the prompt.
-        if request.prompt.startswith("[SUGGESTION MODE"):
-            return Say("Run the tests")  # Qwen Code guesses at the user's next turn.
         self.requests.append(request)
         steps = next((steps for words, steps in self._scripts if words in request.prompt), ())
         to_skip = request.calls_made

@@ -56,6 +56,10 @@ _GEMINI_SETTINGS = (
     *("settings.json", "trustedFolders.json", ".env"),
     *("agents", "commands", "extensions", "hooks", "policies", "skills"),
 )
+# By itself it has a model judge each command, guess the next turn and pick memories from the task.
+_QWEN_DEFAULTS = {
+    "QWEN_CODE_SYSTEM_DEFAULTS_PATH": str(Path(__file__).with_name("qwen-defaults.json"))
+}
 # By the name of the program.
 SHIPPED = {
     "gemini": Cli(
@@ -93,6 +97,8 @@ SHIPPED = {
         model_option="--model",
         folders=partial(_folder, ".qwen", "QWEN_HOME", ""),
         settings=(*_GEMINI_SETTINGS, "QWEN.md"),
+        confined=_QWEN_DEFAULTS,
+        unconfined=_QWEN_DEFAULTS,
     ),
     "opencode": Cli(
         "opencode-acp",
