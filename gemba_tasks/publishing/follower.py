@@ -66,6 +66,8 @@ class Follower:
         self.project, self.record, self._alert = project, record, alert
         self.run_id = str(record.flow_run_id)
         self.settings = load_settings(project).follow
+        self.is_settled = False
+        """The pull request has been merged or closed."""
         self._faults = self._refusals = self._waited_for_checks = self._waited_for_log = 0
         self._unheeded: set[str] = set()
         self._told: set[str] = set()
@@ -85,6 +87,7 @@ class Follower:
         forge, access, _, _ = self._connection
         pull = forge.read_pull_request(access, self.record.number)
         if pull.state != "open":
+            self.is_settled = True
             self._end(f"it was {pull.state}.", stuck=False)
         elif now := self.round:
             self._note(f"an agent has {self._this_round}. {now.title}.")

@@ -122,8 +122,11 @@ def stop_following(path: Path, flow_run_id: str, why: str) -> None:
 
 def outcome_of(follower: Follower) -> Conclusion:
     record = pull_requests.find(follower.project, follower.record.bead) or follower.record
-    is_ours = record.flow_run_id == follower.run_id
-    return Conclusion(record.as_json(), record.line() if is_ours else "A newer run follows it.")
+    if record.flow_run_id != follower.run_id:
+        return Conclusion(record.as_json(), "A newer run follows it.")
+    if not follower.is_settled:  # A run that completes forgets the token, which a Retry needs.
+        raise Canceled("canceled", record.line())
+    return Conclusion(record.as_json(), record.line())
 
 
 def _show(follower: Follower) -> None:
