@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 NAMES = (
-    *("night", "dispatch", "landing", "sessions", "checkpoints"),
+    *("night", "peers", "dispatch", "landing", "sessions", "checkpoints"),
     *("epics", "readiness", "cockpit", "hooks"),
 )
 

@@ -68,6 +68,14 @@ sample_projects() {
         ) && rm -r $folder/unpacked && echo "$wanted" > $folder/installed
 }
 
+# The programs that the benchmarks run beside Gemba.
+peers() {
+    from_conda jj jujutsu jj
+    from_npm peers benchmarks/peers-package.json
+    from_conda mngr python=3.12 python3.12
+    [ -x .tools/mngr/bin/mngr ] || .tools/mngr/bin/python -m pip install --quiet imbue-mngr==0.3.0
+}
+
 # A test whose tool is missing is skipped by name, except in CI.
 or_skip() { [ -z "${CI:-}" ] && echo "That failed; the tests that need it will be skipped."; }
 
@@ -82,9 +90,9 @@ python)
 demo | bench)
     need tmux tmux tmux
     [ "$(uname)" = Darwin ] || { need bwrap bubblewrap; need socat socat; }
-    [ "$1" = demo ] || need xz xz-utils xz
+    [ "$1" = demo ] || { need xz xz-utils xz; need npm "nodejs npm" node; }
     install_needed
-    [ "$1" = demo ] || from_conda jj jujutsu jj
+    [ "$1" = demo ] || peers
     ;;
 quick)
     "$0" demo
