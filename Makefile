@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick newest lint bench faults reference venv tools
+.PHONY: demo test long quick newest lint bench faults reference venv tools
 
 demo: venv
 	scripts/setup.sh demo
 	$(BIN)/gemba demo
 
 test: tools
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m "not long"
+
+# The rest: whole nights on real projects, several hosts, faults and upgrades.
+long: tools
+	$(BIN)/pytest -n 2 --dist loadfile -m long
 
 # The tests that need no service, agent CLI, bd, Docker or browser.
 quick: venv

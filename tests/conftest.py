@@ -80,6 +80,9 @@ def service(shared_service):
     """The run's one real service. Sessions that the test leaves alive are ended after it."""
     yield shared_service
     shared_service.end_all_work()
+    # Or the service's chores, and each cockpit, would go through every earlier test's project.
+    for marker in shared_service.home.glob("projects/*/root"):
+        marker.unlink()
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ from tests.support import tools
 from tests.support.repo import Repo
 from tests.support.service import Service
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 def test_the_installed_wheel_runs_the_demo_and_survives_an_upgrade(tmp_path):

@@ -42,13 +42,13 @@ def test_send_delivers_any_text_once_whatever_the_pane_is_doing(claude, model):
         claude.shows(shown)
         assert claude.turn(f"past {shown}").prompt == f"past {shown}"
 
-    working = Hang()
-    model.when("look around", working, Shell("ls"))
+    # In a command, since a message may restart a request that the model has not begun to answer.
+    model.when("look around", Shell("touch looking; until [ -e seen ]; do sleep 0.1; done"))
     number = len(claude.turns) + 1
     assert claude.send("look around") == "confirmed"
-    assert working.reached.wait(60)
+    claude.until((worktree / "looking").exists, "the command")
     assert claude.send("and mind the gap") == "queued"
-    working.release()
+    (worktree / "seen").touch()
     assert claude.ended(number).prompt == "look around\n\nand mind the gap"
     assert len(claude.turns) == number
     for words in ("straight after launch", "past a draft", "mind the gap", TASK):

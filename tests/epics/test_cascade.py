@@ -27,6 +27,7 @@ def run_id(result):
     return result["flow_run_url"].rpartition("/")[2]
 
 
+@pytest.mark.long
 def test_thirty_beads_with_a_conflict_and_a_bead_that_never_passes(repo, crew, service):
     crew.hire("solo", max_parallel=1)
     repo.configure('[verify]\ncommand = "test ! -e broken"\nattempts = 2')

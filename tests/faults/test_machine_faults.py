@@ -10,7 +10,7 @@ from tests.support import tools
 from tests.support.service import Service
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 # As in sleep, the service's wall clock jumps by three days and its monotonic one does not.
 SLEEPER = """

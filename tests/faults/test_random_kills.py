@@ -21,7 +21,7 @@ from gemba_tasks.ledger.sessions import all_sessions, live_sessions, live_sessio
 from tests.support.service import ACTIVE
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 VICTIMS = ("executor", "agent", "server", "cli", "tmux")
 DIAMOND = {"e.1": [], "e.2": ["e.1"], "e.3": ["e.1"], "e.4": ["e.2", "e.3"]}

@@ -15,7 +15,7 @@ from tests.support.postgres import postgres
 from tests.support.processes import agent_processes
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 LEASE_SECONDS = 8
 # Before it is held back, it says where it is and leaves a draft.

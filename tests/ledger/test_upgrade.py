@@ -14,7 +14,7 @@ from tests.support.crew import Crew
 from tests.support.service import Service
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 RELEASED = "f6cef19"
 PACKAGES = {

@@ -11,6 +11,7 @@ from tests.support.tools import CHECKOUT
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_its_night_works_as_written(service, repo, model, tmp_path):
     blocks = re.findall(r"```(?:sh|markdown)\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.S)
     evening, plan, morning = blocks[:3]

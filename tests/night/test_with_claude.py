@@ -5,6 +5,7 @@ from tests.support.night import pass_the_night
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_epic_lands_with_nobody_there(service, project, sample, model, tmp_path):
     project.env |= claude_env(tmp_path / "home", model)
 

@@ -94,6 +94,7 @@ def test_retry_of_a_run_with_a_live_agent_starts_no_second_one(service, repo, tm
     assert len((tmp_path / "starts").read_text().split()) == 1
 
 
+@pytest.mark.long
 def test_agents_outlive_the_service_and_its_database(repo, tmp_path):
     """One test, since each start of a service costs ten seconds."""
     service = Service(tmp_path / ("a long home " * 9), HOME=str(tmp_path))
