@@ -45,7 +45,7 @@ def ralph_epic(
     repo.commit(
         {
             ".gitignore": "vendor\n",
-            ".ralph-tui/config.toml": "autoCommit = true\n",
+            ".ralph-tui/config.toml": 'configVersion = "2.1"\nautoCommit = true\n',
             "prd.json": json.dumps({"name": "e", "userStories": stories}),
         }
     )
@@ -81,7 +81,7 @@ def beside_mngr(folder: Path, service: Service) -> None:
     def create(bead: str) -> None:
         agent = f': > "{ours.marks}/{bead}"; exec sleep 9999'
         options = ("--type", "command", "--no-connect", "--headless")
-        mngr("create", f"agent-{next(numbers)}", *options, "--", agent)()
+        mngr("create", f"agent-{next(numbers)}", *options, "--", "sh", "-c", agent)()
 
     try:
         starts = [(ours.launch(ours.by_command), ours.launch(create)) for _ in range(ROUNDS)]
