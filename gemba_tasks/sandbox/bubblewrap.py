@@ -25,6 +25,17 @@ _TEMPORARY_PATH = re.compile(r"(?<![\w/])(?:/var)?/tmp/[^\s:;'\"]+")
 # Git follows five links to find where a file's lock belongs.
 _LINKS = 6
 
+# Bubblewrap gives up if git replaces a file just as that is being mounted. It reports an exit
+# code only for a command that it has started, so none is run twice.
+_UNTIL_STARTED = """\
+for gemba_try in 1 2 3 4 5; do
+  { gemba_told=$("$0" --json-status-fd 9 "$@" 9>&1 >&8 8>&-); } 8>&1
+  gemba_status=$?
+  case $gemba_status:$gemba_told in *exit-code*) break ;; 1:*) ;; *) break ;; esac
+done
+exit $gemba_status"""
+FIRST_FREE_DESCRIPTOR = 10
+
 _Mounts = dict[Path, list[str]]
 _EMPTY, _HIDDEN = ["--tmpfs"], ["--perms", "0755", "--tmpfs"]
 
@@ -54,6 +65,11 @@ def guard(policy: Policy) -> list[str]:
         mounts.pop(path, None)
     _hide(mounts, [home().resolve()])
     return [*UNCHANGED, *_arguments(mounts), "--chdir", str(policy.folder)]
+
+
+def running(program: str, arguments: Sequence[str], command: Sequence[str]) -> list[str]:
+    """Return the command under bubblewrap, which gets more tries to build its sandbox."""
+    return ["/bin/sh", "-c", _UNTIL_STARTED, program, *arguments, "--", *command]
 
 
 def entering(command: Sequence[str], channel: int = 0, ports: Sequence[int] = ()) -> list[str]:

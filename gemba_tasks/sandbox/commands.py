@@ -1,5 +1,6 @@
 """Putting a command inside this machine's sandbox."""
 
+import os
 import shlex
 import socket
 import sys
@@ -7,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from fcntl import F_DUPFD_CLOEXEC, fcntl
 from pathlib import Path
 
 from gemba_tasks.core import caller
@@ -45,8 +47,8 @@ def guarded_agent(policy: Policy, argv: Sequence[str], variables: Mapping[str, s
     """Wrap an agent CLI whose own sandbox confines its commands, to run in a terminal."""
     _lay_out(policy)
     if policy.has_guard:
-        guard = (policy.program, *bubblewrap.guard(policy), "--")
-        argv = [*_PAST_CTRL_C, *guard, *bubblewrap.entering(argv)]
+        guard, inner = bubblewrap.guard(policy), bubblewrap.entering(argv)
+        argv = [*_PAST_CTRL_C, *bubblewrap.running(policy.program, guard, inner)]
     return Command(list(argv), adapted(policy, variables))
 
 
@@ -57,7 +59,8 @@ def confined_offline(policy: Policy, argv: Sequence[str], variables: Mapping[str
     if policy.program == SEATBELT:
         given["TMPDIR"] = str(policy.temporary)
         return Command([policy.program, "-p", seatbelt.profile(policy), *argv], given)
-    return Command([policy.program, *bubblewrap.confine(policy, argv, given), "--", *argv], given)
+    arguments = bubblewrap.confine(policy, argv, given)
+    return Command(bubblewrap.running(policy.program, arguments, argv), given)
 
 
 @contextmanager
@@ -81,9 +84,12 @@ def confined(
             proxy.serve(lambda: [listener])
         else:
             outside, inside = socket.socketpair()
-            port, descriptors = _PROXY_PORT, (stack.enter_context(inside).fileno(),)
+            with inside:
+                channel = fcntl(inside, F_DUPFD_CLOEXEC, bubblewrap.FIRST_FREE_DESCRIPTOR)
+            stack.callback(os.close, channel)
+            port, descriptors = _PROXY_PORT, (channel,)
             ports = [port, *(each for each in loopback_ports(policy.domains) if each >= 1024)]
-            argv = bubblewrap.entering(argv, inside.fileno(), ports)
+            argv = bubblewrap.entering(argv, channel, ports)
             proxy.serve(lambda: _received(outside, len(ports)))
         command = confined_offline(policy, argv, {**variables, **proxy_variables(port)})
         yield replace(command, descriptors=descriptors, refused_hosts=proxy.refused)

@@ -5,13 +5,16 @@ import re
 import shlex
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
-from gemba_tasks.backends.confined import run_in_folder
+from gemba_tasks.backends.confined import run_confined, run_in_folder
+from gemba_tasks.sandbox.enforcement import folder_policy
 from gemba_tasks.sandbox.proxy import allows
 from gemba_tasks.sandbox.registries import registry_hosts, usual_hosts, yarn_defaults
 from gemba_tasks.scm.status import read_status
 from gemba_tasks.sessions.spool import pending_reports
 from tests.sandbox.fetching import PYTHON, get
+from tests.support import tools
 from tests.support.repo import Repo
 
 
@@ -165,3 +168,18 @@ def test_a_folder_with_no_session_is_confined_too(repo, tmp_path, monkeypatch):
     done = run_in_folder(repo.project, trial, script, os.environ, 60)
     assert done.status == 1 and "sandbox.write" in done.output
     assert (trial / "made").exists() and not (repo.path / "new").exists()
+
+
+def test_a_sandbox_that_could_not_be_built_is_built_again_and_no_command_runs_twice(repo, tmp_path):
+    # The first two times, a mount fails as it does when git replaces that file meanwhile.
+    racing = tmp_path / "bwrap"
+    racing.write_text(
+        f'#!/bin/sh\necho >> "$0.tries"\n[ $(wc -l < "$0.tries") -gt 2 ] || '
+        f'set -- --ro-bind /gone /gone "$@"\nexec {tools.require("bwrap")} "$@"\n'
+    )
+    racing.chmod(0o755)
+    policy = replace(folder_policy(repo.project, repo.path), program=str(racing))
+    script = "sleep 600 & echo ran; exit 1"
+    (status, output), _ = run_confined(policy, ["sh", "-c", script], dict(os.environ), 60)
+    assert (status, output.split().count("ran")) == (1, 1)
+    assert racing.with_suffix(".tries").read_text() == "\n" * 3

@@ -10,13 +10,13 @@ def agent_processes(folder, bead, count=1):
     """
 
     def found():
-        running = psutil.process_iter(["name", "cwd", "environ", "create_time"])
+        running = psutil.process_iter(["cmdline", "cwd", "environ", "create_time"])
         own = [
             each
             for each in running
             if (each.info["environ"] or {}).get("GEMBA_BEAD_ID") == bead
             and (each.info["cwd"] or "").startswith(f"{folder}/")
-            and each.info["name"] != "bwrap"
+            and "--json-status-fd" not in str(each.info["cmdline"])  # bwrap, and its shell
         ]
         return len(own) >= count and sorted(own, key=lambda p: (p.info["create_time"], p.pid))
 
