@@ -14,7 +14,14 @@ from gemba_tasks.agents import controls, conversation
 from gemba_tasks.agents.conversation import how_to_quiet
 from gemba_tasks.beads.stores import open_store as open_beads
 from gemba_tasks.checkpoints import trees
-from gemba_tasks.checkpoints.capture import capture_beads, capture_refs, record
+from gemba_tasks.checkpoints.capture import (
+    capture_beads,
+    capture_refs,
+    checkpoint_main,
+    checkpoint_project,
+    checkpoint_worktree,
+    record,
+)
 from gemba_tasks.checkpoints.health import DROP_DAMAGED, healing
 from gemba_tasks.checkpoints.objects import Damaged, Objects, open_objects
 from gemba_tasks.checkpoints.refs import Refs, has_whole_history
@@ -289,7 +296,23 @@ def _conclude(
     with database.transaction(project):
         _close(project, plan, "done", result=json.dumps(result))
         audit.record(project, "rollback", asked=asked, resolved=plan.resolved, outcome=outcome)
+    _unmark(project)
+    with suppress(GembaError, OSError):  # The restore stands without it.
+        _checkpoint_result(project, plan)
     return result
+
+
+def _checkpoint_result(project: Project, plan: RestorePlan) -> None:
+    """Keep what the restore made, or a time just after it would name the state before it."""
+    trigger = "after-restore"
+    if plan.scope == "project":
+        checkpoint_project(project, trigger=trigger)
+        return
+    for move in plan.moves:
+        if move.path == project.root:
+            checkpoint_main(project, trigger)
+        else:
+            checkpoint_worktree(project, move.path, trigger=trigger, session_id=plan.session)
 
 
 def _close(project: Project, plan: RestorePlan, state: str, **columns: object) -> None:

@@ -3,10 +3,12 @@ import time
 from datetime import datetime
 
 import pytest
+import time_machine
 
+from gemba_tasks.checkpoints.capture import checkpoint_project
 from gemba_tasks.checkpoints.times import local, read_moment
 from gemba_tasks.core.caller import acting_for
-from tests.checkpoints.helpers import backdate, contents, failure, plan, restore, take
+from tests.checkpoints.helpers import actions, backdate, contents, failure, plan, restore, take
 from tests.support.repo import Repo
 from tests.support.waiting import wait_for
 
@@ -150,3 +152,15 @@ def test_a_target_of_absurd_length_is_refused_at_once(repo):
     assert failure(plan, repo, "1 " * 100_000 + "ago").exit_status == 2
     assert repo.refused("rollback", "1" * 100_000, status=2)["code"] == "usage"
     assert time.monotonic() - began < 10
+
+
+@pytest.mark.parametrize("options", [{}, {"head": True}, {"whole_project": True}])
+def test_a_time_just_after_a_restore_names_what_it_made(repo, options):
+    repo.write({"notes.txt": "mine"})
+    good = checkpoint_project(repo.project, trigger="manual")
+    repo.commit({"README.md": "junk"})
+    repo.write({"stray": ""})
+    restore(repo, good, **options)
+    with time_machine.travel(time.time() + 5):
+        scope = {"whole_project": "whole_project" in options}
+        assert actions(plan(repo, "2 seconds ago", **scope)) == {}
