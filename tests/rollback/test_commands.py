@@ -28,12 +28,14 @@ def test_create_compare_restore_and_audit(service, repo, tmp_path):
     planned = repo.gemba("-C", "src", "rollback", "good", "--path", "a")
     assert actions(planned) == {"src/a": "modify"}
     undo = repo.gemba("rollback", "--confirm", planned["nonce"])["undo_checkpoint"]
-    assert [each["id"] for each in repo.gemba("checkpoint", "list")] == [undo, taken["id"]]
+    after, *earlier = repo.gemba("checkpoint", "list")
+    assert after["trigger"] == "after-restore"
+    assert [each["id"] for each in earlier] == [undo, taken["id"]]
     assert repo.gemba("checkpoint", "show", "good") == taken
     assert repo.refused("rollback", "03/04")["code"] == "ambiguous_target"
     assert repo.refused("rollback", "--turns", "1", status=2)["code"] == "usage"
     assert "restored 1 file" in repo.run("audit").stdout
-    assert repo.gemba("checkpoint", "prune")["kept"] == 2
+    assert repo.gemba("checkpoint", "prune")["kept"] == 3
     assert repo.gemba("checkpoint", "verify")["ok"]
     shutil.rmtree(repo.path / ".git")
     repo.gemba("checkpoint", "export", "good", tmp_path / "out")
